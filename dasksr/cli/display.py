@@ -1,0 +1,44 @@
+"""Printing. File names and metadata are the user's text, so they never act on the terminal."""
+
+import json
+import sys
+from typing import Any
+
+import typer
+
+
+def printable(text: object) -> str:
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def say(text: object) -> None:
+    typer.echo(printable(text))
+
+
+def warn(text: object) -> None:
+    typer.echo(printable(text), file=sys.stderr)
+
+
+def show_json(value: Any) -> None:
+    """JSON has no NaN or infinity, so they become null."""
+    text = json.dumps(value)
+    typer.echo(json.dumps(json.loads(text, parse_constant=lambda _: None), indent=2))
+
+
+def show_fields(fields: dict[str, Any]) -> None:
+    width = max(map(len, fields))
+    for name, value in fields.items():
+        if isinstance(value, dict):
+            value = ", ".join(f"{key}={item}" for key, item in value.items())
+        if value is not None:
+            say(f"{name.replace('_', ' '):<{width}}  {value}")
+
+
+def show_scores(scores: dict[str, Any]) -> None:
+    rows = [*scores["images"], {"name": "mean"} | scores["mean"]]
+    width = max(len(printable(row["name"])) for row in rows)
+    say(f"{scores['model']}, PSF {scores['psf']}: PSNR in dB / SSIM")
+    say(" " * width + "".join(f"{name:>17}" for name in scores["mean"]))
+    for row in rows:
+        cells = (f"{row[name]['psnr']:8.2f} / {row[name]['ssim']:.4f}" for name in scores["mean"])
+        say(f"{printable(row['name']):<{width}}" + "".join(cells))

@@ -1,0 +1,1 @@
+"""Cutting work into tasks and running them. Only this package imports Dask."""

@@ -1,0 +1,107 @@
+"""Running tasks on a Dask cluster."""
+
+import logging
+import time
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import distributed
+from distributed.comm import CommClosedError
+
+from dasksr.engine.workers import Submit, Workers
+from dasksr.errors import DasksrError, blaming
+
+CONNECT_SECONDS = 10
+#: How long a failed job waits for its running tasks, which could still write to its output.
+_DRAIN_SECONDS = 30
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def connect(client: Any) -> Iterator[Any]:
+    """Use the caller's client as it is, or open and close one for an address."""
+    if not isinstance(client, str):
+        yield client
+        return
+    with blaming(client, "cannot reach the scheduler"):
+        opened = distributed.Client(client, timeout=CONNECT_SECONDS, set_as_default=False)
+    with opened:
+        if not opened.nthreads():
+            log.warning("%s has no workers yet; waiting for one", client)
+        yield opened
+
+
+@contextmanager
+def start_local(cores: int) -> Iterator[Any]:
+    """One worker process to a core, with every listener on loopback."""
+    with (
+        distributed.LocalCluster(
+            n_workers=cores,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            worker_dashboard_address="127.0.0.1:0",
+            memory_limit=None,  # Tasks are small, and none keeps data that could be spilled.
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        log.info("Dashboard: %s", client.dashboard_link)
+        yield client
+
+
+class _Holder(distributed.WorkerPlugin):
+    """Keeps a job's function, with its model, on every worker, including those that join late."""
+
+    def __init__(self, task: Callable[[Any], Any]) -> None:
+        self.task = task
+
+
+def dasksr_task(holder: str, item: Any) -> Any:
+    plugin: Any = distributed.get_worker().plugins[holder]
+    return plugin.task(item.value)
+
+
+class _Opaque:
+    """Stops Dask from searching an item's tuples and lists for tasks and keys."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+class ClusterWorkers(Workers):
+    def __init__(self, client: Any, progress: bool) -> None:
+        super().__init__(progress)
+        self._client = client
+        self._cores, self._counted_at = 1, -float("inf")
+
+    @property
+    def cores(self) -> int:
+        if time.monotonic() - self._counted_at > 5:
+            self._cores = max(1, sum(self._client.nthreads().values()))
+            self._counted_at = time.monotonic()
+        return self._cores
+
+    @contextmanager
+    def _submitting(self, task: Callable[[Any], Any], pending: deque[Any]) -> Iterator[Submit]:
+        client, name = self._client, f"dasksr-{uuid.uuid4().hex}"
+        with blaming("the cluster", "did not accept the job; it needs the same dasksr installed"):
+            client.register_plugin(_Holder(task), name=name)
+        try:
+            yield lambda item: client.submit(dasksr_task, name, _Opaque(item), pure=False)
+        except distributed.KilledWorker as error:
+            raise DasksrError("one task killed several workers; they may lack memory") from error
+        except (CancelledError, CommClosedError, distributed.client.ClosedClientError) as error:
+            raise DasksrError("the scheduler was lost, or it cancelled the job") from error
+        finally:
+            # The scheduler may be gone, and the first error is the one to report.
+            with suppress(Exception):
+                if client.status == "running":
+                    with suppress(Exception):
+                        distributed.wait(list(pending), timeout=_DRAIN_SECONDS)
+                    client.unregister_worker_plugin(name)

@@ -1,0 +1,48 @@
+"""A real picture, before and after."""
+
+import os
+from itertools import chain, count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dasksr import io
+from dasksr.destination import check_destination
+from dasksr.engine.evaluation import evaluate
+from dasksr.engine.upscaling import upscale
+from dasksr.imaging.resampling import lanczos
+from dasksr.imaging.validity import to_dtype
+from dasksr.io.image import Layout
+from dasksr.io.metadata import Metadata
+from dasksr.models import Model
+
+PANELS = "input, Lanczos, dasksr, original"
+
+
+def free_name(path: Path) -> Path:
+    """``path`` or, if that is taken, the first free one with a number added."""
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in count(2))
+    return next(name for name in chain([path], numbered) if not os.path.lexists(name))
+
+
+def run_demo(path: Path, model: Model, overwrite: bool) -> dict[str, Any]:
+    """Reduce scikit-image's astronaut, enlarge it again, save the `PANELS` and return scores."""
+    from skimage.data import astronaut
+
+    check_destination(path, overwrite)
+    scale, side = model.scale, 512 - 512 % model.scale
+    original = astronaut()[:side, :side]
+
+    def each_band(function: Any, pixels: np.ndarray) -> np.ndarray:
+        return to_dtype(np.dstack([function(pixels[..., band]) for band in range(3)]), pixels.dtype)
+
+    small = each_band(model.degradation, original)
+    blocky = small.repeat(scale, 0).repeat(scale, 1)
+    picture = np.hstack(
+        [blocky, each_band(lanczos(scale), small), upscale(small, model=model), original]
+    )
+    layout = Layout.of_array(picture, "demo")
+    with io.create_image(path, layout, Metadata(software="dasksr demo"), overwrite) as writer:
+        writer.place((), layout.bounds, writer.encode((), layout.bounds, picture))
+    return evaluate(original, model)["mean"]

@@ -1,0 +1,46 @@
+"""The facts that ``dasksr info`` prints."""
+
+from pathlib import Path
+from typing import Any
+
+from dasksr import io
+from dasksr.models import BUILTIN_NAMES, load_model
+from dasksr.models.store import holds_model
+
+
+def describe(
+    path: str, scale: int | None = None, channel_axis: int | None = None
+) -> dict[str, Any]:
+    """Of an image, only the header is read. A model is read whole and verified."""
+    if path in BUILTIN_NAMES or holds_model(Path(path)):
+        model = load_model(path, scale)
+        return {
+            "kind": "model",
+            "method": model.method,
+            "scale": model.scale,
+            "psf": model.degradation.psf,
+            "halo": model.halo,
+            "atoms": {name: len(pair["details"]) for name, pair in model.dictionaries.items()},
+            "settings": model.settings,
+            "training": model.training,
+            "hash": model.hash,
+        }
+    image = io.open_image(Path(path), channel_axis)
+    layout, metadata = image.layout, image.metadata
+    height, width = layout.bounds.shape
+    return {
+        "kind": "image",
+        "format": image.format_name,
+        "width": width,
+        "height": height,
+        "channels": layout.channels,
+        "shape": layout.shape,
+        "dtype": layout.dtype.name,
+        "color": layout.color,
+        "alpha": layout.alpha,
+        "nodata": layout.nodata,
+        "orientation": metadata.orientation,
+        "pixels_per_inch": metadata.resolution and [round(n, 3) for n in metadata.resolution],
+        "icc_profile": metadata.icc_profile is not None,
+        "georeferenced": metadata.is_georeferenced,
+    }

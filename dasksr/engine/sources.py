@@ -1,0 +1,52 @@
+"""The sharp images that training and evaluation start from."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dasksr import io
+from dasksr.errors import DasksrError
+from dasksr.imaging.degradation import Degradation
+from dasksr.imaging.validity import find_invalid
+from dasksr.io.image import ArrayImage, Image, Layout
+from dasksr.io.window import Window
+
+
+def open_sources(sources: Any) -> list[Image]:
+    """One file, folder or array, or a list of them."""
+    if isinstance(sources, str | os.PathLike) or hasattr(sources, "shape"):
+        sources = [sources]
+    images: list[Image] = []
+    for source in sources:
+        if not isinstance(source, str | os.PathLike):
+            images.append(ArrayImage(source))
+        elif paths := io.find_images(Path(source)):
+            images += map(io.open_image, paths)
+        else:
+            raise DasksrError(f"{source}: the folder holds no images")
+    if not images:
+        raise DasksrError("no images were given")
+    return images
+
+
+def read_degradation(psf: Any, scale: int) -> Degradation:
+    """``psf`` is a description, the path of a kernel, or a 2-D array."""
+    psf = os.fspath(psf) if isinstance(psf, os.PathLike) else psf
+    return Degradation.from_psf(psf, scale, io.read_kernel)
+
+
+def whole_blocks(layout: Layout, scale: int) -> Window:
+    """The part of an image that degrades to whole pixels."""
+    height, width = layout.bounds.shape
+    return Window(0, 0, height - height % scale, width - width % scale)
+
+
+def with_gaps_as_nan(pixels: np.ndarray, layout: Layout) -> np.ndarray:
+    """The channels other than alpha, as float32."""
+    colors = pixels[..., : layout.channels - bool(layout.alpha)]
+    invalid = find_invalid(colors, layout.nodata)
+    if layout.alpha:
+        invalid = invalid | (pixels[..., -1:] == 0)
+    return np.where(invalid, np.nan, colors).astype(np.float32)

@@ -1,0 +1,59 @@
+"""PSNR, SSIM, and sums of squares that do not depend on how an image is cut up."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from dasksr.imaging.resampling import Filter
+from dasksr.jit import kernel
+
+SSIM_RADIUS = 5
+
+
+def decibels(mean_square_error: float, peak: float) -> float:
+    return 10 * math.log10(peak**2 / mean_square_error) if mean_square_error else math.inf
+
+
+def psnr(truth: np.ndarray, estimate: np.ndarray, peak: float = 255) -> float:
+    return decibels(float(np.mean(np.subtract(truth, estimate, dtype=np.float64) ** 2)), peak)
+
+
+def ssim_map(truth: np.ndarray, estimate: np.ndarray, peak: float = 255) -> np.ndarray:
+    """Local structural similarity, with the Gaussian window of Wang et al. 2004."""
+    taps = np.exp(-(np.arange(-SSIM_RADIUS, SSIM_RADIUS + 1) ** 2) / (2 * 1.5**2))
+    blur = Filter(np.outer(taps, taps) / taps.sum() ** 2)
+    # Variances are small differences of large squares, so the level is taken off first.
+    level = np.mean(np.nan_to_num(truth), dtype=np.float64)
+    x, y = (truth - level) / peak, (estimate - level) / peak
+    mean_x, mean_y = blur(x), blur(y)
+    variances = blur(x * x + y * y) - mean_x**2 - mean_y**2
+    covariance = blur(x * y) - mean_x * mean_y
+    mean_x, mean_y = mean_x + level / peak, mean_y + level / peak
+    brightness = (2 * mean_x * mean_y + 0.01**2) / (mean_x**2 + mean_y**2 + 0.01**2)
+    return brightness * (2 * covariance + 0.03**2) / (variances + 0.03**2)
+
+
+def ssim(truth: np.ndarray, estimate: np.ndarray, peak: float = 255) -> float:
+    """The mean of :func:`ssim_map` wherever its window lies inside the planes."""
+    inner = slice(SSIM_RADIUS, -SSIM_RADIUS)
+    return float(ssim_map(truth, estimate, peak)[inner, inner].mean())
+
+
+@kernel
+def _mantissa_sums(square_bits: np.ndarray) -> np.ndarray:
+    sums = np.zeros(2048, np.int64)
+    for bits in square_bits:
+        if bits:
+            sums[(bits >> 52) & 2047] += (bits >> 28) & 0xFFFFFF | 0x1000000
+    return sums
+
+
+def sum_of_squares(values: np.ndarray) -> Fraction:
+    """Cut each square to 25 bits and add them without rounding, so that order cannot matter.
+
+    A rounded sum would differ between tilings, and could tip the choice of an iteration count.
+    """
+    sums = _mantissa_sums(np.square(values, dtype=np.float64).ravel().view(np.int64))
+    total = sum(int(sums[exponent]) << int(exponent) for exponent in np.flatnonzero(sums))
+    return Fraction(total, 1 << (1023 + 24))

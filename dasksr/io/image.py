@@ -1,0 +1,180 @@
+"""What the engine knows of an image, whatever its format."""
+
+import math
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dasksr.errors import DasksrError
+from dasksr.io.metadata import Metadata
+from dasksr.io.window import Window
+
+#: A position along the axes that are neither rows, columns nor channels, such as time or depth.
+Index = tuple[int, ...]
+#: Reads a window of one frame as (rows, columns, channels).
+Reader = Callable[[Index, Window], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The shape of an image and the meaning of its values.
+
+    Rows and columns are the last two axes apart from ``channel_axis``.
+    """
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    channel_axis: int | None = None
+    #: "rgb" or "cmyk" if the first channels are those, and otherwise "bands".
+    color: str = "bands"
+    #: "straight" or "premultiplied" if the last channel is alpha.
+    alpha: str | None = None
+    nodata: float | None = None
+
+    @classmethod
+    def of_array(
+        cls, array: Any, name: str, channel_axis: int | None = None, alpha: bool = False
+    ) -> "Layout":
+        """Work out the axes of an array that does not declare them."""
+        shape = tuple(array.shape)
+        if len(shape) < 2:
+            raise DasksrError(f"{name}: an image needs two or more axes, not shape {shape}")
+        if any(math.isnan(length) for length in shape):
+            raise DasksrError(f"{name}: the shape is unknown; call compute_chunk_sizes() first")
+        if channel_axis is None and len(shape) > 2 and shape[-1] <= 16:
+            if shape[-1] not in (3, 4):
+                raise DasksrError(
+                    f"{name}: the last axis of shape {shape} could be channels or columns; "
+                    "say which axis holds the channels with channel_axis (--channel-axis)"
+                )
+            channel_axis = -1
+        channels = 1
+        if channel_axis is not None:
+            if len(shape) < 3 or not -len(shape) <= channel_axis < len(shape):
+                raise DasksrError(f"{name}: shape {shape} has no channel axis {channel_axis}")
+            channel_axis %= len(shape)
+            channels = shape[channel_axis]
+        if alpha and channels < 2:
+            raise DasksrError(f"{name}: alpha needs a channel axis with two or more channels")
+        color = "rgb" if channels - alpha == 3 else "bands"
+        return cls(shape, np.dtype(array.dtype), channel_axis, color, "straight" if alpha else None)
+
+    @property
+    def channels(self) -> int:
+        return 1 if self.channel_axis is None else self.shape[self.channel_axis]
+
+    @property
+    def _other_axes(self) -> list[int]:
+        return [axis for axis in range(len(self.shape)) if axis != self.channel_axis]
+
+    @property
+    def spatial_axes(self) -> list[int]:
+        return self._other_axes[-2:]
+
+    @property
+    def frames(self) -> tuple[int, ...]:
+        """The lengths of the axes that an `Index` runs over."""
+        return tuple(self.shape[axis] for axis in self._other_axes[:-2])
+
+    @property
+    def bounds(self) -> Window:
+        return Window.covering(tuple(self.shape[axis] for axis in self.spatial_axes))
+
+    def scaled(self, scale: int) -> "Layout":
+        factors = [scale if axis in self.spatial_axes else 1 for axis in range(len(self.shape))]
+        shape = tuple(length * factor for length, factor in zip(self.shape, factors, strict=True))
+        return replace(self, shape=shape)
+
+    def key(self, index: Index, window: Window) -> tuple[Any, ...]:
+        """What selects a window of one frame from the stored array, keeping every axis."""
+        key = [*(slice(i, i + 1) for i in index), *window.slices]
+        if self.channel_axis is not None:
+            key.insert(self.channel_axis, slice(None))
+        return tuple(key)
+
+    def channels_last(self, array: Any) -> Any:
+        """View a NumPy or Dask array in the stored order as (*frames, rows, columns, channels)."""
+        if self.channel_axis is None:
+            return array[..., None]
+        return np.moveaxis(array, self.channel_axis, -1)
+
+    def stored_order(self, array: Any) -> Any:
+        """Undo :meth:`channels_last`."""
+        if self.channel_axis is None:
+            return array[..., 0]
+        return np.moveaxis(array, -1, self.channel_axis)
+
+    def read(self, array: Any, index: Index, window: Window) -> np.ndarray:
+        pixels = self.channels_last(np.asarray(array[self.key(index, window)]))
+        return pixels.reshape(pixels.shape[-3:])
+
+    def write(self, array: Any, index: Index, window: Window, pixels: np.ndarray) -> None:
+        array[self.key(index, window)] = self.stored_order(pixels[(None,) * len(index)])
+
+
+class Image(ABC):
+    """An image whose header has been read. Its pixels are read by window."""
+
+    #: Whether a worker can be sent this object and read any window for itself at little cost.
+    #: Otherwise one process reads, and sends pixels.
+    random_access = False
+
+    def __init__(self, name: str, format_name: str, layout: Layout, metadata: Metadata) -> None:
+        if layout.dtype.kind not in "uif":
+            raise DasksrError(f"{name}: pixels must be integers or floats, not {layout.dtype}")
+        if 0 in layout.shape:
+            raise DasksrError(f"{name}: the image is empty, with shape {layout.shape}")
+        self.name = name
+        self.format_name = format_name
+        self.layout = layout
+        self.metadata = metadata
+
+    @abstractmethod
+    def open(self) -> AbstractContextManager[Reader]:
+        """Get ready to read. Frames are cheapest to read in order."""
+
+
+class ArrayImage(Image):
+    """A NumPy or Dask array, or anything that NumPy can convert."""
+
+    def __init__(self, array: Any, channel_axis: int | None = None, alpha: bool = False) -> None:
+        if isinstance(array, str | os.PathLike):
+            raise DasksrError(f"{array}: this takes an array; for a file, use upscale_file")
+        if hasattr(array, "coords") or isinstance(array, np.ma.MaskedArray):
+            raise DasksrError(
+                f"a {type(array).__name__} would lose its coordinates or mask; "
+                "pass a plain array, with NaN for missing values"
+            )
+        array = array if hasattr(array, "dask") else np.asarray(array)
+        super().__init__(
+            "array", "array", Layout.of_array(array, "array", channel_axis, alpha), Metadata()
+        )
+        self.array = array
+
+    @contextmanager
+    def open(self) -> Iterator[Reader]:
+        yield lambda index, window: self.layout.read(self.array, index, window)
+
+
+#: Runs on a worker. It turns a finished window into whatever `Writer.place` takes.
+Encoder = Callable[[Index, Window, np.ndarray], Any]
+
+
+def keep_pixels(index: Index, window: Window, pixels: np.ndarray) -> np.ndarray:
+    return pixels
+
+
+@dataclass(frozen=True)
+class Writer:
+    """An output in the making."""
+
+    #: Runs in the one process that owns the output.
+    place: Callable[[Index, Window, Any], None]
+    encode: Encoder = keep_pixels
+    #: Windows must start on multiples of this, so that no two of them share a stored chunk.
+    chunk: int = 1

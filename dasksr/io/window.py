@@ -1,0 +1,47 @@
+"""Rectangles of pixels."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+
+class Window(NamedTuple):
+    top: int
+    left: int
+    bottom: int
+    right: int
+
+    @classmethod
+    def covering(cls, shape: tuple[int, ...]) -> "Window":
+        """All of an array whose first two axes are rows and columns."""
+        return cls(0, 0, shape[0], shape[1])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.bottom - self.top, self.right - self.left
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.top, self.bottom), slice(self.left, self.right)
+
+    def grown(self, margin: int, bounds: "Window") -> "Window":
+        """Widen by ``margin`` on every side, but not past ``bounds``."""
+        return Window(
+            max(self.top - margin, bounds.top),
+            max(self.left - margin, bounds.left),
+            min(self.bottom + margin, bounds.bottom),
+            min(self.right + margin, bounds.right),
+        )
+
+    def within(self, outer: "Window") -> "Window":
+        """The same pixels, counted from the corner of ``outer``."""
+        top, left = outer.top, outer.left
+        return Window(self.top - top, self.left - left, self.bottom - top, self.right - left)
+
+    def scaled(self, scale: int) -> "Window":
+        return Window(*(edge * scale for edge in self))
+
+    def split(self, side: int) -> Iterator["Window"]:
+        """Squares in reading order, cut short at the bottom and right."""
+        for top in range(self.top, self.bottom, side):
+            for left in range(self.left, self.right, side):
+                yield Window(top, left, min(top + side, self.bottom), min(left + side, self.right))

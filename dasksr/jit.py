@@ -1,0 +1,29 @@
+"""How every numba kernel in the package is compiled.
+
+``fastmath`` stays off. It would let LLVM reorder sums, and a pixel would then depend on where it
+lies in a tile. numba's cache misses edits to a callee in another file, so delete ``__pycache__``
+after editing an ``inline`` function or an intrinsic.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function that Python calls. It releases the GIL."""
+    compiled = numba.njit(function, nogil=True, error_model="numpy")
+    try:
+        compiled.enable_caching()
+    except RuntimeError:
+        # No folder is writable, as on some cluster nodes: compile in each process instead.
+        return compiled
+    return compiled
+
+
+def inline(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a step that only kernels call. It cannot allocate, and so counts no references."""
+    return numba.njit(
+        function, error_model="numpy", forceinline=True, no_cpython_wrapper=True, _nrt=False
+    )

@@ -1,0 +1,1 @@
+"""Neighbor embedding (Bevilacqua et al. 2013)."""

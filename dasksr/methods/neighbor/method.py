@@ -1,0 +1,156 @@
+"""Neighbor embedding of back-projection residuals.
+
+M. Bevilacqua, A. Roumy, C. Guillemot and M.-L. Alberi Morel, "Super-resolution using Neighbor
+Embedding of Back-projection residuals", 2013.
+
+Each pair is scaled so that its m-patch has unit length. The neighbours of a patch then do not
+depend on its contrast, so one model serves data of any range. The m-patches are kept as their 16
+principal components, which is one vector in the kernels.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from dasksr.errors import DasksrError, check_choice, check_range
+from dasksr.imaging.backprojection import DEFAULT_ITERATIONS, BackProjection
+from dasksr.imaging.degradation import transform
+from dasksr.methods import simd
+from dasksr.methods.base import Arrays, Coder, PatchMethod, PatchSettings, Runner, principal_axes
+from dasksr.methods.neighbor.graph import ROUTE_ROWS, build_graph, build_routes
+from dasksr.methods.neighbor.jkc import select_prototypes
+from dasksr.methods.neighbor.search import search_exactly, search_graph
+from dasksr.methods.neighbor.weights import solve_weights
+from dasksr.methods.patches import Codes
+from dasksr.methods.products import multiply
+from dasksr.methods.simd import LANES
+
+
+@dataclass(frozen=True)
+class NeighborSettings(PatchSettings):
+    scheme: int = 3
+    #: Zero turns JKC off, and every sampled pair becomes an atom.
+    clusters: int = 450
+    prototypes: int = 14
+    neighbors: int = 15
+    weights: str = "nnls"
+    search: str = "graph"
+    effort: int = 4
+
+    RUN_TIME = (*PatchSettings.RUN_TIME, "neighbors", "weights", "search", "effort")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range("scheme", self.scheme, 1, 3)
+        check_range("clusters", self.clusters, 0, 16_384)
+        check_range("prototypes", self.prototypes, 1, 1000)
+        check_range("neighbors", self.neighbors, 1, LANES)
+        check_range("effort", self.effort, 1, LANES)
+        check_choice("weights", self.weights, ("nnls", "lle"))
+        check_choice("search", self.search, ("graph", "exact"))
+        if self.boundary_iterations and self.scheme != 3:
+            raise DasksrError("boundary correction learns residuals, so it needs scheme 3")
+
+
+class Neighbor(PatchMethod):
+    name = "neighbor"
+    Settings = NeighborSettings
+    settings: NeighborSettings
+
+    def complete(self, settings: NeighborSettings) -> NeighborSettings:
+        scale = self.degradation.scale
+        size, stride = (3 * scale, scale) if settings.boundary_iterations else (5, 1)
+        return replace(
+            settings,
+            pairs=settings.pairs or (500_000 if settings.clusters else 50_000),
+            patch_size=settings.patch_size or size,
+            stride=settings.stride or stride,
+        )
+
+    @property
+    def learns_correction(self) -> bool:
+        return self.settings.boundary_iterations > 0
+
+    @property
+    def fewest_pairs(self) -> int:
+        return max(self.settings.clusters, 4 * LANES)
+
+    @cached_property
+    def _enhancement(self) -> BackProjection:
+        return BackProjection(self.degradation, DEFAULT_ITERATIONS * (self.settings.scheme > 1))
+
+    def interpolate(self, recorded: np.ndarray) -> np.ndarray:
+        return self._enhancement.interpolate(recorded)
+
+    @property
+    def interpolation_halo(self) -> int:
+        return self._enhancement.interpolation_halo
+
+    def foundation(self, interpolated: np.ndarray) -> np.ndarray:
+        if self.settings.scheme == 3:
+            return interpolated
+        # In schemes 1 and 2 an r-patch is a whole patch less its mean, so only the means are kept.
+        means = (p.mean(axis=1, keepdims=True) for p in self.grid.cut(interpolated, level=False))
+        codes = ((np.zeros(mean.shape, np.int32), mean) for mean in means)
+        flat = simd.whole_vectors(np.ones((1, self.grid.size**2)))
+        return self.grid.stitch(codes, flat, interpolated.shape)
+
+    def fit(
+        self, windows: np.ndarray, residuals: np.ndarray, rng: np.random.Generator, runner: Runner
+    ) -> Arrays:
+        settings, area = self.settings, self.grid.size**2
+        details = residuals if settings.scheme == 3 else _centred(windows + residuals)
+        pairs = np.stack([_centred(windows), details], axis=1)
+        contrast = np.linalg.norm(pairs[:, :1], axis=(2, 3), keepdims=True)
+        # Mirroring can flatten a patch whose only contrast came from outside it.
+        usable = contrast.ravel() > 1e-6 * contrast.max()
+        pairs = pairs[usable] / contrast[usable]
+        if settings.clusters and len(pairs) >= settings.clusters:
+            rows = pairs.reshape(len(pairs), 2, area)
+            kept = select_prototypes(rows, settings.clusters, settings.prototypes, rng, runner)
+            # A turned pair is a true example only if the PSF looks the same when turned.
+            pairs = np.concatenate([transform(pairs[kept], i) for i in self.degradation.symmetries])
+        if len(pairs) <= LANES:
+            raise DasksrError(f"too few usable patches: training kept only {len(pairs)} pairs")
+        matches, details = pairs.reshape(len(pairs), 2, area).swapaxes(0, 1)
+        axes, _ = principal_axes(matches, np.eye(area) - 1 / area)
+        analysis = simd.whole_vectors(axes[:, :LANES])
+        atoms = multiply(matches, analysis)
+        lengths = np.linalg.norm(atoms, axis=1, keepdims=True)
+        atoms, details = atoms / lengths, details / lengths
+        index = {
+            name: build(atoms, rng)
+            for name, build in runner.track(_INDEXES.items(), len(_INDEXES), "Building the graph")
+        }
+        return {"analysis": analysis, "atoms": atoms, "details": details} | index
+
+    def coder(self, arrays: Arrays) -> Coder:
+        settings, count = self.settings, len(arrays["details"])
+        shapes = [arrays[name].shape for name in ("atoms", "graph", "routes")]
+        if shapes != [(count, LANES), (count, LANES), (ROUTE_ROWS, LANES)]:
+            raise ValueError("the atoms, graph and routes do not fit together")
+        atoms = simd.whole_vectors(arrays["atoms"])
+        graph, routes = (np.array(arrays[name], np.int32, order="C") for name in _INDEXES)
+        if any(table.min() < 0 or table.max() >= count for table in (graph, routes)):
+            raise ValueError("the graph names atoms that do not exist")
+        if arrays["analysis"].shape[1] != LANES:
+            raise ValueError("the analysis matrix does not fit the atoms")
+
+        def code(features: np.ndarray) -> Codes:
+            queries = np.ascontiguousarray(features)
+            if settings.search == "exact":
+                found = search_exactly(queries, atoms)
+            else:
+                found = search_graph(queries, atoms, routes, graph, settings.effort)
+            lle = settings.weights == "lle"
+            return found, solve_weights(queries, atoms, found, settings.neighbors, lle)
+
+        return code
+
+
+_INDEXES = {"graph": build_graph, "routes": build_routes}
+
+
+def _centred(patches: np.ndarray) -> np.ndarray:
+    return patches - patches.mean(axis=(1, 2), keepdims=True)

@@ -1,0 +1,254 @@
+"""Vectors of 16 lanes for numba kernels.
+
+numba will not vectorise a sum or a search unless it may reorder it. These types let a kernel state
+its own order and still use the processor's vector units. LLVM splits them to fit any CPU.
+
+Vectors hold float32, int32 or booleans. They support ``+ - * / < > == & | ~``, ``abs`` and
+``vector[lane]``, and a scalar on the right stands for that value in every lane.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 16
+#: A vector, inside compiled code.
+Vector = Any
+
+_INT = ir.IntType(32)
+_ELEMENTS = {types.float32: ir.FloatType(), types.int32: _INT, types.boolean: ir.IntType(1)}
+
+
+def whole_vectors(values: np.ndarray, multiple: int = LANES) -> np.ndarray:
+    """A float32 copy, zero-padded to whole vectors per row, that starts on a cache line."""
+    height, width = values.shape
+    padded = -(-width // multiple) * multiple
+    memory = np.zeros(height * padded + LANES, np.float32)
+    start = -memory.ctypes.data % 64 // 4
+    result = memory[start : start + height * padded].reshape(height, padded)
+    result[:, :width] = values
+    return result
+
+
+class VectorType(types.Type):
+    def __init__(self, element: types.Type) -> None:
+        self.element = element
+        super().__init__(f"Vector({element})")
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: VectorType) -> None:
+        super().__init__(manager, vector, ir.VectorType(_ELEMENTS[vector.element], LANES))
+
+
+_FLOATS, _INTS, _MASK = (VectorType(element) for element in _ELEMENTS)
+
+
+def _primitive(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+    """Make an intrinsic from ``emit(builder, *values)``. ``result`` gives its type from theirs.
+
+    Arrays arrive as a pointer to their first element, and numbers as float32 or int64.
+    """
+
+    def decorate(emit: Callable[..., Any]) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            def lower(value: Any, kind: Any) -> Any:
+                if isinstance(kind, types.Array):
+                    return context.make_array(kind)(context, builder, value).data
+                if isinstance(kind, types.Float):
+                    return context.cast(builder, value, kind, types.float32)
+                if isinstance(kind, types.Integer):
+                    return context.cast(builder, value, kind, types.int64)
+                return value
+
+            values = cgutils.unpack_tuple(builder, values[0])
+            return emit(builder, *map(lower, values, signature.args[0]))
+
+        def declare(_context: Any, *kinds: Any) -> Any:
+            return result(*kinds)(types.StarArgTuple(kinds)), generate
+
+        declare.__name__ = declare.__qualname__ = emit.__name__
+        return intrinsic(declare)
+
+    return decorate
+
+
+def _llvm(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    kind = ir.FunctionType(result, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+
+
+def _shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(_INT, LANES)(list(lanes)))
+
+
+def _vector(builder: Any, value: Any) -> Any:
+    if isinstance(value.type, ir.VectorType):
+        return value
+    if isinstance(value.type, ir.IntType):
+        value = builder.trunc(value, _INT)
+    first = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, _INT(0))
+    return _shuffle(builder, first, first, [0] * LANES)
+
+
+def _address(builder: Any, data: Any, offset: Any) -> Any:
+    kind = ir.VectorType(data.type.pointee, LANES)
+    return builder.bitcast(builder.gep(data, [offset]), kind.as_pointer())
+
+
+def _same(first: Any, *_: Any) -> Any:
+    return first
+
+
+def _larger(builder: Any, first: Any, second: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", first, second), first, second)
+
+
+def _fold(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    for distance in (8, 4, 2, 1):
+        partners = _shuffle(builder, vector, vector, (lane ^ distance for lane in range(LANES)))
+        vector = combine(vector, partners)
+    return builder.extract_element(vector, _INT(0))
+
+
+@_primitive(lambda array, _: VectorType(array.dtype))
+def load(builder: Any, data: Any, offset: Any) -> Any:
+    """16 elements of a C-contiguous array, from a flat offset. Bounds are not checked."""
+    return builder.load(_address(builder, data, offset), align=4)
+
+
+@_primitive(lambda *_: types.none)
+def store(builder: Any, data: Any, offset: Any, vector: Any) -> None:
+    builder.store(vector, _address(builder, data, offset), align=4)
+
+
+@_primitive(lambda value: _FLOATS if isinstance(value, types.Float) else _INTS)
+def splat(builder: Any, value: Any) -> Any:
+    return _vector(builder, value)
+
+
+@_primitive(lambda *_: _INTS)
+def lanes_from(builder: Any, start: Any) -> Any:
+    """``start``, ``start + 1`` and so on."""
+    return builder.add(_vector(builder, start), ir.VectorType(_INT, LANES)(list(range(LANES))))
+
+
+@_primitive(_same)
+def add_product(builder: Any, total: Any, first: Any, second: Any) -> Any:
+    """``total + first * second``, fused where the CPU can."""
+    return _llvm(builder, "llvm.fmuladd.v16f32", total.type, first, _vector(builder, second), total)
+
+
+@_primitive(lambda _mask, _chosen, other: other)
+def where(builder: Any, mask: Any, chosen: Any, other: Any) -> Any:
+    return builder.select(mask, _vector(builder, chosen), other)
+
+
+@_primitive(_same)
+def maximum(builder: Any, first: Any, second: Any) -> Any:
+    return _larger(builder, first, _vector(builder, second))
+
+
+@_primitive(lambda _: types.float32)
+def largest(builder: Any, vector: Any) -> Any:
+    return _fold(builder, vector, lambda first, second: _larger(builder, first, second))
+
+
+@_primitive(lambda _: types.float32)
+def total(builder: Any, vector: Any) -> Any:
+    return _fold(builder, vector, builder.fadd)
+
+
+@_primitive(lambda _: types.int64)
+def bits(builder: Any, mask: Any) -> Any:
+    """A mask as an integer, with lane 0 as the lowest bit."""
+    return builder.zext(builder.bitcast(mask, ir.IntType(LANES)), ir.IntType(64))
+
+
+@_primitive(lambda _: types.int64)
+def lowest_bit(builder: Any, value: Any) -> Any:
+    """The position of the lowest set bit."""
+    return builder.cttz(value, cgutils.false_bit)
+
+
+@_primitive(_same)
+def shift_in(builder: Any, vector: Any, value: Any) -> Any:
+    """Move every lane up by one, and put ``value`` in lane 0."""
+    return _shuffle(builder, vector, _vector(builder, value), [LANES, *range(LANES - 1)])
+
+
+def _deal(builder: Any, vectors: list[Any]) -> tuple[list[Any], list[Any]]:
+    """The even lanes and the odd lanes of each pair of vectors."""
+    pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
+    even, odd = ([_shuffle(builder, *p, range(i, 2 * LANES, 2)) for p in pairs] for i in (0, 1))
+    return even, odd
+
+
+def _rows(builder: Any, table: Any, numbers: Any, offset: Any) -> list[Any]:
+    wide = offset.type
+    places = (builder.gep(numbers, [builder.add(offset, wide(lane))]) for lane in range(LANES))
+    starts = (builder.mul(builder.zext(builder.load(p), wide), wide(LANES)) for p in places)
+    return [builder.load(_address(builder, table, start), align=4) for start in starts]
+
+
+@_primitive(lambda *_: _FLOATS)
+def row_products(builder: Any, table: Any, numbers: Any, offset: Any, vector: Any) -> Any:
+    """Lane i is ``table[numbers.flat[offset + i]] @ vector``, for a table 16 wide."""
+    sums = [builder.fmul(row, vector) for row in _rows(builder, table, numbers, offset)]
+    while len(sums) > 1:
+        sums = list(map(builder.fadd, *_deal(builder, sums)))
+    return sums[0]
+
+
+@_primitive(lambda *_: types.none)
+def transpose_rows(builder: Any, table: Any, numbers: Any, offset: Any, result: Any) -> None:
+    """Set ``result`` to ``table[numbers.flat[offset : offset + 16]].T``, for a table 16 wide."""
+    vectors = _rows(builder, table, numbers, offset)
+    for _ in range(4):
+        vectors = operator.add(*_deal(builder, vectors))
+    for row, vector in enumerate(vectors):
+        builder.store(vector, _address(builder, result, offset.type(row * LANES)), align=4)
+
+
+def _define(symbol: Any, result: Callable[..., Any], emit: Callable[..., Any]) -> None:
+    """Give vectors a Python operator."""
+    apply = _primitive(result)(emit)
+
+    # numba compares each pair of signatures, annotations included, so lambdas serve for both.
+    typers = {
+        1: lambda a: (lambda a: apply(a)) if isinstance(a, VectorType) else None,
+        2: lambda a, b: (lambda a, b: apply(a, b)) if isinstance(a, VectorType) else None,
+    }
+    operands = 1 if symbol in (abs, operator.invert) else 2
+    overload(symbol, jit_options={"forceinline": True})(typers[operands])
+
+
+def _lanewise(on_floats: str, on_ints: str, *condition: str) -> Callable[..., Any]:
+    def emit(builder: Any, first: Any, second: Any) -> Any:
+        name = on_floats if first.type.element == ir.FloatType() else on_ints
+        return getattr(builder, name)(*condition, first, _vector(builder, second))
+
+    return emit
+
+
+_define(operator.add, _same, _lanewise("fadd", "add"))
+_define(operator.sub, _same, _lanewise("fsub", "sub"))
+_define(operator.mul, _same, _lanewise("fmul", "mul"))
+_define(operator.truediv, _same, _lanewise("fdiv", "sdiv"))
+_define(operator.and_, _same, _lanewise("and_", "and_"))
+_define(operator.or_, _same, _lanewise("or_", "or_"))
+_define(operator.lt, lambda *_: _MASK, _lanewise("fcmp_ordered", "icmp_signed", "<"))
+_define(operator.gt, lambda *_: _MASK, _lanewise("fcmp_ordered", "icmp_signed", ">"))
+_define(operator.eq, lambda *_: _MASK, _lanewise("fcmp_ordered", "icmp_signed", "=="))
+_define(operator.invert, _same, lambda builder, mask: builder.not_(mask))
+_define(abs, _same, lambda builder, v: _llvm(builder, "llvm.fabs.v16f32", v.type, v))
+_define(
+    operator.getitem, lambda v, _: v.element, lambda builder, v, i: builder.extract_element(v, i)
+)

@@ -1,0 +1,1 @@
+"""Sparse coding (Zeyde et al. 2010)."""

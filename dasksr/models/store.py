@@ -1,0 +1,73 @@
+"""The model format: a Zarr group of plain arrays, with a JSON header and a hash of both."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dasksr.destination import is_zarr, staged
+from dasksr.errors import DasksrError, blaming
+from dasksr.methods.base import Arrays
+
+FORMAT_VERSION = 1
+MAX_BYTES = 2 * 1024**3
+_KEY = "dasksr_model"
+
+
+def content_hash(header: dict[str, Any], arrays: Arrays) -> str:
+    digest = hashlib.sha256(json.dumps(header, sort_keys=True, default=int).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype.name} {array.shape}".encode())
+        digest.update(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
+    return digest.hexdigest()
+
+
+def write(path: Path, header: dict[str, Any], arrays: Arrays, overwrite: bool) -> None:
+    import zarr
+    from zarr.codecs import BloscCodec
+
+    header = json.loads(json.dumps(header, default=int))
+    stamp = {"format": FORMAT_VERSION, "hash": content_hash(header, arrays)}
+    codec = BloscCodec(cname="zstd", clevel=7, shuffle="shuffle")
+    with staged(path, overwrite) as draft, blaming(path, "cannot be written"):
+        group = zarr.create_group(draft, zarr_format=3, attributes={_KEY: stamp | header})
+        for name, array in arrays.items():
+            group.create_array(name, data=array, chunks=array.shape, compressors=codec)
+
+
+def holds_model(path: Path) -> bool:
+    """Whether a path claims to be a model. Nothing is verified."""
+    with blaming(path, "cannot be read"):
+        return (path / "zarr.json").is_file() and _KEY.encode() in (path / "zarr.json").read_bytes()
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[tuple[dict[str, Any], Arrays]]:
+    """Yield a verified header and arrays. An error in the block is blamed on the model too."""
+    import zarr
+
+    if not holds_model(path):
+        cause = "is damaged or holds no dasksr model" if is_zarr(path) else "is not a dasksr model"
+        raise DasksrError(f"{path}: {cause}")
+    with blaming(path, "the model is damaged"):
+        group = zarr.open_group(path, mode="r", zarr_format=3)
+        header: dict[str, Any] = dict(group.attrs[_KEY])  # type: ignore[arg-type]
+        version, expected = header.pop("format"), header.pop("hash")
+        if version > FORMAT_VERSION:
+            raise DasksrError(
+                f"{path}: the model has format version {version}, which is newer than this "
+                f"dasksr reads ({FORMAT_VERSION}); upgrade dasksr"
+            )
+        # File managers leave files such as .DS_Store, and `members` would warn of each.
+        names = [file.parent.relative_to(path).as_posix() for file in path.glob("*/**/zarr.json")]
+        stored = {name: node for name in names if isinstance(node := group[name], zarr.Array)}
+        if sum(array.nbytes for array in stored.values()) > MAX_BYTES:
+            raise DasksrError(f"{path}: the model is larger than the limit of 2 GiB")
+        arrays = {name: np.asarray(array[...]) for name, array in stored.items()}
+        if content_hash(header, arrays) != expected:
+            raise ValueError("its content does not match its hash")
+        yield header, arrays
