@@ -156,7 +156,10 @@ def train(
     overwrite: Overwrite = False,
 ) -> None:
     """Make a model from your own images, scale and PSF."""
-    check_destination(out, overwrite, [*images, Path(psf)])
+    from dasksr.io import find_images
+
+    sources = [found for path in images for found in find_images(path)]
+    check_destination(out, overwrite, [*sources, Path(psf)])
     settings = _given(
         pairs=pairs,
         patch_size=patch_size,

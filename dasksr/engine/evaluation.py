@@ -18,8 +18,8 @@ from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.metrics import SSIM_RADIUS, decibels, ssim_map
 from dasksr.imaging.resampling import bicubic, lanczos
 from dasksr.imaging.validity import fill_invalid, to_dtype
+from dasksr.imaging.window import Window
 from dasksr.io.image import Image, Layout
-from dasksr.io.window import Window
 from dasksr.models import DEFAULT_MODEL, Model, load_model
 
 CONTENDERS = ("bicubic", "lanczos", "model")

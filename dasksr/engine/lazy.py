@@ -9,8 +9,8 @@ from dask.array.overlap import ensure_minimum_chunksize, overlap
 
 from dasksr.engine.plan import Options, Report
 from dasksr.engine.tile import Recipe, Residual, survey_block, upscale_block
+from dasksr.imaging.window import Window
 from dasksr.io.image import Layout
-from dasksr.io.window import Window
 
 
 def upscale_lazily(
@@ -31,7 +31,7 @@ def upscale_lazily(
     shared = dask.delayed(recipe, name=name, traverse=False)
     grid = {"halo": halo, "sizes": tuple(frames.chunks[axis] for axis in spatial)}
     one_each = tuple((1,) * count for count in frames.numblocks)
-    boxes = {"chunks": one_each, "meta": np.empty((0,) * frames.ndim, object)}
+    boxes = {"chunks": one_each, "dtype": object, "meta": np.empty((0,) * frames.ndim, object)}
 
     iterations: Any = options.most_iterations
     if options.ibp_tolerance is not None:
@@ -43,7 +43,7 @@ def upscale_lazily(
     for axis in spatial:
         enlarged[axis] = tuple(size * scale for size in enlarged[axis])
     pixels = results.map_blocks(
-        _pixels, chunks=tuple(enlarged), meta=np.empty((0,) * frames.ndim, layout.dtype)
+        _pixels, chunks=tuple(enlarged), dtype=layout.dtype, meta=frames._meta
     )
     residuals = results.map_blocks(_residual, **boxes)
     report = dask.delayed(Report.of)(shared, iterations, _total(residuals))

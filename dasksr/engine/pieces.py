@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dasksr.imaging.window import Window
 from dasksr.io.image import Image, Index
-from dasksr.io.window import Window
 
 #: A window of one frame.
 Block = tuple[Index, Window]

@@ -10,8 +10,8 @@ from dasksr import io
 from dasksr.errors import DasksrError
 from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.validity import find_invalid
+from dasksr.imaging.window import Window
 from dasksr.io.image import ArrayImage, Image, Layout
-from dasksr.io.window import Window
 
 
 def open_sources(sources: Any) -> list[Image]:

@@ -16,9 +16,10 @@ from dasksr.imaging import color
 from dasksr.imaging.backprojection import BackProjection
 from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.metrics import sum_of_squares
+from dasksr.imaging.resampling import bicubic
 from dasksr.imaging.validity import fill_invalid, find_invalid, to_dtype
+from dasksr.imaging.window import Window
 from dasksr.io.image import Layout
-from dasksr.io.window import Window
 from dasksr.models.model import Model
 
 _back_projection = lru_cache(maxsize=256)(BackProjection)
@@ -123,7 +124,10 @@ class _Estimate:
 
         inner = refined.within(modelled)
         self._recorded = [plane[inner.slices] for plane in (detailed, *chroma)]
-        self._enlarged = model(detailed)[inner.scaled(model.scale).slices]
+        self._enlarged = [model(detailed, inner)]
+        self._enlarged += [
+            bicubic(model.scale)(c)[inner.scaled(model.scale).slices] for c in chroma
+        ]
 
     def _nodata(self, channel: int) -> float | None:
         is_alpha = self._layout.alpha and channel == self._layout.channels - 1
@@ -137,11 +141,10 @@ class _Estimate:
         """Back-project and round. Write the channels to ``output``, and measure them, as asked."""
         degradation, scale = self._degradation, self._degradation.scale
         projection = _back_projection(degradation, iterations)
-        detailed, *chroma = self._recorded
-        planes = [projection.refine(self._enlarged, detailed), *map(projection.interpolate, chroma)]
-        planes = [plane[self._measured.scaled(scale).slices] for plane in planes]
+        refined = map(projection.refine, self._enlarged, self._recorded)
+        planes = [plane[self._measured.scaled(scale).slices] for plane in refined]
         residual = Residual()
-        bands = color.merge(*planes) if chroma else planes
+        bands = color.merge(*planes) if len(planes) == 3 else planes
         for channel, band, recorded in zip(self._group, bands, self._bands, strict=True):
             values = to_dtype(band, self._source.dtype, self._nodata(channel))
             invalid = self._invalid(self._source, channel)

@@ -6,8 +6,6 @@ residual over the output (Bevilacqua et al. 2013, equation 5). With ``A = H P``,
 is applied as one short low-resolution filter, and the halo hardly grows with N.
 """
 
-from functools import cached_property
-
 import numpy as np
 
 from dasksr.imaging.degradation import Degradation
@@ -28,59 +26,40 @@ class BackProjection:
         self.degradation = degradation
         self.iterations = iterations
         self.spread = spread or lanczos(degradation.scale)
-        self._side = 64 + 8 * degradation.radius
-        response = self._round_trip(self.spread)
+        response = self._round_trip()
         step = np.ones_like(response)
         if np.abs(1 - response).max() > 1.001:
             # Motion blur and defocus invert some frequencies, which plain IBP would amplify
             # without end. Landweber's step converges for every PSF.
             step = response.conj() / np.abs(response).max() ** 2
-        self._spectrum = np.zeros_like(response)
+        spectrum = np.zeros_like(response)
         for _ in range(iterations):
-            self._spectrum += step * (1 - response * self._spectrum)
+            spectrum += step * (1 - response * spectrum)
+        self._filter = _short_filter(spectrum)
+        #: How far :meth:`refine` reaches, in low-resolution pixels.
+        self.halo = (
+            degradation.radius + self._filter.radius + self.spread.radius if iterations else 0
+        )
 
-    def _round_trip(self, interpolate: Interpolator) -> np.ndarray:
-        """The frequency response of interpolating and then degrading."""
-        impulse = np.zeros((self._side, self._side), np.float32)
-        impulse[self._side // 2, self._side // 2] = 1
-        response = self.degradation(interpolate(impulse)).astype(np.float64)
+    def _round_trip(self) -> np.ndarray:
+        """The frequency response of ``A``."""
+        side = 64 + 8 * self.degradation.radius
+        impulse = np.zeros((side, side), np.float32)
+        impulse[side // 2, side // 2] = 1
+        response = self.degradation(self.spread(impulse)).astype(np.float64)
         return np.fft.rfft2(np.fft.ifftshift(response / response.sum()))
-
-    @cached_property
-    def _residual_filter(self) -> Filter:
-        return _short_filter(self._spectrum)
-
-    @cached_property
-    def _enhancing_filter(self) -> Filter:
-        lost = 1 - self._round_trip(bicubic(self.degradation.scale))
-        return _short_filter(self._spectrum * lost)
-
-    @property
-    def halo(self) -> int:
-        """How far :meth:`refine` reaches, in low-resolution pixels."""
-        if not self.iterations:
-            return 0
-        return self.degradation.radius + self._residual_filter.radius + self.spread.radius
-
-    @property
-    def interpolation_halo(self) -> int:
-        """How far :meth:`interpolate` reaches, in low-resolution pixels."""
-        return self._enhancing_filter.radius + max(2, self.spread.radius)
 
     def refine(self, estimate: np.ndarray, recorded: np.ndarray) -> np.ndarray:
         """Move ``estimate`` towards a plane that degrades to ``recorded``."""
         if not self.iterations:
             return estimate
-        correction = self.spread(self._residual_filter(recorded - self.degradation(estimate)))
+        correction = self.spread(self._filter(recorded - self.degradation(estimate)))
         correction += estimate
         return correction
 
     def interpolate(self, recorded: np.ndarray) -> np.ndarray:
         """The enhanced interpolation: bicubic, then refined."""
-        enlarged = bicubic(self.degradation.scale)(recorded)
-        if self.iterations:
-            enlarged += self.spread(self._enhancing_filter(recorded))
-        return enlarged
+        return self.refine(bicubic(self.degradation.scale)(recorded), recorded)
 
 
 def _short_filter(spectrum: np.ndarray) -> Filter:

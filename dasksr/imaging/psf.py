@@ -36,6 +36,7 @@ def parse_psf(spec: str, scale: int, read: KernelReader = np.load) -> tuple[str,
         else:
             names.append(part)
             kernels.append(_separable(np.zeros(0) if taps is None else taps, part))
+    check_side(sum(max(kernel.shape) - 1 for kernel in kernels) + 1, spec)
     return "+".join(names), reduce(convolve, kernels)
 
 

@@ -82,9 +82,11 @@ def read_kernel(path: Path) -> np.ndarray:
             return np.load(path, mmap_mode="r", allow_pickle=False)
         if path.suffix.lower() in (".txt", ".csv", ".tsv"):
             text = path.read_text("utf-8-sig")
-            delimiter = "," if "," in text else None
-            rows = [line for line in text.splitlines() if line.strip(", \t")]
-            return np.loadtxt(rows, delimiter=delimiter, ndmin=2) if rows else np.zeros((0, 0))
+            rows = [line.partition("#")[0].strip(",; \t") for line in text.splitlines()]
+            # Between semicolons or tabs, a comma is a decimal mark.
+            comma = "." if any(re.search(r"\d[;\t]", row) for row in rows) else " "
+            rows = [row.replace(",", comma).replace(";", " ") for row in rows if row]
+            return np.loadtxt(rows, ndmin=2) if rows else np.zeros((0, 0))
     image = open_image(path)
     layout = image.layout
     check_side(max(layout.bounds.shape), str(path))

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from dasksr.errors import DasksrError
+from dasksr.imaging.window import Window
 from dasksr.io.metadata import Metadata
-from dasksr.io.window import Window
 
 #: A position along the axes that are neither rows, columns nor channels, such as time or depth.
 Index = tuple[int, ...]

@@ -11,7 +11,7 @@ from typing import IO
 import numpy as np
 
 from dasksr.errors import DasksrError
-from dasksr.io.window import Window
+from dasksr.imaging.window import Window
 
 
 class Spool:

@@ -10,10 +10,10 @@ import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from dasksr.errors import DasksrError, blaming
+from dasksr.imaging.window import Window
 from dasksr.io.image import Image, Index, Layout, Reader
 from dasksr.io.metadata import GEO_TAGS, Metadata
 from dasksr.io.spool import Spool, check_memory, spooling
-from dasksr.io.window import Window
 
 _DAMAGED = "damaged or truncated TIFF"
 _DESCRIPTION, _XMP, _NODATA = 270, 700, 42113

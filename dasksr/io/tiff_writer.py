@@ -12,9 +12,9 @@ import imagecodecs
 import numpy as np
 import tifffile
 
+from dasksr.imaging.window import Window
 from dasksr.io.image import Index, Layout, Writer
 from dasksr.io.metadata import Metadata
-from dasksr.io.window import Window
 
 TILE = 256
 _PHOTOMETRIC = {"bands": ("minisblack", 1), "rgb": ("rgb", 3), "cmyk": ("separated", 4)}

@@ -11,9 +11,9 @@ import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
 from dasksr.errors import DasksrError, blaming
+from dasksr.imaging.window import Window
 from dasksr.io.image import Image, Index, Layout, Reader, Writer
 from dasksr.io.metadata import Metadata
-from dasksr.io.window import Window
 
 CHUNK = 512
 _CHANNEL_NAMES = {"c", "s", "channel", "channels", "band", "bands", "rgb"}
@@ -85,7 +85,7 @@ def writing(path: Path, _name: Path, layout: Layout, metadata: Metadata) -> Iter
     zarr.create_array(
         path,
         shape=layout.shape,
-        dtype=layout.dtype,
+        dtype=layout.dtype.str,  # Zarr does not know int64 under its other name, longlong.
         chunks=tuple(chunks),
         compressors=[BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"), Crc32cCodec()],
         dimension_names=metadata.axes,

@@ -12,7 +12,7 @@ from dasksr.errors import DasksrError, check_range
 from dasksr.imaging.degradation import Degradation
 from dasksr.methods.patches import Codes, PatchGrid
 
-#: One trained dictionary pair. Every method stores ``analysis``, which turns a window of the
+#: One trained dictionary pair. Every method has ``analysis``, which turns a window of the
 #: interpolated plane into features, and ``details``, the high-resolution half of each atom.
 Arrays = dict[str, np.ndarray]
 Coder = Callable[[np.ndarray], Codes]
@@ -113,9 +113,13 @@ class PatchMethod(ABC):
     ) -> Arrays:
         """Learn a dictionary pair from interpolated windows and what their patches lack."""
 
+    def unpack(self, stored: Arrays) -> Arrays:
+        """Add the arrays that follow from those that :meth:`fit` returned."""
+        return stored
+
     @abstractmethod
     def coder(self, arrays: Arrays) -> Coder:
-        """The function from features to codes.
+        """The function from features to codes, for unpacked arrays.
 
         It must refuse arrays that do not fit together, since kernels do not check bounds.
         """

@@ -14,6 +14,7 @@ Codes = tuple[np.ndarray, np.ndarray]
 
 #: Patches handled at once: enough to hide Python's overhead, few enough to stay in cache.
 _BAND = 2048
+_AHEAD = 24
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,10 @@ class PatchGrid:
         padded = np.pad(plane, self.reach + margin, "symmetric")
         rows, columns = map(self._count, plane.shape)
         step = max(1, _BAND // columns)
+        lefts = np.tile(np.arange(columns) * self.stride, step)
         for first in range(0, rows, step):
-            tops, lefts = np.mgrid[first : min(first + step, rows), :columns] * self.stride
-            yield cut_patches(padded, tops.ravel(), lefts.ravel(), self.size + 2 * margin, level)
+            tops = np.arange(first, min(first + step, rows)).repeat(columns) * self.stride
+            yield cut_patches(padded, tops, lefts, self.size + 2 * margin, level)
 
     def stitch(
         self, bands: Iterable[Codes], atoms: np.ndarray, shape: tuple[int, ...]
@@ -93,17 +95,21 @@ def _add_patches(
     atoms: np.ndarray,
 ) -> None:
     width = atoms.shape[1]
-    patch, used = np.empty(width, np.float32), np.empty(chosen.shape[1], np.int64)
+    # Most weights are zero. A list of the others lets their atoms be fetched well ahead of use.
+    starts, amounts = np.zeros(chosen.size + _AHEAD, np.int64), np.empty(chosen.size, np.float32)
+    ends, count = np.zeros(len(chosen) + 1, np.int64), 0
     for i in range(len(chosen)):
-        count = 0
         for k in range(chosen.shape[1]):
-            used[count] = k
+            starts[count], amounts[count] = chosen[i, k] * width, weights[i, k]
             count += weights[i, k] != 0
+        ends[i + 1] = count
+    patch = np.empty(width, np.float32)
+    for i in range(len(chosen)):
         for start in range(0, width, LANES):
             total = simd.splat(0.0)
-            for j in range(count):
-                atom = simd.load(atoms, chosen[i, used[j]] * width + start)
-                total = simd.add_product(total, atom, weights[i, used[j]])
+            for j in range(ends[i], ends[i + 1]):
+                simd.prefetch(atoms, starts[j + _AHEAD] + start)
+                total = simd.add_product(total, simd.load(atoms, starts[j] + start), amounts[j])
             simd.store(patch, start, total)
         row, column = divmod(first + i, columns)
         top, left, side = np.uintp(row * stride), np.uintp(column * stride), np.uintp(len(shares))

@@ -15,6 +15,8 @@ GROUP, BLOCK = 4, 2 * LANES
 
 def multiply(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """``rows @ matrix`` in float32."""
+    if rows.shape[1] != len(matrix):
+        raise ValueError(f"cannot multiply {rows.shape} by {matrix.shape}")
     product = _multiply(np.require(rows, np.float32, ["C", "W"]), simd.whole_vectors(matrix, BLOCK))
     return product[: len(rows), : matrix.shape[1]]
 

@@ -25,11 +25,13 @@ _INT = ir.IntType(32)
 _ELEMENTS = {types.float32: ir.FloatType(), types.int32: _INT, types.boolean: ir.IntType(1)}
 
 
-def whole_vectors(values: np.ndarray, multiple: int = LANES) -> np.ndarray:
-    """A float32 copy, zero-padded to whole vectors per row, that starts on a cache line."""
+def whole_vectors(
+    values: np.ndarray, multiple: int = LANES, dtype: type = np.float32
+) -> np.ndarray:
+    """A copy, zero-padded to whole vectors per row, that starts on a cache line."""
     height, width = values.shape
     padded = -(-width // multiple) * multiple
-    memory = np.zeros(height * padded + LANES, np.float32)
+    memory = np.zeros(height * padded + LANES, dtype)
     start = -memory.ctypes.data % 64 // 4
     result = memory[start : start + height * padded].reshape(height, padded)
     result[:, :width] = values
@@ -129,6 +131,13 @@ def store(builder: Any, data: Any, offset: Any, vector: Any) -> None:
     builder.store(vector, _address(builder, data, offset), align=4)
 
 
+@_primitive(lambda *_: types.none)
+def prefetch(builder: Any, data: Any, offset: Any) -> None:
+    """Start to bring what `load` would read into the cache."""
+    address = builder.bitcast(builder.gep(data, [offset]), cgutils.voidptr_t)
+    _llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(3), _INT(1))
+
+
 @_primitive(lambda value: _FLOATS if isinstance(value, types.Float) else _INTS)
 def splat(builder: Any, value: Any) -> Any:
     return _vector(builder, value)
@@ -178,10 +187,50 @@ def lowest_bit(builder: Any, value: Any) -> Any:
     return builder.cttz(value, cgutils.false_bit)
 
 
-@_primitive(_same)
-def shift_in(builder: Any, vector: Any, value: Any) -> Any:
-    """Move every lane up by one, and put ``value`` in lane 0."""
-    return _shuffle(builder, vector, _vector(builder, value), [LANES, *range(LANES - 1)])
+@_primitive(lambda *_: types.int64)
+def lane_of(builder: Any, vector: Any, value: Any) -> Any:
+    """The first lane that holds ``value``, or 0 if none does."""
+    mask = builder.bitcast(
+        builder.fcmp_ordered("==", vector, _vector(builder, value)), ir.IntType(LANES)
+    )
+    lane = builder.zext(builder.cttz(mask, cgutils.false_bit), ir.IntType(64))
+    return builder.and_(lane, lane.type(LANES - 1))
+
+
+def _order_pairs(builder: Any, keyed: list[Any], distance: int, falling: int) -> list[Any]:
+    """One stage of a sorting network: order each lane with the one ``distance`` away.
+
+    Pairs end in falling order where ``16 + lane`` has a bit of ``falling``, and else in rising.
+    """
+    partners = [lane ^ distance for lane in range(LANES)]
+    keys, others = keyed[0], _shuffle(builder, keyed[0], keyed[0], partners)
+    larger = ir.VectorType(ir.IntType(1), LANES)(
+        [(i < j) == bool((i + LANES) & falling) for i, j in enumerate(partners)]
+    )
+    smaller = builder.select(builder.fcmp_ordered("<", keys, others), keys, others)
+    wanted = builder.select(larger, _larger(builder, keys, others), smaller)
+    stays = builder.fcmp_unordered("==", wanted, keys)
+    return [
+        wanted,
+        builder.select(stays, keyed[1], _shuffle(builder, keyed[1], keyed[1], partners)),
+    ]
+
+
+@_primitive(lambda *_: types.Tuple([_FLOATS, _INTS]))
+def keep_largest(builder: Any, keys: Any, labels: Any, new_keys: Any, new_labels: Any) -> Any:
+    """The 16 largest of both sets of keys, in falling order, with their labels.
+
+    ``keys`` must be in falling order already, and win ties. This is Batcher's bitonic network.
+    """
+    new = [new_keys, new_labels]
+    for run in (2, 4, 8, 16):
+        for distance in (d for d in (8, 4, 2, 1) if d < run):
+            new = _order_pairs(builder, new, distance, run % LANES)
+    better = builder.fcmp_ordered(">", new[0], keys)
+    kept = [builder.select(better, *pair) for pair in zip(new, (keys, labels), strict=True)]
+    for distance in (8, 4, 2, 1):
+        kept = _order_pairs(builder, kept, distance, LANES)
+    return cgutils.make_anonymous_struct(builder, kept)
 
 
 def _deal(builder: Any, vectors: list[Any]) -> tuple[list[Any], list[Any]]:

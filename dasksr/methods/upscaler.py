@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dasksr.errors import DasksrError
+from dasksr.imaging.window import Window
 from dasksr.methods import simd
 from dasksr.methods.base import Arrays, PatchMethod
 from dasksr.methods.boundary import Correction
@@ -13,33 +13,41 @@ class PatchUpscaler:
     """Interpolate, add the details of each patch's code, then correct for boundary blur."""
 
     def __init__(self, method: PatchMethod, dictionaries: dict[str, Arrays]) -> None:
-        for arrays in dictionaries.values():
+        self.dictionaries = {name: method.unpack(stored) for name, stored in dictionaries.items()}
+        for arrays in self.dictionaries.values():
             analysis, details = arrays["analysis"], arrays["details"]
             if (len(analysis), details.shape[1]) != (method.window**2, method.grid.size**2):
                 raise ValueError("the arrays do not fit the patch size")
         self._method = method
-        plain = dictionaries["plain"]
+        plain = self.dictionaries["plain"]
         self._analysis, self._details = plain["analysis"], simd.whole_vectors(plain["details"])
         self._code = method.coder(plain)
         self._corrections = []
         if iterations := method.settings.boundary_iterations:
-            if "mirrored" not in dictionaries:
-                raise DasksrError("this model was trained without boundary correction")
-            self._corrections = [Correction(method, dictionaries["mirrored"])] * iterations
+            self._corrections = [Correction(method, self.dictionaries["mirrored"])] * iterations
 
     @property
     def halo(self) -> int:
+        return self._method.interpolation_halo + self._halo_after_interpolation
+
+    @property
+    def _halo_after_interpolation(self) -> int:
         method = self._method
         patches = -(-(method.grid.reach + method.margin) // method.degradation.scale)
-        return method.interpolation_halo + patches + sum(step.halo for step in self._corrections)
+        return patches + sum(step.halo for step in self._corrections)
 
-    def __call__(self, recorded: np.ndarray) -> np.ndarray:
-        method = self._method
-        interpolated = method.interpolate(recorded)
+    def __call__(self, recorded: np.ndarray, wanted: Window) -> np.ndarray:
+        """Enlarge the ``wanted`` part. Each step covers only what the later steps look at."""
+        method, scale = self._method, self._method.degradation.scale
+        area = wanted.grown(self._halo_after_interpolation, Window.covering(recorded.shape))
+        interpolated = method.interpolate(recorded)[area.scaled(scale).slices]
         bands = method.grid.cut(interpolated, method.margin)
         codes = (self._code(multiply(windows, self._analysis)) for windows in bands)
         estimate = method.grid.stitch(codes, self._details, interpolated.shape)
         estimate += method.foundation(interpolated)
-        for correct in self._corrections:
-            estimate = correct(estimate, recorded)
-        return estimate
+        for done, correct in enumerate(self._corrections):
+            before, area = area, wanted.grown(correct.halo * (len(self._corrections) - done), area)
+            estimate = correct(
+                estimate[area.within(before).scaled(scale).slices], recorded[area.slices]
+            )
+        return estimate[wanted.within(area).scaled(scale).slices]

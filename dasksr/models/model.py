@@ -9,9 +9,10 @@ import numpy as np
 
 from dasksr import methods
 from dasksr.destination import PathLike
-from dasksr.errors import check_choice
+from dasksr.errors import DasksrError, check_choice
 from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.resampling import as_plane
+from dasksr.imaging.window import Window
 from dasksr.methods.base import Arrays
 from dasksr.methods.upscaler import PatchUpscaler
 from dasksr.models import store
@@ -32,22 +33,24 @@ class Model:
         self.method = method
         self.degradation = degradation
         self.settings = asdict(configured.settings)
-        self.dictionaries = dictionaries
+        self._stored = dictionaries
         #: The seed, and how many images and pairs were used.
         self.training = training
         self._upscaler = PatchUpscaler(configured, dictionaries)
+        #: The arrays of the ``plain`` dictionary pair and, if there is one, the ``mirrored`` pair.
+        self.dictionaries = self._upscaler.dictionaries
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Workers are sent the stored arrays alone, and rebuild their tables from them.
-        parts = self.method, self.degradation, self.settings, self.dictionaries, self.training
+        parts = self.method, self.degradation, self.settings, self._stored, self.training
         return Model, parts
 
     def __repr__(self) -> str:
-        return f"{self.method} x{self.scale} ({self.hash[:12]})"
+        return f"{self.method} x{self.scale} [{self.hash[:12]}]"
 
-    def __call__(self, plane: np.ndarray) -> np.ndarray:
-        """Enlarge a plane, without the final back-projection."""
-        return self._upscaler(as_plane(plane))
+    def __call__(self, plane: np.ndarray, wanted: Window | None = None) -> np.ndarray:
+        """Enlarge a plane, or a part of it, without the final back-projection."""
+        return self._upscaler(as_plane(plane), wanted or Window.covering(plane.shape))
 
     @property
     def scale(self) -> int:
@@ -63,10 +66,12 @@ class Model:
         allowed = methods.METHODS[self.method].Settings.RUN_TIME
         for key in changes:
             check_choice(f"a run-time setting of {self.method}", key, allowed)
-        if not changes:
-            return self
         settings = self.settings | changes
-        return Model(self.method, self.degradation, settings, self.dictionaries, self.training)
+        if settings == self.settings:
+            return self
+        if settings["boundary_iterations"] and "mirrored" not in self._stored:
+            raise DasksrError(f"{self!r} was trained without boundary correction")
+        return Model(self.method, self.degradation, settings, self._stored, self.training)
 
     def _contents(self) -> tuple[dict[str, Any], Arrays]:
         header = {
@@ -77,7 +82,7 @@ class Model:
             "training": self.training,
         }
         arrays = {"kernel": self.degradation.kernel}
-        for group, members in self.dictionaries.items():
+        for group, members in self._stored.items():
             arrays |= {f"{group}/{name}": array for name, array in members.items()}
         return header, arrays
 

@@ -2,29 +2,45 @@
 
 import numpy as np
 
-from dasksr.methods.base import unit_rows
+from dasksr.methods.base import in_batches, unit_rows
 from dasksr.methods.neighbor.search import ROUTE_LEVELS
 from dasksr.methods.products import multiply
 from dasksr.methods.simd import LANES
 
 ROUTE_ROWS = sum(LANES**level for level in range(ROUTE_LEVELS))
+_CANDIDATES, _SLACK = 128, 1.3
 
 
 def build_graph(atoms: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Row i holds the 16 atoms nearest to atom i."""
+    """Row i holds 16 atoms near atom i."""
     from pynndescent import NNDescent
 
     # One thread, because the result of several depends on their number.
     index = NNDescent(
         np.array(atoms, np.float32),
-        n_neighbors=min(2 * LANES, len(atoms) - 1),
+        n_neighbors=min(_CANDIDATES, len(atoms) - 1),
         random_state=int(rng.integers(2**31)),
         n_jobs=1,
     )
-    near, own = index.neighbor_graph[0], np.arange(len(atoms))[:, None]
-    near = np.where(near < 0, own, near)
-    others_first = np.argsort(near == own, axis=1, kind="stable")
-    return np.take_along_axis(near, others_first[:, :LANES], axis=1).astype(np.int32)
+    own = np.arange(len(atoms))[:, None]
+    near = np.where(index.neighbor_graph[0] < 0, own, index.neighbor_graph[0])
+    batches = in_batches(np.hstack([own, near]), 2000)
+    return np.concatenate([_spread_out(atoms, rows) for rows in batches]).astype(np.int32)
+
+
+def _spread_out(atoms: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Of the candidates that follow the atom in each row, keep 16 that lead different ways.
+
+    The nearest 16 tend to come from one cluster, and a search could not leave it. So a candidate
+    goes to the back if a nearer one that was kept lies between it and the atom.
+    """
+    gaps = 1 - atoms[rows] @ atoms[rows].swapaxes(1, 2)
+    kept = np.zeros(rows.shape, bool)
+    for i in range(1, rows.shape[1]):
+        shadowed = (kept & (_SLACK * gaps[:, i] < gaps[:, i, :1])).any(axis=1)
+        kept[:, i] = ~shadowed & (rows[:, i] != rows[:, 0])
+    order = np.argsort(~kept + 2 * (rows == rows[:, :1]), axis=1, kind="stable")
+    return np.take_along_axis(rows, order[:, :LANES], axis=1)
 
 
 def build_routes(atoms: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -12,7 +12,8 @@ from dasksr.methods.products import multiply
 
 TRASH = -1
 # The two halves of random centroids seldom agree on a pair, so plain k-means on whole pairs starts.
-_PLAIN_STEPS, _JOINT_STEPS = 5, 10
+# More joint steps draw the clusters together, and the dictionary then upscales worse.
+_PLAIN_STEPS, _JOINT_STEPS = 2, 3
 
 
 def _nearest(centroids: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ import numpy as np
 from dasksr.errors import DasksrError, check_choice, check_range
 from dasksr.imaging.backprojection import DEFAULT_ITERATIONS, BackProjection
 from dasksr.imaging.degradation import transform
+from dasksr.imaging.resampling import bicubic
 from dasksr.methods import simd
 from dasksr.methods.base import Arrays, Coder, PatchMethod, PatchSettings, Runner, principal_axes
 from dasksr.methods.neighbor.graph import ROUTE_ROWS, build_graph, build_routes
@@ -36,7 +37,7 @@ class NeighborSettings(PatchSettings):
     neighbors: int = 15
     weights: str = "nnls"
     search: str = "graph"
-    effort: int = 4
+    effort: int = 8
 
     RUN_TIME = (*PatchSettings.RUN_TIME, "neighbors", "weights", "search", "effort")
 
@@ -49,6 +50,8 @@ class NeighborSettings(PatchSettings):
         check_range("effort", self.effort, 1, LANES)
         check_choice("weights", self.weights, ("nnls", "lle"))
         check_choice("search", self.search, ("graph", "exact"))
+        if self.clusters > self.pairs > 0:
+            raise DasksrError(f"more clusters ({self.clusters:,}) than pairs ({self.pairs:,})")
         if self.boundary_iterations and self.scheme != 3:
             raise DasksrError("boundary correction learns residuals, so it needs scheme 3")
 
@@ -85,7 +88,7 @@ class Neighbor(PatchMethod):
 
     @property
     def interpolation_halo(self) -> int:
-        return self._enhancement.interpolation_halo
+        return bicubic(self.degradation.scale).radius + self._enhancement.halo
 
     def foundation(self, interpolated: np.ndarray) -> np.ndarray:
         if self.settings.scheme == 3:
@@ -106,24 +109,31 @@ class Neighbor(PatchMethod):
         # Mirroring can flatten a patch whose only contrast came from outside it.
         usable = contrast.ravel() > 1e-6 * contrast.max()
         pairs = pairs[usable] / contrast[usable]
+        symmetries = [0]
         if settings.clusters and len(pairs) >= settings.clusters:
             rows = pairs.reshape(len(pairs), 2, area)
             kept = select_prototypes(rows, settings.clusters, settings.prototypes, rng, runner)
             # A turned pair is a true example only if the PSF looks the same when turned.
-            pairs = np.concatenate([transform(pairs[kept], i) for i in self.degradation.symmetries])
-        if len(pairs) <= LANES:
+            pairs, symmetries = pairs[kept], self.degradation.symmetries
+        if len(pairs) * len(symmetries) <= LANES:
             raise DasksrError(f"too few usable patches: training kept only {len(pairs)} pairs")
-        matches, details = pairs.reshape(len(pairs), 2, area).swapaxes(0, 1)
-        axes, _ = principal_axes(matches, np.eye(area) - 1 / area)
-        analysis = simd.whole_vectors(axes[:, :LANES])
-        atoms = multiply(matches, analysis)
-        lengths = np.linalg.norm(atoms, axis=1, keepdims=True)
-        atoms, details = atoms / lengths, details / lengths
-        index = {
-            name: build(atoms, rng)
-            for name, build in runner.track(_INDEXES.items(), len(_INDEXES), "Building the graph")
+        axes, _ = principal_axes(_turned(pairs, symmetries)[:, 0], np.eye(area) - 1 / area)
+        arrays = {
+            "prototypes": pairs,
+            "symmetries": np.array(symmetries, np.int32),
+            "analysis": simd.whole_vectors(axes[:, :LANES]),
         }
-        return {"analysis": analysis, "atoms": atoms, "details": details} | index
+        atoms = self.unpack(arrays)["atoms"]
+        for name, build in runner.track(_INDEXES.items(), len(_INDEXES), "Building the graph"):
+            arrays[name] = build(atoms, rng)
+        return arrays
+
+    def unpack(self, stored: Arrays) -> Arrays:
+        """Only the prototypes are stored. Their turned copies are made here."""
+        pairs = _turned(stored["prototypes"], stored["symmetries"].tolist())
+        atoms = multiply(pairs[:, 0], stored["analysis"])
+        lengths = np.linalg.norm(atoms, axis=1, keepdims=True)
+        return stored | {"atoms": atoms / lengths, "details": pairs[:, 1] / lengths}
 
     def coder(self, arrays: Arrays) -> Coder:
         settings, count = self.settings, len(arrays["details"])
@@ -131,11 +141,9 @@ class Neighbor(PatchMethod):
         if shapes != [(count, LANES), (count, LANES), (ROUTE_ROWS, LANES)]:
             raise ValueError("the atoms, graph and routes do not fit together")
         atoms = simd.whole_vectors(arrays["atoms"])
-        graph, routes = (np.array(arrays[name], np.int32, order="C") for name in _INDEXES)
+        graph, routes = (simd.whole_vectors(arrays[name], dtype=np.int32) for name in _INDEXES)
         if any(table.min() < 0 or table.max() >= count for table in (graph, routes)):
             raise ValueError("the graph names atoms that do not exist")
-        if arrays["analysis"].shape[1] != LANES:
-            raise ValueError("the analysis matrix does not fit the atoms")
 
         def code(features: np.ndarray) -> Codes:
             queries = np.ascontiguousarray(features)
@@ -154,3 +162,9 @@ _INDEXES = {"graph": build_graph, "routes": build_routes}
 
 def _centred(patches: np.ndarray) -> np.ndarray:
     return patches - patches.mean(axis=(1, 2), keepdims=True)
+
+
+def _turned(pairs: np.ndarray, symmetries: list[int]) -> np.ndarray:
+    """All the pairs under the first symmetry, then under the next, with flattened patches."""
+    turned = np.concatenate([transform(pairs, symmetry) for symmetry in symmetries])
+    return turned.reshape(len(turned), 2, -1)

@@ -47,11 +47,6 @@ def _sweep(gram: np.ndarray, values: Vector, pivot: int) -> Vector:
 
 
 @inline
-def _lane_of(values: Vector, value: float) -> int:
-    return simd.lowest_bit(simd.bits(values == value)) % LANES
-
-
-@inline
 def _nonnegative(gram: np.ndarray, values: Vector, usable: Vector) -> Vector:
     """Lawson and Hanson's active-set method."""
     lane, zero = simd.lanes_from(0), simd.splat(0.0)
@@ -62,7 +57,7 @@ def _nonnegative(gram: np.ndarray, values: Vector, usable: Vector) -> Vector:
             # Step towards the new solution until a weight reaches zero, and drop that one.
             steps = simd.where(negative, weights / (values - weights), simd.splat(-2.0))
             step = simd.largest(steps)
-            pivot = _lane_of(steps, step)
+            pivot = simd.lane_of(steps, step)
             weights = simd.where(active, simd.add_product(weights, weights - values, step), zero)
             active = active & ~(lane == pivot)
         else:
@@ -71,7 +66,7 @@ def _nonnegative(gram: np.ndarray, values: Vector, usable: Vector) -> Vector:
             steepest = simd.largest(gradients)
             if not steepest > _NOISE:
                 break
-            pivot = _lane_of(gradients, steepest)
+            pivot = simd.lane_of(gradients, steepest)
             if gram[pivot, pivot] < _NOISE:
                 usable = usable & ~(lane == pivot)
                 continue

@@ -21,7 +21,10 @@ class Pursuit:
     def __init__(self, atoms: np.ndarray, sparsity: int) -> None:
         self.sparsity = sparsity
         self._columns = simd.whole_vectors(atoms.T, BLOCK)
-        self._gram = simd.whole_vectors(multiply(atoms, atoms.T), BLOCK)
+        # The Gram matrix is first needed for a second atom.
+        self._gram = simd.whole_vectors(
+            multiply(atoms if sparsity > 1 else atoms[:0], atoms.T), BLOCK
+        )
 
     def __call__(self, signals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The atoms of each signal and their weights. Unused places have a weight of zero."""
@@ -78,7 +81,7 @@ def _code(
         if not abs(scratch[remaining, atom]) > _NOISE * abs(scratch[row, chosen[0]]):
             return
         # Add a row to the Cholesky factor, and a step to the forward substitution.
-        novelty, target = np.float64(gram[atom, atom]), np.float64(scratch[row, atom])
+        novelty, target = 1.0, np.float64(scratch[row, atom])
         for j in range(size):
             overlap = np.float64(gram[chosen[j], atom])
             for k in range(j):

@@ -1,0 +1,78 @@
+"""What the scripts share: where the images are, the papers' protocol, tables and timing."""
+
+import argparse
+import time
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+import dasksr
+from dasksr import io
+from dasksr.imaging.color import luma
+
+
+def parse_arguments(description, **flags):
+    """Every script takes ``--data``. ``flags`` adds options, with their defaults."""
+    parser = argparse.ArgumentParser(description=description)
+    default = Path(__file__).resolve().parents[2] / "shared" / "data"
+    parser.add_argument("--data", type=Path, default=default, help="the folder of image sets")
+    for name, value in flags.items():
+        parser.add_argument(f"--{name}", type=type(value), default=value)
+    arguments = parser.parse_args()
+    if not arguments.data.is_dir():
+        parser.error(f"{arguments.data} does not exist; see 'Image sets' in docs/benchmarks.md")
+    return arguments
+
+
+def read_pixels(path):
+    image = io.open_image(path)
+    with image.open() as read:
+        return read((), image.layout.bounds)
+
+
+def read_lumas(folder):
+    """Each image as 8-bit luma from 0 to 255, by name. Both papers are scored on this."""
+    images = {path.stem.title(): read_pixels(path) for path in io.find_images(folder)}
+    return {
+        name: np.rint(luma(pixels)).astype(np.uint8) if pixels.shape[2] > 2 else pixels[..., 0]
+        for name, pixels in images.items()
+    }
+
+
+def psnrs(images, model, contender="model", **options):
+    """The PSNR of each image, as `dasksr evaluate` gives it."""
+    return [row[contender]["psnr"] for row in dasksr.evaluate(images, model, **options)["images"]]
+
+
+def print_table(title, header, rows):
+    print(f"\n{title}\n")
+    for row in chain([header, ["---"] * len(header)], rows):
+        print(
+            "|",
+            " | ".join(f"{c:.2f}" if isinstance(c, float) else str(c) for c in row),
+            "|",
+            flush=True,
+        )
+
+
+def race(contenders, rounds=3):
+    """Each function's best time and last result. They take turns, so that noise hits all alike."""
+    seconds, results = dict.fromkeys(contenders, np.inf), {}
+    for _ in range(rounds):
+        for name, function in contenders.items():
+            start = time.perf_counter()
+            results[name] = function()
+            seconds[name] = min(seconds[name], time.perf_counter() - start)
+    return seconds, results
+
+
+def use_one_core():
+    """Pin this process, where the system allows it, and stop libraries from starting threads."""
+    import psutil
+    from threadpoolctl import threadpool_limits
+
+    process = psutil.Process()
+    if hasattr(process, "cpu_affinity"):
+        process.cpu_affinity(process.cpu_affinity()[-1:])
+    threadpool_limits(1)

@@ -1,0 +1,103 @@
+"""Small models and images that the tests share. None needs the optional data folder."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from skimage import data
+
+import dasksr
+
+SHARED = Path(os.environ.get("DASKSR_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+#: Lopsided and of rank 3, like a measured kernel.
+MEASURED_PSF = np.array(
+    [[0, 1, 2, 0, 0], [1, 4, 7, 2, 0], [1, 6, 12, 6, 1], [0, 1, 6, 5, 3], [0, 0, 1, 3, 1]], float
+)
+SMALL_NEIGHBOR = {"pairs": 12_000, "clusters": 120, "prototypes": 3}
+SMALL_SPARSE = {"pairs": 6000, "atoms": 96, "ksvd_iterations": 5}
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("the benchmark images are absent; set DASKSR_DATA to their folder")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def examples():
+    return [data.camera()[40:340, 120:420], data.coins()[:240, :300]]
+
+
+@pytest.fixture(scope="session")
+def photo():
+    """8-bit RGB that no test trains on."""
+    return data.astronaut()[30:150, 160:292]
+
+
+@pytest.fixture(scope="session")
+def models(examples):
+    """One model for each path through the code."""
+    corrected = SMALL_NEIGHBOR | {"boundary_iterations": 2}
+    return {
+        "neighbor": dasksr.load_model("neighbor", 2),
+        "sparse": dasksr.load_model("sparse", 3).with_settings(boundary_iterations=0),
+        "sparse corrected": dasksr.load_model("sparse", 2).with_settings(boundary_iterations=2),
+        "sparse measured": dasksr.train(examples, "sparse", 3, MEASURED_PSF, **SMALL_SPARSE),
+        "neighbor corrected": dasksr.train(examples, "neighbor", 2, "gaussian:1", **corrected),
+        "neighbor scheme 1": dasksr.train(examples, "neighbor", 5, scheme=1, **SMALL_NEIGHBOR),
+    }
+
+
+MODEL_NAMES = [
+    "neighbor",
+    "sparse",
+    "sparse corrected",
+    "sparse measured",
+    "neighbor corrected",
+    "neighbor scheme 1",
+]
+
+
+@pytest.fixture(scope="session")
+def client():
+    """Two real worker processes, on loopback."""
+    from distributed import Client, LocalCluster
+
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with (
+        LocalCluster(n_workers=2, worker_dashboard_address="127.0.0.1:0", **options) as cluster,
+        Client(cluster, set_as_default=False) as connected,
+    ):
+        yield connected
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "dasksr", *map(str, arguments)]
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Run the real command in the test's own folder."""
+
+    def run(*arguments):
+        return subprocess.run(
+            command(*arguments), cwd=tmp_path, capture_output=True, text=True, timeout=600
+        )
+
+    return run
+
+
+def read_pixels(path):
+    """Read an output with a library other than the one that wrote it, where there is one."""
+    import imagecodecs
+    import tifffile
+    import zarr
+
+    if path.suffix == ".zarr":
+        return zarr.open_array(path, mode="r")[...]
+    return tifffile.imread(path) if path.suffix == ".tif" else imagecodecs.imread(path)

@@ -1,0 +1,242 @@
+"""Each format as other libraries write and read it."""
+
+import imagecodecs
+import numpy as np
+import pytest
+import rasterio
+import tifffile
+import zarr
+from conftest import read_pixels
+from PIL import Image, ImageCms
+from rasterio.control import GroundControlPoint
+from rasterio.rpc import RPC
+from rasterio.transform import Affine, RPCTransformer
+
+import dasksr
+from dasksr import DasksrError, io
+from dasksr.imaging.window import Window
+
+pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+
+
+def upscale_file(src, dst, **options):
+    report = dasksr.upscale_file(src, dst, model="sparse", **options)
+    assert not list(dst.parent.glob(".dasksr-*"))
+    return report
+
+
+def upscale(image, **options):
+    return dasksr.upscale(image, model="sparse", **options)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif", ".zarr"])
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize("bands", [[1], [1, 0], [0, 1, 2], [0, 1, 2, 1]])
+def test_png_keeps_its_depth_and_channels(bands, dtype, suffix, photo, tmp_path):
+    image = np.ascontiguousarray(
+        photo[:37, :45, bands].squeeze() * dtype(np.iinfo(dtype).max // 255)
+    )
+    imagecodecs.imwrite(tmp_path / "in.png", image)
+    upscale_file(tmp_path / "in.png", out := tmp_path / f"out{suffix}")
+    alpha = {"alpha": True, "channel_axis": -1} if len(bands) % 2 == 0 else {}
+    assert np.array_equal(read_pixels(out), upscale(image, **alpha))
+    assert io.open_image(out).layout == io.open_image(tmp_path / "in.png").layout.scaled(2)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"byteorder": ">"},
+        {"rowsperstrip": 7, "compression": "lzw", "predictor": True},
+        {"rowsperstrip": 500, "compression": "zstd", "bigtiff": True},
+        {"tile": (32, 48)},
+        {"tile": (16, 16), "compression": "zlib", "planarconfig": "separate", "byteorder": ">"},
+        {"planarconfig": "separate"},
+        {"planarconfig": "separate", "rowsperstrip": 9, "compression": "packbits"},
+    ],
+)
+def test_any_window_of_any_tiff_layout(options, photo, tmp_path):
+    image = photo * np.uint16(251)
+    stored = np.moveaxis(image, -1, 0) if "planarconfig" in options else image
+    tifffile.imwrite(tmp_path / "in.tif", stored, photometric="rgb", **options)
+    with io.open_image(tmp_path / "in.tif").open() as read:
+        for window in [Window(0, 0, 120, 132), Window(31, 47, 33, 49), Window(100, 5, 120, 132)]:
+            assert np.array_equal(read((), window), image[window.slices])
+    upscale_file(tmp_path / "in.tif", tmp_path / "out.tif")
+    with rasterio.open(tmp_path / "out.tif") as result:
+        assert np.array_equal(result.read(), np.moveaxis(upscale(image), -1, 0))
+        assert (result.block_shapes[0], result.compression.name) == ((256, 256), "deflate")
+
+
+@pytest.mark.parametrize("dtype", ["i1", "i2", "u4", "i8", "f2", "f4", "f8"])
+@pytest.mark.parametrize("suffix", [".tif", ".zarr"])
+@pytest.mark.parametrize("tile", [None, (16, 16)])
+def test_stacks_of_every_dtype(dtype, suffix, tile, tmp_path):
+    stack = np.random.default_rng(0).integers(0, 100, (2, 3, 18, 20)).astype(dtype)
+    tifffile.imwrite(
+        tmp_path / "in.tif", stack, photometric="minisblack", tile=tile, metadata={"axes": "ZCYX"}
+    )
+    upscale_file(tmp_path / "in.tif", out := tmp_path / f"out{suffix}")
+    assert read_pixels(out).dtype == dtype
+    assert np.array_equal(read_pixels(out), upscale(stack))
+    assert io.open_image(out).metadata.axes == tuple("ZCYX")
+
+
+def test_palette_bilevel_and_inverted_files_read_as_they_look(photo, tmp_path):
+    looks = {
+        "palette.tif": Image.fromarray(photo).quantize(50),
+        "palette.png": Image.fromarray(photo).quantize(50),
+        "bilevel.tif": Image.fromarray(photo).convert("1"),
+        "bilevel.png": Image.fromarray(photo).convert("1"),
+    }
+    for name, picture in looks.items():
+        picture.save(tmp_path / name)
+    tifffile.imwrite(tmp_path / "inverted.tif", 255 - photo[..., 0], photometric="miniswhite")
+    looks["inverted.tif"] = Image.fromarray(photo[..., 0])
+    for name, picture in looks.items():
+        upscale_file(tmp_path / name, out := tmp_path / f"{name}.tif")
+        shown = np.asarray(picture.convert("RGB" if picture.mode == "P" else "L"))
+        assert np.array_equal(read_pixels(out), upscale(shown)), name
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
+def test_jpeg_to_jpeg(mode, photo, tmp_path):
+    Image.fromarray(photo).convert(mode).save(tmp_path / "in.jpg", progressive=True)
+    upscale_file(tmp_path / "in.jpg", tmp_path / "out.jpg")
+    with Image.open(tmp_path / "in.jpg") as source, Image.open(tmp_path / "out.jpg") as result:
+        assert result.mode == mode
+        assert np.abs(np.asarray(result, float) - upscale(np.asarray(source))).mean() < 1.5
+
+
+@pytest.mark.parametrize("source", ["in.jpg", "in.png", "in.tif"])
+@pytest.mark.parametrize("target", ["out.jpg", "out.png", "out.tif"])
+def test_profile_resolution_and_orientation_are_kept(source, target, photo, tmp_path):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    exif = Image.Exif()
+    exif.update({274: 6, 315: "A <b>&</b> B"})
+    Image.fromarray(photo).save(tmp_path / source, icc_profile=profile, dpi=(300, 300), exif=exif)
+    report = upscale_file(tmp_path / source, tmp_path / target)
+    with Image.open(tmp_path / target) as result:
+        assert result.info["icc_profile"] == profile
+        assert result.info["dpi"] == pytest.approx((600, 600), abs=0.1)
+        tags = result.getexif()
+        assert tags[274] == 6
+        assert report.model in tags[305]
+        # Other fields are kept, or else the run says that they are not.
+        assert (tags.get(315) == exif[315]) != bool(report.dropped)
+        assert bool(report.dropped) == (source.endswith("tif") != target.endswith("tif"))
+
+
+def write_geotiff(path, image, point=False, **profile):
+    height, width = image.shape
+    with rasterio.open(path, "w", "GTiff", width, height, 1, dtype=image.dtype, **profile) as file:
+        file.update_tags(AREA_OR_POINT="Point" if point else "Area")
+        file.write(image, 1)
+
+
+@pytest.mark.parametrize("point", [False, True])
+@pytest.mark.parametrize("rotation", [0, 20])
+def test_geotiff_covers_the_same_ground(rotation, point, photo, tmp_path):
+    transform = Affine(30, 0, 5e5, 0, -30, 4e6) * Affine.rotation(rotation)
+    write_geotiff(tmp_path / "in.tif", photo[..., 0], point, crs="EPSG:32612", transform=transform)
+    assert upscale_file(tmp_path / "in.tif", tmp_path / "out.tif", scale=3).dropped == ()
+    with rasterio.open(tmp_path / "out.tif") as result:
+        assert result.crs == "EPSG:32612"
+        assert result.transform.almost_equals(transform * Affine.scale(1 / 3))
+    assert "georeferencing" in upscale_file(tmp_path / "in.tif", tmp_path / "out.png").dropped[0]
+
+
+def test_control_points_and_rpcs_follow_the_pixels(photo, tmp_path):
+    one, latitude, longitude = np.eye(20)[[0, 2, 1]].tolist()
+    rpcs = RPC(0, 100, 40, 0.1, one, latitude, 60, 60, -110, 0.1, one, longitude, 66, 66)
+    gcps = [GroundControlPoint(*p, *p) for p in [(0, 0), (10.5, 80), (90, 7)]]
+    write_geotiff(tmp_path / "in.tif", photo[..., 0], crs="EPSG:4326", gcps=gcps, rpcs=rpcs)
+    upscale_file(tmp_path / "in.tif", tmp_path / "out.tif", scale=4)
+    with rasterio.open(tmp_path / "out.tif") as result:
+        assert [(p.row, p.col) for p in result.gcps[0]] == [(4 * p.row, 4 * p.col) for p in gcps]
+        before, after = (
+            RPCTransformer(r).rowcol(-110.03, 40.02, op=float) for r in (rpcs, result.rpcs)
+        )
+    assert after == pytest.approx(np.multiply(before, 4))
+
+
+def test_nodata_neither_bleeds_nor_spreads(photo, tmp_path):
+    image = np.where(photo[..., 0] > 128, 200, 1).astype(np.uint8)
+    gap = np.zeros(image.shape, bool)
+    gap[40:70, 50:] = True
+    results = []
+    for nodata in (0, 255):
+        write_geotiff(tmp_path / "in.tif", np.where(gap, np.uint8(nodata), image), nodata=nodata)
+        upscale_file(tmp_path / "in.tif", tmp_path / "out.tif", overwrite=True)
+        with rasterio.open(tmp_path / "out.tif") as result:
+            results.append(result.read(1, masked=True))
+        assert np.array_equal(results[-1].mask, gap.repeat(2, 0).repeat(2, 1))
+    assert np.array_equal(*(result.filled(9).clip(1, 254) for result in results))
+
+
+def test_zarr_axes_and_attributes(photo, tmp_path):
+    cube = np.moveaxis(photo[:9, :5], -1, 0)
+    names = ("band", "y", "x")
+    zarr.create_array(
+        tmp_path / "in.zarr", data=cube, dimension_names=names, attributes={"unit": "K"}
+    )
+    upscale_file(tmp_path / "in.zarr", tmp_path / "out.zarr")
+    result = zarr.open_array(tmp_path / "out.zarr")
+    assert np.array_equal(result[...], [upscale(band) for band in cube])
+    assert (result.attrs["unit"], result.metadata.dimension_names) == ("K", names)
+
+    zarr.create_array(tmp_path / "bare.zarr", data=cube, zarr_format=2)
+    with pytest.raises(DasksrError, match="--channel-axis"):
+        upscale_file(tmp_path / "bare.zarr", tmp_path / "out.png")
+    upscale_file(tmp_path / "bare.zarr", tmp_path / "out.png", channel_axis=0)
+    assert np.array_equal(read_pixels(tmp_path / "out.png"), upscale(photo[:9, :5]))
+
+
+@pytest.mark.parametrize("name", ["图 [Q=1] %d", "a\nb\udcff"])
+@pytest.mark.parametrize("suffix", [".png", ".tif", ".zarr"])
+def test_any_legal_path_works(name, suffix, photo, tmp_path):
+    (folder := tmp_path / name).mkdir()
+    source = folder / f"{name}.jpg"  # The content decides the format.
+    source.write_bytes(imagecodecs.png_encode(np.ascontiguousarray(photo[:9, :9])))
+    upscale_file(source, first := folder / f"{name}{suffix}")
+    upscale_file(first, tmp_path / "out.tif")
+    assert np.array_equal(read_pixels(tmp_path / "out.tif"), upscale(upscale(photo[:9, :9])))
+
+
+@pytest.mark.parametrize(
+    ("image", "target", "cause"),
+    [
+        (np.zeros((8, 8), np.uint16), "out.jpg", "JPEG cannot hold uint16"),
+        (np.zeros((8, 8), np.float32), "out.png", "PNG cannot hold float32"),
+        (np.zeros((8, 8, 4), np.uint8), "out.jpg", "alpha"),
+        (np.zeros((5, 8, 8), np.uint8), "out.png", "stack"),
+        (np.zeros((1, 40_000), np.uint8), "out.jpg", "65,500"),
+        (np.zeros((8, 8), np.uint8), "out.bmp", "must end in"),
+    ],
+)
+def test_an_output_that_cannot_hold_the_image_is_refused(image, target, cause, tmp_path):
+    tifffile.imwrite(tmp_path / "in.tif", image)
+    with pytest.raises(DasksrError, match=cause):
+        upscale_file(tmp_path / "in.tif", tmp_path / target)
+    assert [path.name for path in tmp_path.iterdir()] == ["in.tif"]
+
+
+def test_public_sample_files_read_as_pillow_reads_them(shared):
+    compared = 0
+    for path in io.find_images(shared / "formats" / "tiff") + io.find_images(
+        shared / "formats" / "png"
+    ):
+        try:
+            image, picture = io.open_image(path), Image.open(path)
+        except (DasksrError, OSError):
+            continue
+        with picture, image.open() as read:
+            layout = image.layout
+            mode = {("bands", 1): "L", ("rgb", 3): "RGB"}.get((layout.color, layout.channels))
+            if mode and layout.dtype == np.uint8 and image.metadata.orientation == 1:
+                pixels = read((0,) * len(layout.frames), layout.bounds)
+                expected = np.asarray(picture.convert(mode), float).reshape(pixels.shape)
+                assert np.abs(pixels - expected).mean() < 1, path.name
+                compared += 1
+    assert compared > 30
