@@ -15,7 +15,7 @@ import numpy as np
 from dasksr.methods import simd
 from dasksr.methods.base import Arrays, PatchMethod
 from dasksr.methods.patches import Codes
-from dasksr.methods.products import multiply
+from dasksr.methods.products import Product, multiply
 
 
 def isolation_factors(method: PatchMethod) -> tuple[np.ndarray, np.ndarray]:
@@ -56,14 +56,17 @@ class Correction:
     def __init__(self, method: PatchMethod, arrays: Arrays) -> None:
         self._method = method
         self._code = method.coder(arrays)
-        self._reduce, expand = arrays["reduce"], arrays["expand"]
+        reduce, expand = arrays["reduce"], arrays["expand"]
         size = method.grid.size
-        if self._reduce.shape != expand.shape[::-1] or len(self._reduce) != size * size:
+        if reduce.shape != expand.shape[::-1] or len(reduce) != size * size:
             raise ValueError("the mirror matrices do not fit the patches")
         pixels = np.eye(size * size, dtype=np.float32).reshape(-1, size, size)
         windows = _with_margin(pixels, method.margin).reshape(size * size, -1)
-        self._analysis = multiply(windows, arrays["analysis"])
-        self._reduced_analysis = multiply(expand, self._analysis)
+        self._reduce, self._analyse = (
+            Product(reduce),
+            Product(multiply(windows, arrays["analysis"])),
+        )
+        self._analyse_reduced = Product(self._analyse(expand))
         # The rows of `expand` join the atoms, so that one pass stitches p_y + p_h.
         self._atoms = simd.whole_vectors(np.vstack([expand, arrays["details"]]))
 
@@ -82,12 +85,12 @@ class Correction:
         return self._method.grid.stitch(codes, self._atoms, estimate.shape) + unexplained
 
     def _codes(self, estimate: np.ndarray, unexplained: np.ndarray) -> Iterator[Codes]:
-        grid, rank = self._method.grid, self._reduce.shape[1]
+        grid, rank = self._method.grid, self._reduce.width
         for patches, rest in zip(
             grid.cut(estimate, level=False), grid.cut(unexplained), strict=True
         ):
-            reduced = multiply(patches, self._reduce)
-            features = multiply(reduced, self._reduced_analysis) + multiply(rest, self._analysis)
+            reduced = self._reduce(patches)
+            features = self._analyse_reduced(reduced) + self._analyse(rest)
             chosen, weights = self._code(features)
             dense = np.broadcast_to(np.arange(rank, dtype=np.int32), reduced.shape)
             yield np.hstack([dense, chosen + rank]), np.hstack([reduced, weights])

@@ -25,16 +25,20 @@ _INT = ir.IntType(32)
 _ELEMENTS = {types.float32: ir.FloatType(), types.int32: _INT, types.boolean: ir.IntType(1)}
 
 
+def aligned(shape: tuple[int, int], dtype: type = np.float32) -> np.ndarray:
+    """An empty array that starts on a cache line. A vector that straddles two costs double."""
+    memory: np.ndarray = np.empty(shape[0] * shape[1] + LANES, dtype)
+    start = -memory.ctypes.data % 64 // 4
+    return memory[start : start + shape[0] * shape[1]].reshape(shape)
+
+
 def whole_vectors(
     values: np.ndarray, multiple: int = LANES, dtype: type = np.float32
 ) -> np.ndarray:
-    """A copy, zero-padded to whole vectors per row, that starts on a cache line."""
+    """An aligned copy, with each row zero-padded to a multiple of 16 values."""
     height, width = values.shape
-    padded = -(-width // multiple) * multiple
-    memory = np.zeros(height * padded + LANES, dtype)
-    start = -memory.ctypes.data % 64 // 4
-    result = memory[start : start + height * padded].reshape(height, padded)
-    result[:, :width] = values
+    result = aligned((height, -(-width // multiple) * multiple), dtype)
+    result[:, :width], result[:, width:] = values, 0
     return result
 
 

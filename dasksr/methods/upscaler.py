@@ -6,7 +6,7 @@ from dasksr.imaging.window import Window
 from dasksr.methods import simd
 from dasksr.methods.base import Arrays, PatchMethod
 from dasksr.methods.boundary import Correction
-from dasksr.methods.products import multiply
+from dasksr.methods.products import Product
 
 
 class PatchUpscaler:
@@ -20,7 +20,10 @@ class PatchUpscaler:
                 raise ValueError("the arrays do not fit the patch size")
         self._method = method
         plain = self.dictionaries["plain"]
-        self._analysis, self._details = plain["analysis"], simd.whole_vectors(plain["details"])
+        self._analyse, self._details = (
+            Product(plain["analysis"]),
+            simd.whole_vectors(plain["details"]),
+        )
         self._code = method.coder(plain)
         self._corrections = []
         if iterations := method.settings.boundary_iterations:
@@ -42,7 +45,7 @@ class PatchUpscaler:
         area = wanted.grown(self._halo_after_interpolation, Window.covering(recorded.shape))
         interpolated = method.interpolate(recorded)[area.scaled(scale).slices]
         bands = method.grid.cut(interpolated, method.margin)
-        codes = (self._code(multiply(windows, self._analysis)) for windows in bands)
+        codes = (self._code(self._analyse(windows)) for windows in bands)
         estimate = method.grid.stitch(codes, self._details, interpolated.shape)
         estimate += method.foundation(interpolated)
         for done, correct in enumerate(self._corrections):
