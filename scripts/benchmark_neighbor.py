@@ -15,7 +15,6 @@ PEER_PATCHES = 60_000
 def measure(data, scale):
     model = dasksr.load_model("neighbor", scale)
     (image,) = read_lumas(data / "domains" / "aerial").values()
-    image = image[:512, :512]
     pair, count = model.dictionaries["plain"], model.settings["neighbors"]
 
     # The peer is spared all else: it gets its patches ready-made, and stitches nothing.

@@ -37,7 +37,7 @@ class NeighborSettings(PatchSettings):
     neighbors: int = 15
     weights: str = "nnls"
     search: str = "graph"
-    effort: int = 8
+    effort: int = 6
 
     RUN_TIME = (*PatchSettings.RUN_TIME, "neighbors", "weights", "search", "effort")
 
