@@ -1,5 +1,7 @@
 """The ``dasksr`` command. Each subcommand imports what it needs, so that help is quick."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -235,6 +237,10 @@ class _Notices(logging.Handler):
 
 
 def main() -> None:
+    # Collecting garbage among numba's and Zarr's imports, and again at exit, took a third of a
+    # small job's time. Pixels are freed by reference counts, and do not wait for it.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     # Libraries log the faults that reach us as exceptions anyway, often with a traceback.
     logging.getLogger().addHandler(logging.NullHandler())
     logging.getLogger("dasksr").addHandler(_Notices())
