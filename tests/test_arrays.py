@@ -132,6 +132,7 @@ def test_building_a_graph_computes_nothing(tolerance):
     [
         (np.zeros(5), {}, "two or more axes"),
         (np.zeros((0, 5)), {}, "empty"),
+        (da.zeros((10**7, 10**6), chunks=10**6), {}, "over the limit"),
         (np.zeros((20, 20, 5)), {}, "channel_axis"),
         (np.zeros((20, 20)), {"channel_axis": 0}, "no channel axis"),
         (np.zeros((20, 20)), {"alpha": True}, "alpha needs"),

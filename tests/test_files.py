@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import rasterio
 import tifffile
+import xarray
 import zarr
 from conftest import read_pixels
 from PIL import Image, ImageCms
@@ -138,12 +139,12 @@ def write_geotiff(path, image, point=False, **profile):
 @pytest.mark.parametrize("point", [False, True])
 @pytest.mark.parametrize("rotation", [0, 20])
 def test_geotiff_covers_the_same_ground(rotation, point, photo, tmp_path):
-    transform = Affine(30, 0, 5e5, 0, -30, 4e6) * Affine.rotation(rotation)
+    transform = Affine(30, 0, 5e5, 0, -30, 4e6) @ Affine.rotation(rotation)
     write_geotiff(tmp_path / "in.tif", photo[..., 0], point, crs="EPSG:32612", transform=transform)
     assert upscale_file(tmp_path / "in.tif", tmp_path / "out.tif", scale=3).dropped == ()
     with rasterio.open(tmp_path / "out.tif") as result:
         assert result.crs == "EPSG:32612"
-        assert result.transform.almost_equals(transform * Affine.scale(1 / 3))
+        assert result.transform.almost_equals(transform @ Affine.scale(1 / 3))
     assert "georeferencing" in upscale_file(tmp_path / "in.tif", tmp_path / "out.png").dropped[0]
 
 
@@ -191,6 +192,22 @@ def test_zarr_axes_and_attributes(photo, tmp_path):
         upscale_file(tmp_path / "bare.zarr", tmp_path / "out.png")
     upscale_file(tmp_path / "bare.zarr", tmp_path / "out.png", channel_axis=0)
     assert np.array_equal(read_pixels(tmp_path / "out.png"), upscale(photo[:9, :5]))
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("dtype", ["int16", "float32"])
+@pytest.mark.parametrize("version", [2, 3])
+def test_xarrays_fill_value_is_missing_data(version, dtype, photo, tmp_path):
+    heights = photo[:20, :20, 0].astype(np.float32)
+    heights[5:9, 5:9] = np.nan
+    encoding = {"h": {"_FillValue": -9999, "dtype": dtype}}
+    dataset = xarray.Dataset({"h": (("y", "x"), heights)})
+    dataset.to_zarr(tmp_path / "in.zarr", encoding=encoding, zarr_format=version)
+    with pytest.raises(DasksrError, match=r"name one of its arrays, such as .*in\.zarr/h"):
+        upscale_file(tmp_path / "in.zarr", tmp_path / "out.zarr")
+    upscale_file(tmp_path / "in.zarr" / "h", tmp_path / "out.zarr")
+    expected = np.nan_to_num(upscale(heights), nan=-9999)
+    np.testing.assert_allclose(read_pixels(tmp_path / "out.zarr"), expected, atol=0.5)
 
 
 @pytest.mark.parametrize("name", ["图 [Q=1] %d", "a\nb\udcff"])

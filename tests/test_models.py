@@ -1,11 +1,13 @@
 import json
 import pickle
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 import zarr
 from conftest import MODEL_NAMES
+from skimage import data
 
 import dasksr
 from dasksr import DasksrError
@@ -90,3 +92,11 @@ def test_set5(name, scale, bicubic, lanczos, lead, shared):
 
 def test_builtin_models_leave_room_in_the_package():
     assert sum(path.stat().st_size for path in BUILTIN_FOLDER.rglob("*") if path.is_file()) < 20e6
+
+
+@pytest.mark.parametrize("stored", ["format1-neighbor", "format1-sparse"])
+def test_models_of_each_released_format_keep_their_meaning(stored):
+    """Never remake these files: they stand for the models that users have saved."""
+    path = Path(__file__).parent / "data" / stored
+    result = dasksr.load_model(path.with_suffix(".zarr"))(data.coins()[40:56, 30:46])
+    assert np.abs(result - np.load(path.with_suffix(".npy"))).mean() < 0.05

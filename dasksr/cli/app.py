@@ -237,7 +237,7 @@ class _Notices(logging.Handler):
 
 
 def main() -> None:
-    # Collecting garbage among numba's and Zarr's imports, and again at exit, took a third of a
+    # Collecting garbage among numba's and Zarr's imports, and again at exit, took a tenth of a
     # small job's time. Pixels are freed by reference counts, and do not wait for it.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)

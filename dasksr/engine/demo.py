@@ -11,7 +11,7 @@ from dasksr import io
 from dasksr.destination import check_destination
 from dasksr.engine.evaluation import evaluate
 from dasksr.engine.upscaling import upscale
-from dasksr.imaging.resampling import lanczos
+from dasksr.imaging.resampling import each_band, lanczos, repeat_pixels
 from dasksr.imaging.validity import to_dtype
 from dasksr.io.image import Layout
 from dasksr.io.metadata import Metadata
@@ -34,13 +34,10 @@ def run_demo(path: Path, model: Model, overwrite: bool) -> dict[str, Any]:
     scale, side = model.scale, 512 - 512 % model.scale
     original = astronaut()[:side, :side]
 
-    def each_band(function: Any, pixels: np.ndarray) -> np.ndarray:
-        return to_dtype(np.dstack([function(pixels[..., band]) for band in range(3)]), pixels.dtype)
-
-    small = each_band(model.degradation, original)
-    blocky = small.repeat(scale, 0).repeat(scale, 1)
+    small = to_dtype(each_band(model.degradation, original), original.dtype)
+    smooth = to_dtype(each_band(lanczos(scale), small), original.dtype)
     picture = np.hstack(
-        [blocky, each_band(lanczos(scale), small), upscale(small, model=model), original]
+        [repeat_pixels(small, scale), smooth, upscale(small, model=model), original]
     )
     layout = Layout.of_array(picture, "demo")
     with io.create_image(path, layout, Metadata(software="dasksr demo"), overwrite) as writer:

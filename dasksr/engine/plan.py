@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -103,8 +103,6 @@ def run(
     recipe = options.recipe(image.layout, workers.cores)
     unit = writer.chunk // math.gcd(writer.chunk, scale)
     side = math.ceil(max(recipe.tile, 128) / unit) * unit
-    if options.tile is None:
-        recipe = replace(recipe, tile=side)
     blocks = split_frames(image, bounds, side)
 
     iterations = options.most_iterations

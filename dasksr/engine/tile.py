@@ -16,7 +16,7 @@ from dasksr.imaging import color
 from dasksr.imaging.backprojection import BackProjection
 from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.metrics import sum_of_squares
-from dasksr.imaging.resampling import bicubic
+from dasksr.imaging.resampling import bicubic, repeat_pixels
 from dasksr.imaging.validity import fill_invalid, find_invalid, to_dtype
 from dasksr.imaging.window import Window
 from dasksr.io.image import Layout
@@ -112,22 +112,16 @@ class _Estimate:
         self._measured, self._tile = measured.within(refined), tile.within(measured)
         self._source = pixels[tile.slices]
 
-        planes = []
-        for channel in group:
-            plane, invalid = (
-                pixels[*filled.slices, channel],
-                self._invalid(pixels[filled.slices], channel),
-            )
-            planes.append(fill_invalid(plane, invalid, reach)[modelled.within(filled).slices])
+        around = pixels[filled.slices]
+        planes = [fill_invalid(around[..., c], self._invalid(around, c), reach) for c in group]
+        planes = [plane[modelled.within(filled).slices] for plane in planes]
         self._bands = [plane[tile.within(modelled).slices] for plane in planes]
         detailed, *chroma = color.split(*planes) if len(group) == 3 else planes
 
         inner = refined.within(modelled)
         self._recorded = [plane[inner.slices] for plane in (detailed, *chroma)]
-        self._enlarged = [model(detailed, inner)]
-        self._enlarged += [
-            bicubic(model.scale)(c)[inner.scaled(model.scale).slices] for c in chroma
-        ]
+        smooth = (bicubic(model.scale)(plane)[inner.scaled(model.scale).slices] for plane in chroma)
+        self._enlarged = [model(detailed, inner), *smooth]
 
     def _nodata(self, channel: int) -> float | None:
         is_alpha = self._layout.alpha and channel == self._layout.channels - 1
@@ -154,9 +148,6 @@ class _Estimate:
             if output is not None:
                 output[..., channel] = values[self._tile.scaled(scale).slices]
                 if invalid.any():
-                    gaps, marks = (
-                        a.repeat(scale, 0).repeat(scale, 1)
-                        for a in (invalid, self._source[..., channel])
-                    )
-                    output[gaps, channel] = marks[gaps]
+                    marks = repeat_pixels(self._source[..., channel], scale)
+                    np.copyto(output[..., channel], marks, where=repeat_pixels(invalid, scale))
         return residual

@@ -136,3 +136,13 @@ def bicubic(scale: int) -> Interpolator:
 
 def lanczos(scale: int) -> Interpolator:
     return Interpolator(lanczos3, 3, scale)
+
+
+def repeat_pixels(pixels: np.ndarray, scale: int) -> np.ndarray:
+    """Nearest-neighbour enlargement of the first two axes."""
+    return pixels.repeat(scale, axis=0).repeat(scale, axis=1)
+
+
+def each_band(function: Callable[[np.ndarray], np.ndarray], pixels: np.ndarray) -> np.ndarray:
+    """Apply a function of one plane to (rows, columns, channels) pixels."""
+    return np.stack([function(band) for band in np.moveaxis(pixels, -1, 0)], axis=-1)

@@ -32,6 +32,9 @@ class Window(NamedTuple):
             min(self.right + margin, bounds.right),
         )
 
+    def clipped(self, bounds: "Window") -> "Window":
+        return self.grown(0, bounds)
+
     def within(self, outer: "Window") -> "Window":
         """The same pixels, counted from the corner of ``outer``."""
         top, left = outer.top, outer.left

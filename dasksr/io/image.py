@@ -14,6 +14,8 @@ from dasksr.errors import DasksrError
 from dasksr.imaging.window import Window
 from dasksr.io.metadata import Metadata
 
+#: Over all frames. The list of a job's tiles takes about a gigabyte at this size.
+MAX_PIXELS = 10**12
 #: A position along the axes that are neither rows, columns nor channels, such as time or depth.
 Index = tuple[int, ...]
 #: Reads a window of one frame as (rows, columns, channels).
@@ -129,6 +131,8 @@ class Image(ABC):
             raise DasksrError(f"{name}: pixels must be integers or floats, not {layout.dtype}")
         if 0 in layout.shape:
             raise DasksrError(f"{name}: the image is empty, with shape {layout.shape}")
+        if math.prod(layout.shape) // layout.channels > MAX_PIXELS:
+            raise DasksrError(f"{name}: shape {layout.shape} is over the limit of 10^12 pixels")
         self.name = name
         self.format_name = format_name
         self.layout = layout

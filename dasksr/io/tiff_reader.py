@@ -126,7 +126,7 @@ def _stored_samples(page: Any, window: Window) -> np.ndarray:
         )
         if segment is not None:
             whole = Window(top, left, top + rows, left + columns)
-            part = whole.grown(0, window)
+            part = whole.clipped(window)
             samples[*part.within(window).slices, plane] = segment[0][part.within(whole).slices]
     return samples.reshape(*window.shape, -1)
 

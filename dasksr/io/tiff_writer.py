@@ -63,12 +63,13 @@ def _write_headers(
     extras[-1:] = [_EXTRA_SAMPLE[layout.alpha]] if extras else []
     samples = (layout.channels,) if layout.channels > 1 else ()
     page = (*samples, *layout.bounds.shape) if planar else (*layout.bounds.shape, *samples)
-    named = metadata.axes and all(len(axis) == 1 for axis in metadata.axes[: len(layout.frames)])
-    frame_axes = (
-        "".join(metadata.axes[: len(layout.frames)]).upper()
-        if named and metadata.axes
-        else "Q" * len(layout.frames)
-    )
+    # tifffile names axes by one letter, and Q means unknown.
+    names = [
+        n.upper()
+        for axis, n in enumerate(metadata.axes or "Q" * len(layout.shape))
+        if axis != layout.channel_axis
+    ]
+    frame_axes = "".join(name if len(name) == 1 else "Q" for name in names[:-2])
     page_axes = "SYX" if planar else "YXS" if samples else "YX"
     tile_bytes = TILE**2 * layout.dtype.itemsize * (1 if planar else layout.channels)
     tifffile.imwrite(

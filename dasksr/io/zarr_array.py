@@ -1,7 +1,9 @@
 """Zarr arrays. Each worker reads and writes its own chunks."""
 
+import base64
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -44,6 +46,8 @@ class ZarrImage(Image):
                 layout = Layout(array.shape, array.dtype, **recorded)
             else:
                 layout = _declared_layout(array, str(path), [name.lower() for name in axes or ()])
+            if layout.nodata is None:
+                layout = replace(layout, nodata=_declared_nodata(array))
         super().__init__(str(path), "Zarr", layout, Metadata(axes=axes, zarr_attributes=attributes))
 
     @contextmanager
@@ -65,6 +69,16 @@ def _declared_layout(array: Any, name: str, axes: list[str]) -> Layout:
             f"{name}: has axes {', '.join(axes)}; say which is channel_axis (--channel-axis)"
         )
     return Layout.of_array(array, name)
+
+
+def _declared_nodata(array: Any) -> float | None:
+    """xarray's mark for missing data. A plain array's fill value is data like any other."""
+    if array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in array.attrs:
+        return None if array.fill_value is None else float(array.fill_value)
+    mark = array.attrs.get("_FillValue")
+    if isinstance(mark, str):  # How xarray stores a float in version 3.
+        return float(np.frombuffer(base64.b64decode(mark), "<f8")[0])
+    return mark
 
 
 def _store(path: Path, layout: Layout, index: Index, window: Window, pixels: np.ndarray) -> None:
