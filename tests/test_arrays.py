@@ -65,7 +65,9 @@ def test_axes(photo):
     assert np.array_equal(dasksr.upscale(image[..., :2], channel_axis=-1), np.dstack(bands[:2]))
     stack = np.stack([image, image[::-1]])
     assert np.array_equal(dasksr.upscale(stack)[0], rgb)
-    lazy = dasksr.upscale(da.from_array(np.moveaxis(stack, -1, 1), (2, 1, 9, 9)), channel_axis=1)
+    lazy = dasksr.upscale(
+        da.from_array(np.moveaxis(stack, -1, 1), ((1, 0, 1), 1, 9, 9)), channel_axis=1
+    )
     assert np.array_equal(np.moveaxis(lazy.compute(), 1, -1), dasksr.upscale(stack))
 
 
@@ -138,6 +140,7 @@ def test_building_a_graph_computes_nothing(tolerance):
         (np.zeros((20, 20)), {"alpha": True}, "alpha needs"),
         (np.zeros((4, 4), bool), {}, "integers or floats"),
         (np.ma.zeros((4, 4)), {}, "mask"),
+        (da.ma.masked_equal(da.zeros((4, 4)), 0), {}, "mask"),
         ("in.png", {}, "upscale_file"),
         (np.zeros((4, 4)), {"tile": 0}, "tile"),
         (np.zeros((4, 4)), {"workers": 0}, "workers"),

@@ -1,6 +1,7 @@
 """The real command, in a process of its own."""
 
 import json
+import os
 import re
 import shutil
 import signal
@@ -148,16 +149,20 @@ def test_demo_can_run_twice(cli, tmp_path):
         assert imagecodecs.imread(tmp_path / name).shape == (510, 4 * 510, 3)
 
 
-def test_a_terminated_job_shows_progress_and_leaves_nothing(tmp_path):
-    noise = np.random.default_rng(0).integers(0, 255, (4000, 4000), np.uint8)
+@pytest.mark.parametrize(
+    ("ending", "side"), [(signal.SIGTERM, 4000), (signal.SIGHUP, 4000), (signal.SIGINT, 5000)]
+)
+def test_an_interrupted_job_shows_progress_and_leaves_nothing(ending, side, tmp_path):
+    """The last job is large enough to start worker processes, which the signal reaches too."""
+    noise = np.random.default_rng(0).integers(0, 255, (side, side), np.uint8)
     tifffile.imwrite(tmp_path / "in.tif", noise)
-    arguments = command("upscale", "in.tif", "out.tif", "--workers", 1)
-    with subprocess.Popen(arguments, cwd=tmp_path, stderr=subprocess.PIPE) as job:
+    arguments = command("upscale", "in.tif", "out.zarr", "--workers", 2)
+    with subprocess.Popen(arguments, cwd=tmp_path, stderr=subprocess.PIPE, process_group=0) as job:
         shown, deadline = b"", time.monotonic() + 120
         while b"]" not in shown and job.poll() is None and time.monotonic() < deadline:
             shown += job.stderr.read1()
-        job.send_signal(signal.SIGTERM)
+        os.killpg(job.pid, ending)
         assert b"Traceback" not in job.communicate(timeout=60)[1]
     assert re.search(rb"Upscaling: +\d+%.*<\d\d:\d\d", shown)
-    assert job.returncode == 128 + signal.SIGTERM
+    assert job.returncode == 128 + ending
     assert [path.name for path in tmp_path.iterdir()] == ["in.tif"]

@@ -8,7 +8,7 @@ import tifffile
 import xarray
 import zarr
 from conftest import read_pixels
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, PngImagePlugin
 from rasterio.control import GroundControlPoint
 from rasterio.rpc import RPC
 from rasterio.transform import Affine, RPCTransformer
@@ -115,14 +115,14 @@ def test_jpeg_to_jpeg(mode, photo, tmp_path):
 def test_profile_resolution_and_orientation_are_kept(source, target, photo, tmp_path):
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     exif = Image.Exif()
-    exif.update({274: 6, 315: "A <b>&</b> B"})
+    exif.update({282: 300.0, 283: 300.0, 296: 2, 274: 6, 315: "A <b>&</b> B"})
     Image.fromarray(photo).save(tmp_path / source, icc_profile=profile, dpi=(300, 300), exif=exif)
     report = upscale_file(tmp_path / source, tmp_path / target)
     with Image.open(tmp_path / target) as result:
         assert result.info["icc_profile"] == profile
         assert result.info["dpi"] == pytest.approx((600, 600), abs=0.1)
         tags = result.getexif()
-        assert tags[274] == 6
+        assert (tags[274], tags[282]) == (6, pytest.approx(600, abs=0.1))
         assert report.model in tags[305]
         # Other fields are kept, or else the run says that they are not.
         assert (tags.get(315) == exif[315]) != bool(report.dropped)
@@ -208,6 +208,9 @@ def test_xarrays_fill_value_is_missing_data(version, dtype, photo, tmp_path):
     upscale_file(tmp_path / "in.zarr" / "h", tmp_path / "out.zarr")
     expected = np.nan_to_num(upscale(heights), nan=-9999)
     np.testing.assert_allclose(read_pixels(tmp_path / "out.zarr"), expected, atol=0.5)
+    upscale_file(tmp_path / "out.zarr", tmp_path / "again.tif")
+    with rasterio.open(tmp_path / "again.tif") as again:
+        assert again.read(1, masked=True).mask.sum() == 16 * 16
 
 
 @pytest.mark.parametrize("name", ["图 [Q=1] %d", "a\nb\udcff"])
@@ -257,3 +260,75 @@ def test_public_sample_files_read_as_pillow_reads_them(shared):
                 assert np.abs(pixels - expected).mean() < 1, path.name
                 compared += 1
     assert compared > 30
+
+
+@pytest.mark.parametrize("options", [{}, {"imagej": True}, {"compression": "zlib"}, {"ome": True}])
+def test_a_truncated_stack_is_never_read_as_a_shorter_one(options, photo, tmp_path):
+    stack = np.stack([photo[:20, i : i + 24, 0] for i in range(5)])
+    tifffile.imwrite(path := tmp_path / "in.tif", stack, **options)
+    whole, refused = path.read_bytes(), 0
+    for length in range(9, len(whole), 13):
+        path.write_bytes(whole[:length])
+        try:
+            image = io.open_image(path)
+            with image.open() as read:
+                frames = [
+                    read(i, image.layout.bounds)[..., 0] for i in np.ndindex(image.layout.frames)
+                ]
+        except DasksrError as error:
+            assert "truncated" in str(error)
+            refused += 1
+        else:
+            assert np.array_equal(frames, stack)
+    assert refused > 100
+
+
+@pytest.mark.parametrize(
+    ("dtype", "nodata", "options"),
+    [
+        ("float32", -3.4e38, {}),
+        ("float32", np.nan, {}),
+        ("int16", -9999, {}),
+        ("uint8", 15, {"nbits": 4}),
+    ],
+)
+def test_tiles_that_gdal_left_out_are_nodata(dtype, nodata, options, tmp_path):
+    profile = {"dtype": dtype, "nodata": nodata, "tiled": True, "sparse_ok": True} | options
+    with rasterio.open(tmp_path / "in.tif", "w", "GTiff", 300, 20, 1, **profile) as file:
+        file.write(np.full((10, 10), 7, dtype), 1, window=((0, 10), (0, 10)))
+    upscale_file(tmp_path / "in.tif", tmp_path / "out.tif")
+    with rasterio.open(tmp_path / "out.tif") as result:
+        assert result.read(1, masked=True).compressed() == pytest.approx([7] * 400)
+
+
+@pytest.mark.parametrize(("resolution", "unit"), [((5, 10), 1), ((1e7, 1e7), 3), ((1e9, 1e9), 3)])
+def test_a_microscopes_resolution_is_scaled_or_reported(resolution, unit, photo, tmp_path):
+    tifffile.imwrite(
+        tmp_path / "in.tif",
+        photo[:9, :9],
+        resolution=resolution,
+        resolutionunit=unit,
+        description="notes",
+    )
+    assert upscale_file(tmp_path / "in.tif", tmp_path / "out.tif").dropped == ()
+    with tifffile.TiffFile(tmp_path / "out.tif") as result:
+        page = result.pages[0]
+        assert (page.resolution, page.resolutionunit) == (tuple(np.multiply(resolution, 2)), unit)
+        assert page.description == "notes"
+    (tmp_path / "in.tfw").touch()
+    dropped = upscale_file(tmp_path / "in.tif", tmp_path / "out.jpg").dropped
+    assert {"the resolution", "what in.tfw says"} <= set(dropped)
+
+
+def test_png_gamma_is_kept_and_an_animation_is_refused(photo, tmp_path):
+    picture, chunks = Image.fromarray(photo[:9, :9]), PngImagePlugin.PngInfo()
+    chunks.add(b"gAMA", (250_000).to_bytes(4))
+    picture.save(tmp_path / "in.png", pnginfo=chunks)
+    assert upscale_file(tmp_path / "in.png", tmp_path / "out.png").dropped == ()
+    with Image.open(tmp_path / "out.png") as result:
+        assert result.info["gamma"] == 2.5
+        assert np.array_equal(result, upscale(photo[:9, :9]))
+    assert "gamma" in upscale_file(tmp_path / "in.png", tmp_path / "out.tif").dropped[0]
+    picture.save(tmp_path / "film.png", save_all=True, append_images=[picture.rotate(90)])
+    with pytest.raises(DasksrError, match="animations"):
+        upscale_file(tmp_path / "film.png", tmp_path / "film.tif")

@@ -167,3 +167,20 @@ def test_correction_helps_under_heavy_blur(examples, photo):
         for n in (0, 3)
     )
     assert fixed["model"]["psnr"] > plain["model"]["psnr"] + 0.1 > plain["lanczos"]["psnr"] + 1
+
+
+@pytest.mark.parametrize(
+    "psf", ["gaussian:6", np.hypot(*np.mgrid[-8:9, -8:9]) <= 8], ids=["wide", "disc"]
+)
+def test_a_correction_that_diverges_is_stopped_in_time(psf, examples, photo):
+    model = dasksr.train(examples, "sparse", 2, psf, boundary_iterations=10, **SMALL_SPARSE)
+    default, plain = (
+        dasksr.evaluate(photo, model, **k)["mean"] for k in ({}, {"boundary_iterations": 0})
+    )
+    assert default["model"]["psnr"] > plain["model"]["psnr"] - 0.2 > plain["lanczos"]["psnr"]
+    with pytest.raises(dasksr.DasksrError, match="diverges"):
+        dasksr.upscale(photo, model=model, boundary_iterations=10)
+
+
+def test_a_correction_that_converges_has_no_limit(corrected):
+    assert corrected.with_settings(boundary_iterations=20).settings["boundary_iterations"] == 20

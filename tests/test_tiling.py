@@ -111,6 +111,11 @@ def test_a_model_sees_no_further_than_its_halo(name, models):
     assert same(model(changed)[:, middle], model(plane)[:, middle])
 
 
+def test_the_corrected_models_do_correct(models):
+    for name in ("sparse corrected", "sparse measured", "neighbor corrected"):
+        assert models[name].settings["boundary_iterations"] >= 2
+
+
 def test_tile_is_the_window_that_the_model_computes(monkeypatch):
     shapes, call = set(), dasksr.Model.__call__
     monkeypatch.setattr(

@@ -1,6 +1,7 @@
 """How work reaches threads and worker processes."""
 
 import os
+import time
 import tracemalloc
 
 import numpy as np
@@ -85,3 +86,14 @@ def test_memory_follows_the_tile_and_not_the_image(layout, target, tmp_path):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < peaks[1] + image.nbytes / 2
+
+
+def test_a_failed_job_waits_for_the_tasks_that_could_still_write(client, tmp_path):
+    def task(number):
+        time.sleep(1.5 * number)
+        (tmp_path / str(number)).touch()
+        raise ValueError(number)
+
+    with choose_workers(None, client, False) as workers, pytest.raises(ValueError, match="0"):
+        list(workers.map(task, range(2)))
+    assert (tmp_path / "1").exists()

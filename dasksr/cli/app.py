@@ -245,8 +245,10 @@ def main() -> None:
     logging.getLogger().addHandler(logging.NullHandler())
     logging.getLogger("dasksr").addHandler(_Notices())
     logging.getLogger("dasksr").setLevel(logging.INFO)
-    # Batch systems end jobs with SIGTERM. Unwinding removes the unfinished output.
-    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+    # A batch system or a closed terminal ends a job. Unwinding removes the unfinished output.
+    for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(ending) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(ending, lambda number, _frame: sys.exit(128 + number))
     try:
         app()
     except (dasksr.DasksrError, OSError, MemoryError) as error:

@@ -1,6 +1,7 @@
 """Running tasks on a Dask cluster."""
 
 import logging
+import signal
 import time
 import uuid
 from collections import deque
@@ -31,8 +32,6 @@ def connect(client: Any) -> Iterator[Any]:
     with blaming(client, "cannot reach the scheduler"):
         opened = distributed.Client(client, timeout=CONNECT_SECONDS, set_as_default=False)
     with opened:
-        if not opened.nthreads():
-            log.warning("%s has no workers yet; waiting for one", client)
         yield opened
 
 
@@ -51,8 +50,14 @@ def start_local(cores: int) -> Iterator[Any]:
         ) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,
     ):
+        # Ctrl-C reaches every process of the terminal. This one stops the others.
+        client.run(_ignore_interrupts)
         log.info("Dashboard: %s", client.dashboard_link)
         yield client
+
+
+def _ignore_interrupts() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 class _Holder(distributed.WorkerPlugin):
@@ -87,6 +92,20 @@ class ClusterWorkers(Workers):
             self._counted_at = time.monotonic()
         return self._cores
 
+    def _wait(self, futures: list[Any], seconds: float) -> bool:
+        """Whether all of them end in time, well or badly."""
+        with suppress(TimeoutError), self._client.as_current():
+            distributed.wait(futures, seconds)
+        return all(future.done() for future in futures)
+
+    def _take_result(self, pending: deque[Any]) -> Any:
+        told = False
+        while not self._wait([pending[0]], 5):
+            if not told and not self._client.nthreads():
+                log.warning("The scheduler has no workers; waiting for one")
+                told = True
+        return super()._take_result(pending)
+
     @contextmanager
     def _submitting(self, task: Callable[[Any], Any], pending: deque[Any]) -> Iterator[Submit]:
         client, name = self._client, f"dasksr-{uuid.uuid4().hex}"
@@ -102,6 +121,6 @@ class ClusterWorkers(Workers):
             # The scheduler may be gone, and the first error is the one to report.
             with suppress(Exception):
                 if client.status == "running":
-                    with suppress(Exception):
-                        distributed.wait(list(pending), timeout=_DRAIN_SECONDS)
+                    with suppress(CancelledError):
+                        self._wait(list(pending), _DRAIN_SECONDS if client.nthreads() else 0)
                     client.unregister_worker_plugin(name)

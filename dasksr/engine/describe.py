@@ -27,6 +27,7 @@ def describe(
         }
     image = io.open_image(Path(path), channel_axis)
     layout, metadata = image.layout, image.metadata
+    per_inch = metadata.resolution and metadata.resolution.per_inch
     height, width = layout.bounds.shape
     return {
         "kind": "image",
@@ -40,7 +41,7 @@ def describe(
         "alpha": layout.alpha,
         "nodata": layout.nodata,
         "orientation": metadata.orientation,
-        "pixels_per_inch": metadata.resolution and [round(n, 3) for n in metadata.resolution],
+        "pixels_per_inch": per_inch and [round(n, 3) for n in per_inch],
         "icc_profile": metadata.icc_profile is not None,
         "georeferenced": metadata.is_georeferenced,
     }

@@ -21,7 +21,10 @@ def upscale_lazily(
     halo = recipe.halo(options.counts)
     frames = layout.channels_last(array)
     spatial = (frames.ndim - 3, frames.ndim - 2)
-    chunks = {axis: _at_least(halo, frames.chunks[axis]) for axis in spatial}
+    chunks = {
+        axis: _at_least(halo if axis in spatial else 1, sizes)
+        for axis, sizes in enumerate(frames.chunks)
+    }
     frames = frames.rechunk(chunks | {frames.ndim - 1: -1})
     depths = {axis: halo if frames.numblocks[axis] > 1 else 0 for axis in spatial}
     padded = overlap(frames, depths, boundary="none", allow_rechunk=False)

@@ -1,5 +1,6 @@
 """Training a model: sampling pairs from images of any size, then fitting them."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -16,12 +17,16 @@ from dasksr.errors import DasksrError, check_range
 from dasksr.imaging.color import luma
 from dasksr.io.image import Image, Layout
 from dasksr.methods.base import PatchMethod
+from dasksr.methods.stability import iteration_limit, probe_image
 from dasksr.methods.training import Examples, learn
-from dasksr.models import DEFAULT_SCALE, Model
+from dasksr.models import DEFAULT_SCALE
+from dasksr.models.model import ITERATION_LIMIT, Model
 
 #: Pairs come from at most this many blocks, picked at random, however large the images are.
 MAX_BLOCKS = 1024
 _BLOCK_SIDE = 384
+
+log = logging.getLogger(__name__)
 
 
 def train(
@@ -64,7 +69,26 @@ def train(
         windows, sharp = sample_pairs(configured, sources, seed, chosen)
         dictionaries = learn(configured, windows, sharp, seed, chosen)
     record = {"seed": int(seed), "images": len(sources), "pairs": len(windows)}
-    return Model(method, degradation, settings, dictionaries, record)
+    model = Model(method, degradation, settings, dictionaries, record)
+    return _kept_stable(model, configured) if configured.learns_correction else model
+
+
+def _kept_stable(model: Model, method: PatchMethod) -> Model:
+    """If the correction diverges for this PSF, record how many iterations are safe."""
+    plain, truth = model.with_settings(boundary_iterations=0), probe_image(model.scale)
+    estimate = plain(model.degradation(truth))
+    limit = iteration_limit(method, model.dictionaries["mirrored"], truth, estimate)
+    if limit is None:
+        return model
+    log.warning(
+        "warning: boundary correction diverges for this PSF, so the model allows at most "
+        "%d iterations; a larger patch size may help",
+        limit,
+    )
+    model.training[ITERATION_LIMIT] = limit
+    return model.with_settings(
+        boundary_iterations=min(limit, model.settings["boundary_iterations"])
+    )
 
 
 @dataclass(frozen=True)
@@ -140,7 +164,7 @@ def _pick_blocks(images: list[Image], scale: int, rng: np.random.Generator) -> l
 def _check_enough(images: list[Image], needed: int, usable: int, present: int) -> None:
     name = images[0].name + (f" and {len(images) - 1} more" if len(images) > 1 else "")
     if present and not usable:
-        raise DasksrError(f"{name}: the training images are flat, so there is no detail to learn")
+        raise DasksrError(f"{name}: the training images are flat or hold no valid pixels")
     if usable < needed:
         raise DasksrError(
             f"{name}: too few usable patches: found {usable:,}, and these settings need "

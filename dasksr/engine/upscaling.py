@@ -122,4 +122,4 @@ def upscale_file(
         choose_workers(workers, client, progress, processes and is_large) as chosen,
     ):
         report = run(image, options, writer, chosen)
-    return replace(report, dropped=tuple(metadata.lost_in(format_name)))
+    return replace(report, dropped=tuple(metadata.lost_in(format_name, layout.nodata)))

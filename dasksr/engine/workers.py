@@ -38,9 +38,14 @@ class Workers(ABC):
             for item in items:
                 pending.append(submit(item))
                 while len(pending) > 2 * self.cores + 1:
-                    yield pending.popleft().result()
+                    yield self._take_result(pending)
             while pending:
-                yield pending.popleft().result()
+                yield self._take_result(pending)
+
+    def _take_result(self, pending: deque[Any]) -> Any:
+        result = pending[0].result()  # If this is interrupted, the task is still pending.
+        pending.popleft()
+        return result
 
     def track(self, steps: Iterable[Any], total: int, title: str) -> Iterator[Any]:
         """Show a bar with an estimate, once the steps have taken a second."""

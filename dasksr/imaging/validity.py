@@ -9,18 +9,22 @@ _UNREACHED = 1 << 14
 _LARGEST_DATUM = np.float64(1e30)
 
 
-def _marker(nodata: float | None, dtype: np.dtype) -> np.ndarray | None:
+def as_marker(nodata: float | None, dtype: np.dtype) -> np.ndarray | None:
     """``nodata`` as a pixel value, if the dtype has one for it."""
     if nodata is None:
         return None
     if dtype.kind == "f":
-        return np.array(nodata, dtype) if abs(nodata) <= float(np.finfo(dtype).max) else None
+        return (
+            np.array(nodata, dtype)
+            if not np.inf > abs(nodata) > float(np.finfo(dtype).max)
+            else None
+        )
     limits = np.iinfo(dtype)
     return np.array(int(nodata), dtype) if limits.min <= nodata <= limits.max else None
 
 
 def find_invalid(plane: np.ndarray, nodata: float | None) -> np.ndarray:
-    marker = _marker(nodata, plane.dtype)
+    marker = as_marker(nodata, plane.dtype)
     invalid = np.zeros(plane.shape, bool) if marker is None else plane == marker
     return invalid | ~(np.abs(plane) < _LARGEST_DATUM) if plane.dtype.kind == "f" else invalid
 
@@ -35,7 +39,7 @@ def to_dtype(plane: np.ndarray, dtype: np.dtype, nodata: float | None = None) ->
         lowest, highest = np.iinfo(dtype).min, np.floor(np.nextafter(np.iinfo(dtype).max + 1.0, 0))
         rounded = np.rint(plane, dtype=np.float32 if dtype.itemsize <= 2 else np.float64)
     values = np.clip(rounded, float(lowest), float(highest)).astype(dtype, copy=False)
-    marker = _marker(nodata, dtype)
+    marker = as_marker(nodata, dtype)
     if marker is not None and (landed := values == marker).any():
         upwards = (marker < highest) & ((plane[landed] >= marker) | (marker <= lowest))
         if dtype.kind == "f":

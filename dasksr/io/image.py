@@ -57,9 +57,9 @@ class Layout:
             channel_axis = -1
         channels = 1
         if channel_axis is not None:
-            if len(shape) < 3 or not -len(shape) <= channel_axis < len(shape):
+            if len(shape) < 3 or channel_axis not in range(-len(shape), len(shape)):
                 raise DasksrError(f"{name}: shape {shape} has no channel axis {channel_axis}")
-            channel_axis %= len(shape)
+            channel_axis = int(channel_axis) % len(shape)
             channels = shape[channel_axis]
         if alpha and channels < 2:
             raise DasksrError(f"{name}: alpha needs a channel axis with two or more channels")
@@ -149,9 +149,9 @@ class ArrayImage(Image):
     def __init__(self, array: Any, channel_axis: int | None = None, alpha: bool = False) -> None:
         if isinstance(array, str | os.PathLike):
             raise DasksrError(f"{array}: this takes an array; for a file, use upscale_file")
-        if hasattr(array, "coords") or isinstance(array, np.ma.MaskedArray):
+        if hasattr(array, "coords") or np.ma.isMaskedArray(getattr(array, "_meta", array)):
             raise DasksrError(
-                f"a {type(array).__name__} would lose its coordinates or mask; "
+                "an xarray or a masked array would lose its coordinates or mask; "
                 "pass a plain array, with NaN for missing values"
             )
         array = array if hasattr(array, "dask") else np.asarray(array)

@@ -1,20 +1,38 @@
 """What travels with the pixels, and how enlarging changes it."""
 
+import os
 from dataclasses import dataclass, field, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 _PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION, _GEO_KEYS, _RPC = 33550, 33922, 34264, 34735, 50844
-#: GeoTIFF's tags, with GDAL's for band metadata and nodata.
-GEO_TAGS = (_PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION, _GEO_KEYS, 34736, 34737, _RPC, 42112, 42113)
+#: GeoTIFF's tags, with GDAL's for band metadata.
+GEO_TAGS = (_PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION, _GEO_KEYS, 34736, 34737, _RPC, 42112)
+
+NODATA_TAG = 42113
+_SIDE_CARS = (".tfw", ".tifw", ".pgw", ".jgw", ".wld", ".rpb", ".RPB")
+
+
+class Resolution(NamedTuple):
+    """Pixels per unit."""
+
+    across: float
+    down: float
+    #: As in TIFF: 1 for none that is stated, 2 for the inch, and 3 for the centimetre.
+    unit: int = 2
+
+    @property
+    def per_inch(self) -> tuple[float, float] | None:
+        factor = {2: 1, 3: 2.54}.get(self.unit)
+        return (self.across * factor, self.down * factor) if factor else None
 
 
 @dataclass(frozen=True)
 class Metadata:
     icc_profile: bytes | None = None
-    #: Pixels per inch, across and down.
-    resolution: tuple[float, float] | None = None
+    resolution: Resolution | None = None
     #: As in EXIF. Pixels stay as they are stored, and the tag stays with them.
     orientation: int = 1
     #: The names of the axes, if the file gives them.
@@ -24,6 +42,8 @@ class Metadata:
     tiff_tags: dict[int, Any] = field(default_factory=dict)
     vips_fields: dict[str, Any] = field(default_factory=dict)
     zarr_attributes: dict[str, Any] = field(default_factory=dict)
+    #: PNG's chunks that say how to display the values, as they are stored.
+    png_color_chunks: bytes = b""
     #: Things in the source that no output keeps, in words.
     unread: tuple[str, ...] = ()
     #: What made the file.
@@ -35,23 +55,43 @@ class Metadata:
 
     def scaled(self, scale: int, software: str) -> "Metadata":
         """For an enlargement that prints at the same size and covers the same ground."""
-        resolution = self.resolution and (self.resolution[0] * scale, self.resolution[1] * scale)
+        old = self.resolution
+        resolution = old and Resolution(old.across * scale, old.down * scale, old.unit)
         tags = self.tiff_tags | _scaled_geo_tags(self.tiff_tags, scale)
         return replace(self, resolution=resolution, tiff_tags=tags, software=software)
 
-    def lost_in(self, format_name: str) -> list[str]:
+    def resolution_in(self, format_name: str) -> Resolution | None:
+        """The resolution, if the format's fields can hold it."""
+        if not self.resolution or format_name == "Zarr":
+            return None
+        values = self.resolution[:2] if format_name == "TIFF" else self.resolution.per_inch
+        highest = {"TIFF": 2**32 - 1, "PNG": 25_000_000, "JPEG": 65_535}[format_name]
+        return self.resolution if values and 0 < min(values) <= max(values) <= highest else None
+
+    def lost_in(self, format_name: str, nodata: float | None) -> list[str]:
         """In words, what an output of this format will lack."""
         is_geo = [code in GEO_TAGS for code in self.tiff_tags]
         held = [
-            ("georeferencing and nodata", any(is_geo), "TIFF"),
+            ("georeferencing", any(is_geo), "TIFF"),
+            ("the nodata value", nodata is not None, "TIFF Zarr"),
+            ("the resolution", self.resolution and not self.resolution_in(format_name), ""),
+            ("PNG's gamma and primaries", self.png_color_chunks, "PNG"),
+            ("XMP and IPTC fields", {"xmp-data", "iptc-data"} & {*self.vips_fields}, "JPEG"),
+            ("PNG text", any(n.startswith("png-") for n in self.vips_fields), "PNG"),
             ("descriptive TIFF tags", not all(is_geo), "TIFF"),
-            ("EXIF, XMP and text fields", self.vips_fields, "PNG JPEG"),
+            ("EXIF fields", "exif-data" in self.vips_fields, "PNG JPEG"),
             ("Zarr attributes", self.zarr_attributes, "Zarr"),
             ("the ICC profile", self.icc_profile, "TIFF PNG JPEG"),
             ("the orientation", self.orientation != 1, "TIFF PNG JPEG"),
         ]
         lost = [what for what, present, holders in held if present and format_name not in holders]
         return [*lost, *self.unread]
+
+
+def side_cars(path: Path) -> list[str]:
+    """The files beside an image that georeference it, in words."""
+    names = [*map(path.with_suffix, _SIDE_CARS), Path(f"{path}.aux.xml"), Path(f"{path}.msk")]
+    return [f"what {name.name} says" for name in names if os.path.lexists(name)]
 
 
 def _scaled_geo_tags(tags: dict[int, Any], scale: int) -> dict[int, Any]:

@@ -10,13 +10,14 @@ import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from dasksr.errors import DasksrError, blaming
+from dasksr.imaging.validity import as_marker
 from dasksr.imaging.window import Window
 from dasksr.io.image import Image, Index, Layout, Reader
-from dasksr.io.metadata import GEO_TAGS, Metadata
+from dasksr.io.metadata import GEO_TAGS, NODATA_TAG, Metadata, Resolution, side_cars
 from dasksr.io.spool import Spool, check_memory, spooling
 
 _DAMAGED = "damaged or truncated TIFF"
-_DESCRIPTION, _XMP, _NODATA = 270, 700, 42113
+_DESCRIPTION, _XMP = 270, 700
 # Document name, make, model, page name, date, artist and copyright.
 _TEXT_TAGS = (269, 271, 272, 285, 306, 315, 33432)
 _UNREAD_TAGS = {34665: "EXIF fields", 34853: "GPS fields", 33723: "IPTC fields"}
@@ -82,7 +83,7 @@ class TiffImage(Image):
             spool.write(band, self._read_page(page, band))
 
     def _read_page(self, page: Any, window: Window) -> np.ndarray:
-        samples = _stored_samples(page, window)
+        samples = _stored_samples(page, window, self.layout.nodata)
         header, largest = page.keyframe, 2**page.keyframe.bitspersample - 1
         if header.photometric == PHOTOMETRIC.PALETTE:
             colors = header.colormap.T
@@ -92,12 +93,13 @@ class TiffImage(Image):
         samples = samples.astype(self.layout.dtype, copy=False)
         if header.photometric == PHOTOMETRIC.MINISWHITE:
             samples[..., 0] = largest - samples[..., 0]
-        if header.bitspersample < 8:
+        is_data = self.layout.nodata is not None or self.metadata.is_georeferenced
+        if header.bitspersample < 8 and not is_data:
             samples = np.rint(samples * (255 / largest)).astype(np.uint8)
         return samples
 
 
-def _stored_samples(page: Any, window: Window) -> np.ndarray:
+def _stored_samples(page: Any, window: Window, nodata: float | None) -> np.ndarray:
     """Decode the strips or tiles that a window touches."""
     header, file = page.keyframe, page.parent.filehandle
     planes, _, height, width, interleaved = header.shaped
@@ -116,7 +118,10 @@ def _stored_samples(page: Any, window: Window) -> np.ndarray:
         for y in range(window.top // rows, -(-window.bottom // rows))
         for x in range(window.left // columns, -(-window.right // columns))
     ]
-    samples = np.full((*window.shape, planes, interleaved), header.nodata, header.dtype)
+    # GDAL leaves out the tiles that hold only nodata.
+    samples = np.zeros((*window.shape, planes, interleaved), header.dtype)
+    if header.dtype != bool and (marker := as_marker(nodata, header.dtype)) is not None:
+        samples[...] = marker
     offsets, sizes = (
         [table[n] for n in numbers] for table in (page.dataoffsets, page.databytecounts)
     )
@@ -138,11 +143,15 @@ def _check_whole(tiff: Any, series: Any) -> None:
         ends = np.add(page.dataoffsets, page.databytecounts)
         if ends.max() > page.parent.filehandle.size:
             raise ValueError("its pixel data runs past the end of the file")
-    # tifffile stops without an error at a link to a page that has been cut off.
-    if tiff.series[0].dataoffset is None and len(tiff.pages):
-        tiff.filehandle.seek(tiff.pages.next_page_offset)
-        if any(tiff.filehandle.read(tiff.tiff.offsetsize)):
-            raise ValueError("some of its pages are missing")
+    # tifffile stops without an error at a link to a page that has been cut off,
+    link_size = tiff.tiff.offsetsize
+    tiff.filehandle.seek(tiff.pages.next_page_offset)
+    if tiff.filehandle.read(link_size) != bytes(link_size):
+        raise ValueError("some of its pages are missing")
+    # and it reads a short ImageJ stack as a single image.
+    promised = (tiff.imagej_metadata or {}).get("images", 1)
+    if series.size < promised * series.keyframe.imagelength * series.keyframe.imagewidth:
+        raise ValueError(f"it has fewer than the {promised} images that its description promises")
 
 
 def _layout(path: Path, series: Any) -> tuple[Layout, tuple[str, ...]]:
@@ -172,7 +181,7 @@ def _layout(path: Path, series: Any) -> tuple[Layout, tuple[str, ...]]:
         frames -= 1
     shape, axes = [*series.shape[:frames], *shape], [*series.axes[:frames], *axes]
     widened = bits < 8 or photometric == PHOTOMETRIC.PALETTE
-    nodata = page.tags.valueof(_NODATA)
+    nodata = page.tags.valueof(NODATA_TAG)
     layout = Layout(
         tuple(shape),
         np.dtype(np.uint8) if widened else page.dtype,
@@ -188,17 +197,24 @@ def _metadata(tiff: Any, axes: tuple[str, ...]) -> Metadata:
     page = tiff.series[0].keyframe
     tags = {code: page.tags.valueof(code) for code in (*GEO_TAGS, *_TEXT_TAGS, _XMP)}
     unread = [what for code, what in _UNREAD_TAGS.items() if code in page.tags]
+    unread += side_cars(Path(tiff.filehandle.path))
     if tiff.is_ome or tiff.is_imagej or tiff.is_svs:
         # These describe the old size and page order, so a copy would mislead readers.
         unread.append("OME, ImageJ or slide metadata")
     elif not tiff.is_shaped:
         tags[_DESCRIPTION] = page.description or None
+    else:
+        tags[_DESCRIPTION] = page.description if page.description1 else None
+        if {*tiff.shaped_metadata[0]} - {"shape", "axes"}:
+            unread.append("tifffile's JSON metadata")
     if len(tiff.series) > 1:
         unread.append("the other images and masks in the file")
-    has_resolution = page.resolutionunit != 1 and "XResolution" in page.tags
+    across, down = page.resolution
+    resolution = Resolution(across, down, int(page.resolutionunit))
+    has_resolution = "XResolution" in page.tags and resolution != (1, 1, 1)
     return Metadata(
         icc_profile=page.iccprofile,
-        resolution=page.get_resolution(unit="inch") if has_resolution else None,
+        resolution=resolution if has_resolution else None,
         orientation=int(page.tags.valueof("Orientation", 1)),
         axes=axes,
         tiff_tags={code: value for code, value in tags.items() if value is not None},

@@ -14,7 +14,7 @@ import tifffile
 
 from dasksr.imaging.window import Window
 from dasksr.io.image import Index, Layout, Writer
-from dasksr.io.metadata import Metadata
+from dasksr.io.metadata import NODATA_TAG, Metadata
 
 TILE = 256
 _PHOTOMETRIC = {"bands": ("minisblack", 1), "rgb": ("rgb", 3), "cmyk": ("separated", 4)}
@@ -42,8 +42,10 @@ def _predictor(dtype: np.dtype) -> int | None:
     return 3 if dtype.kind == "f" else 2 if dtype.itemsize <= 4 else None
 
 
-def _extra_tags(metadata: Metadata) -> list[tuple[Any, ...]]:
+def _extra_tags(metadata: Metadata, nodata: float | None) -> list[tuple[Any, ...]]:
     tags: list[tuple[Any, ...]] = [(_ORIENTATION, "H", 1, metadata.orientation, False)]
+    if nodata is not None:
+        tags.append((NODATA_TAG, "s", 0, f"{nodata:.17g}", True))
     for code, value in metadata.tiff_tags.items():
         if isinstance(value, str):
             tags.append((code, "s", 0, value.encode(), True))
@@ -71,6 +73,7 @@ def _write_headers(
     ]
     frame_axes = "".join(name if len(name) == 1 else "Q" for name in names[:-2])
     page_axes = "SYX" if planar else "YXS" if samples else "YX"
+    resolution = metadata.resolution_in("TIFF")
     tile_bytes = TILE**2 * layout.dtype.itemsize * (1 if planar else layout.channels)
     tifffile.imwrite(
         path,
@@ -86,11 +89,11 @@ def _write_headers(
         planarconfig=("separate" if planar else "contig") if samples else None,
         extrasamples=extras or None,
         iccprofile=metadata.icc_profile,
-        resolution=metadata.resolution,
-        resolutionunit="inch" if metadata.resolution else None,
+        resolution=resolution and resolution[:2],
+        resolutionunit=resolution and resolution.unit,
         software=metadata.software,
         metadata={"axes": frame_axes + page_axes} if layout.frames else None,
-        extratags=_extra_tags(metadata),
+        extratags=_extra_tags(metadata, layout.nodata),
     )
 
 

@@ -11,7 +11,8 @@ import pyvips
 
 from dasksr.errors import DasksrError, blaming
 from dasksr.io.image import Image, Layout, Reader, Writer
-from dasksr.io.metadata import Metadata
+from dasksr.io.metadata import Metadata, Resolution, side_cars
+from dasksr.io.png_chunks import color_chunks, insert_chunks, read_chunks
 from dasksr.io.spool import check_memory, spooling
 
 _MM_PER_INCH = 25.4
@@ -29,7 +30,8 @@ class VipsImage(Image):
         with self._loading() as image:
             fields = {name: image.get(name) for name in image.get_fields()}
             types = {name: image.get_typeof(name) for name in fields}
-        if fields.get("n-pages", 1) > 1:
+        chunks = read_chunks(path) if format_name == "PNG" else {}
+        if fields.get("n-pages", 1) > 1 or b"acTL" in chunks:
             raise DasksrError(f"{path}: animations are not supported")
         bands = fields["bands"]
         color = "cmyk" if fields["interpretation"] == "cmyk" else "rgb" if bands > 2 else "bands"
@@ -40,9 +42,14 @@ class VipsImage(Image):
             color,
             "straight" if bands in (2, 4) and color != "cmyk" else None,
         )
+        # libvips makes up a resolution for a file that has none.
+        has_resolution = "resolution-unit" in fields or chunks.get(b"pHYs", b"")[16:17] == b"\1"
+        per_inch = fields["xres"] * _MM_PER_INCH, fields["yres"] * _MM_PER_INCH
         metadata = Metadata(
             icc_profile=fields.get("icc-profile-data"),
-            resolution=(fields["xres"] * _MM_PER_INCH, fields["yres"] * _MM_PER_INCH),
+            resolution=Resolution(*per_inch) if has_resolution else None,
+            png_color_chunks=color_chunks(chunks),
+            unread=tuple(side_cars(path)),
             orientation=fields.get("orientation", 1),
             vips_fields={
                 k: (types[k], v) for k, v in fields.items() if k.startswith(_COPIED_FIELDS)
@@ -106,24 +113,30 @@ def writing(
         raw = pyvips.Image.rawload(
             os.fsencode(spool.file.name), width, height, shape[2], format=sample
         )
-        save = getattr(_with_metadata(raw, layout, metadata), f"{format_name.lower()}save_target")
+        save = getattr(
+            _with_metadata(raw, format_name, layout, metadata), f"{format_name.lower()}save_target"
+        )
         save(pyvips.Target.new_to_descriptor(file.fileno()), **_SAVE_OPTIONS[format_name])
+    if format_name == "PNG" and metadata.png_color_chunks:
+        insert_chunks(path, metadata.png_color_chunks)
 
 
-def _with_metadata(image: Any, layout: Layout, metadata: Metadata) -> Any:
-    meanings = {"bands": ("b-w", "grey16"), "rgb": ("srgb", "rgb16"), "cmyk": ("cmyk",)}
-    across, down = metadata.resolution or (72, 72)
-    image = image.copy(
-        interpretation=meanings[layout.color][layout.dtype.itemsize - 1],
-        xres=across / _MM_PER_INCH,
-        yres=down / _MM_PER_INCH,
-    )
+def _with_metadata(image: Any, format_name: str, layout: Layout, metadata: Metadata) -> Any:
     fields = metadata.vips_fields | {
         "orientation": (pyvips.GValue.gint_type, metadata.orientation),
         "exif-ifd0-Software": (pyvips.GValue.refstr_type, metadata.software),
     }
     if metadata.icc_profile:
         fields["icc-profile-data"] = (pyvips.GValue.blob_type, metadata.icc_profile)
+    image = image.copy()
     for name, (kind, value) in fields.items():
         image.set_type(kind, name, value)
-    return image
+    meanings = {"bands": ("b-w", "grey16"), "rgb": ("srgb", "rgb16"), "cmyk": ("cmyk",)}
+    resolution = metadata.resolution_in(format_name)
+    across, down = (resolution and resolution.per_inch) or (72, 72)
+    # This comes last, because setting the EXIF data brings back the source's resolution.
+    return image.copy(
+        interpretation=meanings[layout.color][layout.dtype.itemsize - 1],
+        xres=across / _MM_PER_INCH,
+        yres=down / _MM_PER_INCH,
+    )

@@ -13,6 +13,7 @@ import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
 from dasksr.errors import DasksrError, blaming
+from dasksr.imaging.validity import as_marker
 from dasksr.imaging.window import Window
 from dasksr.io.image import Image, Index, Layout, Reader, Writer
 from dasksr.io.metadata import Metadata
@@ -46,8 +47,8 @@ class ZarrImage(Image):
                 layout = Layout(array.shape, array.dtype, **recorded)
             else:
                 layout = _declared_layout(array, str(path), [name.lower() for name in axes or ()])
-            if layout.nodata is None:
-                layout = replace(layout, nodata=_declared_nodata(array))
+            attributes.pop("_FillValue", None)
+            layout = replace(layout, nodata=_declared_nodata(array))
         super().__init__(str(path), "Zarr", layout, Metadata(axes=axes, zarr_attributes=attributes))
 
     @contextmanager
@@ -94,8 +95,12 @@ def writing(path: Path, _name: Path, layout: Layout, metadata: Metadata) -> Iter
         for axis, n in enumerate(layout.shape)
     ]
     meaning = {"channel_axis": layout.channel_axis, "color": layout.color, "alpha": layout.alpha}
-    if layout.nodata is not None and np.isfinite(layout.nodata):
-        meaning["nodata"] = layout.nodata  # type: ignore[assignment]
+    attributes: dict[str, Any] = metadata.zarr_attributes | {
+        _KEY: {"software": metadata.software, "layout": meaning}
+    }
+    if (marker := as_marker(layout.nodata, layout.dtype)) is not None:
+        encoded = base64.b64encode(marker.astype("<f8").tobytes()).decode()
+        attributes["_FillValue"] = encoded if layout.dtype.kind == "f" else int(marker)
     zarr.create_array(
         path,
         shape=layout.shape,
@@ -103,8 +108,8 @@ def writing(path: Path, _name: Path, layout: Layout, metadata: Metadata) -> Iter
         chunks=tuple(chunks),
         compressors=[BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"), Crc32cCodec()],
         dimension_names=metadata.axes,
-        attributes=metadata.zarr_attributes
-        | {_KEY: {"software": metadata.software, "layout": meaning}},
+        attributes=attributes,
+        fill_value=0 if marker is None else marker.item(),
         zarr_format=3,
     )
     yield Writer(lambda *_: None, partial(_store, path, layout), CHUNK)

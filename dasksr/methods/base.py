@@ -17,6 +17,8 @@ from dasksr.methods.patches import Codes, PatchGrid
 Arrays = dict[str, np.ndarray]
 Coder = Callable[[np.ndarray], Codes]
 
+MAX_BOUNDARY_ITERATIONS = 20
+
 
 class Runner(Protocol):
     """Where training sends its work. The engine provides one that uses Dask."""
@@ -45,7 +47,9 @@ class PatchSettings:
         check_range("pairs", self.pairs, 0, 5_000_000)
         check_range("patch_size", self.patch_size, 0, 32)
         check_range("stride", self.stride, 0, 8)
-        check_range("boundary_iterations", self.boundary_iterations, 0, 20)
+        check_range("boundary_iterations", self.boundary_iterations, 0, MAX_BOUNDARY_ITERATIONS)
+        if self.taper not in (False, True):
+            raise DasksrError(f"taper must be True or False, not {self.taper!r}")
 
 
 class PatchMethod(ABC):

@@ -17,6 +17,9 @@ from dasksr.methods.base import Arrays
 from dasksr.methods.upscaler import PatchUpscaler
 from dasksr.models import store
 
+#: The key in `Model.training` of the most boundary iterations that are safe, if there is a most.
+ITERATION_LIMIT = "boundary_iteration_limit"
+
 
 class Model:
     """A pure function from one float32 plane to a larger one, with all that defines it."""
@@ -71,7 +74,12 @@ class Model:
             return self
         if settings["boundary_iterations"] and "mirrored" not in self._stored:
             raise DasksrError(f"{self!r} was trained without boundary correction")
-        return Model(self.method, self.degradation, settings, self._stored, self.training)
+        changed = Model(self.method, self.degradation, settings, self._stored, self.training)
+        if settings["boundary_iterations"] > (limit := self.training.get(ITERATION_LIMIT, np.inf)):
+            raise DasksrError(
+                f"{self!r}: boundary correction diverges for its PSF after {limit} iterations"
+            )
+        return changed
 
     def _contents(self) -> tuple[dict[str, Any], Arrays]:
         header = {
