@@ -49,7 +49,7 @@ def measure(picture, side, model, folder, command_only):
 
 
 def main():
-    arguments = parse_arguments(__doc__, sides="256,1024,4096,12953", models="neighbor,sparse")
+    arguments = parse_arguments(__doc__, sides="256,1024,4096", models="neighbor,sparse")
     picture = read_pixels(next((arguments.data / "domains" / "histology").iterdir()))[..., :3]
     with tempfile.TemporaryDirectory() as folder:
         rows = (

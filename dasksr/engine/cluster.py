@@ -10,6 +10,7 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import dask
 import distributed
 from distributed.comm import CommClosedError
 
@@ -38,7 +39,13 @@ def connect(client: Any) -> Iterator[Any]:
 @contextmanager
 def start_local(cores: int) -> Iterator[Any]:
     """One worker process to a core, with every listener on loopback."""
+    tuning = {
+        # By default workers hand freed memory back at once, and fault it in again for each plane.
+        "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+        "distributed.worker.profile.enabled": False,
+    }
     with (
+        dask.config.set(tuning),
         distributed.LocalCluster(
             n_workers=cores,
             threads_per_worker=1,
