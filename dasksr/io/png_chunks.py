@@ -6,7 +6,10 @@ from pathlib import Path
 
 _SIGNATURE_SIZE, _HEADER_END = 8, 33
 _COLOR_CHUNKS = (b"gAMA", b"cHRM", b"cICP")
-_USUAL_GAMMA = struct.pack(">I", 45455)
+_AS_IN_SRGB = (
+    b"gAMA" + struct.pack(">I", 45455),
+    b"cHRM" + struct.pack(">8I", 31270, 32900, 64000, 33000, 30000, 60000, 15000, 6000),
+)
 
 
 def read_chunks(path: Path) -> dict[bytes, bytes]:
@@ -25,7 +28,7 @@ def color_chunks(chunks: dict[bytes, bytes]) -> bytes:
     """Those that change how the image looks. Viewers assume sRGB, and prefer a profile."""
     kinds = [b"cICP"] if b"sRGB" in chunks or b"iCCP" in chunks else _COLOR_CHUNKS
     found = (chunks.get(kind, b"") for kind in kinds)
-    return b"".join(chunk for chunk in found if chunk[4:12] != b"gAMA" + _USUAL_GAMMA)
+    return b"".join(chunk for chunk in found if chunk[4:-4] not in _AS_IN_SRGB)
 
 
 def insert_chunks(path: Path, chunks: bytes) -> None:
