@@ -30,7 +30,7 @@ class Trial:
 
     def recipe(self, options: Options) -> Recipe:
         """For the pixels that `with_gaps_as_nan` returns, with each block as one tile."""
-        shape = (*self.area.shape, self.layout.channels - bool(self.layout.alpha))
+        shape = (*self.area.shape, self.layout.color_channels)
         floats = Layout(shape, np.dtype(np.float32), 2, self.layout.color)
         return Recipe(options.model, floats, tile=max(shape))
 

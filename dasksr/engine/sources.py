@@ -45,7 +45,7 @@ def whole_blocks(layout: Layout, scale: int) -> Window:
 
 def with_gaps_as_nan(pixels: np.ndarray, layout: Layout) -> np.ndarray:
     """The channels other than alpha, as float32."""
-    colors = pixels[..., : layout.channels - bool(layout.alpha)]
+    colors = pixels[..., : layout.color_channels]
     invalid = find_invalid(colors, layout.nodata)
     if layout.alpha:
         invalid = invalid | (pixels[..., -1:] == 0)

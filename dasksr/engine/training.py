@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from dasksr.errors import DasksrError, check_range
 from dasksr.imaging.color import luma
 from dasksr.io.image import Image, Layout
 from dasksr.methods.base import PatchMethod
-from dasksr.methods.stability import iteration_limit, probe_image
+from dasksr.methods.stability import iteration_limit
 from dasksr.methods.training import Examples, learn
 from dasksr.models import DEFAULT_SCALE
 from dasksr.models.model import ITERATION_LIMIT, Model
@@ -69,26 +69,17 @@ def train(
         windows, sharp = sample_pairs(configured, sources, seed, chosen)
         dictionaries = learn(configured, windows, sharp, seed, chosen)
     record = {"seed": int(seed), "images": len(sources), "pairs": len(windows)}
-    model = Model(method, degradation, settings, dictionaries, record)
-    return _kept_stable(model, configured) if configured.learns_correction else model
-
-
-def _kept_stable(model: Model, method: PatchMethod) -> Model:
-    """If the correction diverges for this PSF, record how many iterations are safe."""
-    plain, truth = model.with_settings(boundary_iterations=0), probe_image(model.scale)
-    estimate = plain(model.degradation(truth))
-    limit = iteration_limit(method, model.dictionaries["mirrored"], truth, estimate)
-    if limit is None:
-        return model
-    log.warning(
-        "warning: boundary correction diverges for this PSF, so the model allows at most "
-        "%d iterations; a larger patch size may help",
-        limit,
-    )
-    model.training[ITERATION_LIMIT] = limit
-    return model.with_settings(
-        boundary_iterations=min(limit, model.settings["boundary_iterations"])
-    )
+    limit = iteration_limit(configured, dictionaries) if configured.learns_correction else None
+    settings = asdict(configured.settings)
+    if limit is not None:
+        log.warning(
+            "warning: boundary correction diverges for this PSF, so the model allows at most "
+            "%d iterations; a larger patch size may help",
+            limit,
+        )
+        record[ITERATION_LIMIT] = limit
+        settings["boundary_iterations"] = min(limit, settings["boundary_iterations"])
+    return Model(method, degradation, settings, dictionaries, record)
 
 
 @dataclass(frozen=True)

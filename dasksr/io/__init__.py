@@ -92,7 +92,7 @@ def read_kernel(path: Path) -> np.ndarray:
     check_side(max(layout.bounds.shape), str(path))
     with image.open() as read:
         pixels = read((0,) * len(layout.frames), layout.bounds)
-    colors = pixels[..., : layout.channels - bool(layout.alpha)]
+    colors = pixels[..., : layout.color_channels]
     if np.prod(layout.frames) > 1 or not np.array_equal(
         colors.min(-1), colors.max(-1), equal_nan=True
     ):

@@ -71,6 +71,11 @@ class Layout:
         return 1 if self.channel_axis is None else self.shape[self.channel_axis]
 
     @property
+    def color_channels(self) -> int:
+        """The channels other than alpha."""
+        return self.channels - bool(self.alpha)
+
+    @property
     def _other_axes(self) -> list[int]:
         return [axis for axis in range(len(self.shape)) if axis != self.channel_axis]
 

@@ -82,7 +82,7 @@ class VipsImage(Image):
 
 
 def _check_fits(format_name: str, name: Path, layout: Layout) -> None:
-    is_png, colors = format_name == "PNG", layout.channels - bool(layout.alpha)
+    is_png, colors = format_name == "PNG", layout.color_channels
     kinds = [("bands", 1), ("rgb", 3)] + ([] if is_png else [("cmyk", 4)])
     if np.prod(layout.frames) > 1:
         problem = f"a stack of shape {layout.shape}"

@@ -4,19 +4,23 @@ The correction feeds on its own result. If the PSF is much wider than a patch, o
 frequencies as defocus does, each iteration can amplify the error of the last.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from dasksr.imaging.backprojection import DEFAULT_ITERATIONS, BackProjection
 from dasksr.imaging.metrics import psnr
 from dasksr.imaging.resampling import bicubic
+from dasksr.imaging.window import Window
 from dasksr.methods.base import MAX_BOUNDARY_ITERATIONS, Arrays, PatchMethod
 from dasksr.methods.boundary import Correction
+from dasksr.methods.upscaler import PatchUpscaler
 
 #: A stable result settles within four iterations, and ten more move it by hundredths of a decibel.
 _SETTLING, _STEPS, _DIVERGED_DB = 4, 10, 0.3
 
 
-def probe_image(scale: int) -> np.ndarray:
+def _probe_image(scale: int) -> np.ndarray:
     """Flat shapes of every size with sharp edges, as in a photograph. It degrades to 96 x 96."""
     rng, side = np.random.default_rng(0), 96 * scale
     image = np.zeros((side, side), np.float32)
@@ -26,11 +30,14 @@ def probe_image(scale: int) -> np.ndarray:
     return image
 
 
-def iteration_limit(
-    method: PatchMethod, mirrored: Arrays, truth: np.ndarray, estimate: np.ndarray
-) -> int | None:
-    """None if correcting ``estimate`` converges, and otherwise the count that does best."""
-    correct, recorded = Correction(method, mirrored), method.degradation(truth)
+def iteration_limit(method: PatchMethod, dictionaries: dict[str, Arrays]) -> int | None:
+    """None if the correction converges, and otherwise the count that does best."""
+    truth = _probe_image(method.degradation.scale)
+    recorded = method.degradation(truth)
+    uncorrected = type(method)(method.degradation, replace(method.settings, boundary_iterations=0))
+    upscaler = PatchUpscaler(uncorrected, dictionaries)
+    estimate = upscaler(recorded, Window.covering(recorded.shape))
+    correct = Correction(method, upscaler.dictionaries["mirrored"])
     projection = BackProjection(method.degradation, DEFAULT_ITERATIONS)
     scores: list[float] = []
     for count in range(MAX_BOUNDARY_ITERATIONS + 1):

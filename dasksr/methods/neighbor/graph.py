@@ -22,8 +22,8 @@ def build_graph(atoms: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         random_state=int(rng.integers(2**31)),
         n_jobs=1,
     )
-    own = np.arange(len(atoms))[:, None]
-    near = np.where(index.neighbor_graph[0] < 0, own, index.neighbor_graph[0])
+    near, own = index.neighbor_graph[0], np.arange(len(atoms))[:, None]
+    near = np.where(near < 0, own, near)
     batches = in_batches(np.hstack([own, near]), 2000)
     return np.concatenate([_spread_out(atoms, rows) for rows in batches]).astype(np.int32)
 
