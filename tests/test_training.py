@@ -101,6 +101,9 @@ def test_a_psf_file_gives_the_same_kernel_however_it_was_saved(tmp_path):
     np.savetxt(tmp_path / "k.txt", MEASURED_PSF, header="a bead, averaged")
     (tmp_path / "k.csv").write_text("\r\n".join(map(",".join, rows)) + "\r\n,,,,\r\n", "utf-8-sig")
     (tmp_path / "semicolons.csv").write_text("\n".join(map(";".join, rows)))
+    for name, gap in [("spaces.txt", " "), ("tabs.tsv", "\t"), ("excel.csv", ";")]:
+        (tmp_path / name).write_text("\n".join(gap.join(f"{v},0" for v in row) for row in rows))
+    (tmp_path / "spaced.csv").write_text("\n".join(map(", ".join, rows)))
     tifffile.imwrite(tmp_path / "k.tif", MEASURED_PSF.astype(np.float32))
     Image.fromarray(MEASURED_PSF.astype(np.uint8)).convert("RGB").save(tmp_path / "k.png")
     for path in tmp_path.iterdir():

@@ -83,8 +83,8 @@ def read_kernel(path: Path) -> np.ndarray:
         if path.suffix.lower() in (".txt", ".csv", ".tsv"):
             text = path.read_text("utf-8-sig")
             rows = [line.partition("#")[0].strip(",; \t") for line in text.splitlines()]
-            # Between semicolons or tabs, a comma is a decimal mark.
-            comma = "." if any(re.search(r"\d[;\t]", row) for row in rows) else " "
+            # Where something else parts the numbers, a comma is a decimal mark.
+            comma = "." if any(re.search(r"\d([;\t]| +[-+\d])", row) for row in rows) else " "
             rows = [row.replace(",", comma).replace(";", " ") for row in rows if row]
             return np.loadtxt(rows, ndmin=2) if rows else np.zeros((0, 0))
     image = open_image(path)
