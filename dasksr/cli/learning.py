@@ -1,0 +1,129 @@
+"""``dasksr demo``, ``train`` and ``evaluate``."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import dasksr
+from dasksr.cli import display
+from dasksr.cli.options import (
+    PSF_HELP,
+    AsJson,
+    BoundaryIterations,
+    IbpIterations,
+    Images,
+    ModelName,
+    Overwrite,
+    Scale,
+    Scheduler,
+    Search,
+    Weights,
+    Workers,
+    given,
+)
+from dasksr.destination import check_destination
+
+
+def demo(
+    out: Annotated[
+        Path | None, Option(help="[default: dasksr-demo.png, or the next free number]")
+    ] = None,
+    scale: int = 3,
+    model: ModelName = "neighbor",
+    overwrite: Overwrite = False,
+) -> None:
+    """Upscale a sample picture, and save it before and after."""
+    from dasksr.engine.demo import PANELS, free_name, run_demo
+
+    out = out or free_name(Path("dasksr-demo.png"))
+    loaded = dasksr.load_model(model, scale)
+    scores = run_demo(out, loaded, overwrite)
+    display.say(f"Saved {out}: {PANELS}")
+    ours, plain = scores["model"]["psnr"], scores["lanczos"]["psnr"]
+    display.say(f"PSNR at x{scale}: {loaded.method} {ours:.2f} dB, Lanczos {plain:.2f} dB")
+
+
+def train(
+    images: Images,
+    out: Annotated[Path, Option(help="Where to save the model, such as model.zarr.")],
+    method: Annotated[str, Option(help="neighbor or sparse.")] = "neighbor",
+    scale: Annotated[int, Option(help="From 2 to 8.")] = 2,
+    psf: Annotated[str, Option(help=PSF_HELP)] = "bicubic",
+    seed: int = 0,
+    pairs: Annotated[
+        int | None, Option(help="Training pairs. [default: 50000; JKC 500000]")
+    ] = None,
+    patch_size: Annotated[int | None, Option(help="In output pixels.")] = None,
+    boundary_iterations: BoundaryIterations = None,
+    scheme: Annotated[int | None, Option(help="neighbor: 1, 2 or 3. [default: 3]")] = None,
+    clusters: Annotated[
+        int | None, Option(help="neighbor: 0 turns JKC off. [default: 450]")
+    ] = None,
+    prototypes: Annotated[int | None, Option(help="neighbor: per cluster. [default: 14]")] = None,
+    neighbors: Annotated[int | None, Option(help="neighbor: K, up to 16. [default: 15]")] = None,
+    weights: Weights = None,
+    atoms: Annotated[int | None, Option(help="sparse: dictionary size. [default: 1000]")] = None,
+    sparsity: Annotated[int | None, Option(help="sparse: atoms per patch. [default: 3]")] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Make a model from your own images, scale and PSF."""
+    from dasksr.io import find_images
+
+    sources = [found for path in images for found in find_images(path)]
+    check_destination(out, overwrite, [*sources, Path(psf)])
+    settings = given(
+        pairs=pairs,
+        patch_size=patch_size,
+        boundary_iterations=boundary_iterations,
+        scheme=scheme,
+        clusters=clusters,
+        prototypes=prototypes,
+        neighbors=neighbors,
+        weights=weights,
+        atoms=atoms,
+        sparsity=sparsity,
+    )
+    model = dasksr.train(
+        images,
+        method,
+        scale,
+        psf,
+        seed,
+        workers=workers,
+        client=scheduler,
+        progress=True,
+        **settings,
+    )
+    model.save(out, overwrite)
+    display.say(f"Wrote {out}: {model!r}, from {model.training['pairs']:,} pairs")
+
+
+def evaluate(
+    images: Images,
+    model: ModelName = "neighbor",
+    scale: Scale = None,
+    psf: Annotated[str | None, Option(help=f"{PSF_HELP} [default: the model's]")] = None,
+    as_json: AsJson = False,
+    ibp_iterations: IbpIterations = None,
+    boundary_iterations: BoundaryIterations = None,
+    weights: Weights = None,
+    search: Search = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Degrade sharp images, enlarge them again, and score a model beside bicubic and Lanczos."""
+    scores = dasksr.evaluate(
+        images,
+        model,
+        scale,
+        psf,
+        ibp_iterations=ibp_iterations,
+        workers=workers,
+        client=scheduler,
+        progress=True,
+        **given(boundary_iterations=boundary_iterations, weights=weights, search=search),
+    )
+    (display.show_json if as_json else display.show_scores)(scores)

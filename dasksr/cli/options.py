@@ -1,0 +1,28 @@
+"""Options that several subcommands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+Images = Annotated[list[Path], Argument(help="Sharp images, or folders of them.")]
+ModelName = Annotated[str, Option(help="neighbor, sparse, or the path of a trained model.")]
+Scale = Annotated[int | None, Option(help="[default: 2, or a trained model's own]")]
+Workers = Annotated[int | None, Option(help="Local cores to use. [default: all]")]
+Scheduler = Annotated[str | None, Option(help="The address of a running `dask scheduler`.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the destination if it exists.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+ChannelAxis = Annotated[int | None, Option(help="The channel axis of a bare Zarr array.")]
+IbpIterations = Annotated[int | None, Option(help="Back-projection iterations. [default: 20]")]
+BoundaryIterations = Annotated[
+    int | None, Option(help="Iterations of boundary-blur correction; 0 turns it off.")
+]
+Weights = Annotated[
+    str | None, Option(help="neighbor: nnls, or lle to sum to one. [default: nnls]")
+]
+Search = Annotated[str | None, Option(help="neighbor: graph, or exact (slow). [default: graph]")]
+PSF_HELP = "bicubic, area, gaussian:SIGMA, taps:1,2,1, a kernel's file, or a chain joined by +."
+
+
+def given(**settings: Any) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}
