@@ -22,45 +22,78 @@ def lanczos3(x: np.ndarray) -> np.ndarray:
     return np.where(np.abs(x) < 3, np.sinc(x) * np.sinc(x / 3), 0.0)
 
 
+def mirror(indices: np.ndarray, length: int) -> np.ndarray:
+    """Fold indices back into an axis. They are unsigned, which spares kernels a check."""
+    indices = indices % (2 * length)
+    return np.minimum(indices, 2 * length - 1 - indices).astype(np.uintp)
+
+
+def _floats(*shape: int) -> np.ndarray:
+    return np.empty(shape, np.float32)
+
+
 @inline
-def _mirror(index: int, length: int) -> int:
-    index %= 2 * length
-    return index if index < length else 2 * length - 1 - index
+def _mix(values: np.ndarray, starts: np.ndarray, taps: np.ndarray, total: np.ndarray) -> None:
+    """Set ``total`` to the runs of ``values`` that begin at ``starts``, weighted by ``taps``."""
+    # Summing differences from one run keeps a flat area exactly flat.
+    level, gain = values[starts[len(taps) // 2] :], 0.0
+    for x in range(len(total)):
+        total[x] = 0
+    for k in range(len(taps)):
+        gain += taps[k]
+        if k != len(taps) // 2:
+            run, weight = values[starts[k] :], np.float32(taps[k])
+            for x in range(len(total)):
+                total[x] += weight * (run[x] - level[x])
+    for x in range(len(total)):
+        total[x] += np.float32(gain) * level[x]
 
 
 @kernel
-def _mix_rows(source: np.ndarray, starts: np.ndarray, taps: np.ndarray) -> np.ndarray:
-    """Row i of the result is the rows from ``starts[i]`` on, weighted by ``taps[i % phases]``."""
-    height, width = source.shape
-    phases, length = taps.shape
-    result = np.zeros((len(starts), width), np.float32)
-    for i in range(len(starts)):
-        weights, total = taps[i % phases], result[i]
-        # Summing differences from one row keeps a flat area exactly flat.
-        level = source[_mirror(starts[i] + length // 2, height)]
-        for k in range(length):
-            if k != length // 2:
-                row, weight = source[_mirror(starts[i] + k, height)], np.float32(weights[k])
-                for x in range(width):
-                    total[x] += weight * (row[x] - level[x])
-        gain = np.float32(weights.sum())
-        for x in range(width):
-            total[x] += gain * level[x]
-    return result
+def _reduce(
+    source: np.ndarray,
+    row_starts: np.ndarray,
+    down: np.ndarray,
+    columns: np.ndarray,
+    column_starts: np.ndarray,
+    across: np.ndarray,
+    row: np.ndarray,
+    dealt: np.ndarray,
+    result: np.ndarray,
+) -> None:
+    """Each row of the result is finished while it is in the cache."""
+    for y in range(len(result)):
+        _mix(source, row_starts[y], down, row)
+        for x in range(len(dealt)):
+            dealt[x] = row[columns[x]]
+        _mix(dealt, column_starts, across, result[y])
 
 
 @kernel
-def _spread_rows(
-    source: np.ndarray, starts: np.ndarray, taps: np.ndarray, height: int
-) -> np.ndarray:
-    """The transpose of :func:`_mix_rows` with one phase."""
-    result = np.zeros((height, source.shape[1]), np.float32)
-    for i in range(len(starts)):
-        for k in range(len(taps)):
-            total = result[_mirror(starts[i] + k, height)]
-            for x in range(source.shape[1]):
-                total[x] += np.float32(taps[k]) * source[i, x]
-    return result
+def _widen(
+    source: np.ndarray,
+    columns: np.ndarray,
+    starts: np.ndarray,
+    taps: np.ndarray,
+    padded: np.ndarray,
+    phase: np.ndarray,
+    result: np.ndarray,
+) -> None:
+    for y in range(len(source)):
+        row = source[y]
+        for x in range(len(padded)):
+            padded[x] = row[columns[x]]
+        for offset in range(len(taps)):
+            _mix(padded, starts[offset], taps[offset], phase)
+            places = result[y, offset :: len(taps)]
+            for x in range(len(phase)):
+                places[x] = phase[x]
+
+
+@kernel
+def _heighten(source: np.ndarray, starts: np.ndarray, taps: np.ndarray, result: np.ndarray) -> None:
+    for y in range(len(result)):
+        _mix(source, starts[y], taps[y % len(taps)], result[y])
 
 
 def as_plane(values: np.ndarray) -> np.ndarray:
@@ -86,26 +119,43 @@ class Filter:
             # Each pass of a blur then has a gain of exactly one.
             self._terms = [(down[:, 0] / gain, strengths[0] * across[0] * gain)]
 
-    def _starts(self, count: int, taps: np.ndarray) -> np.ndarray:
-        return np.arange(count) * self.step + (self.step - len(taps)) // 2
+    def _taken(self, count: int, taps: np.ndarray) -> np.ndarray:
+        """For each of ``count`` results along an axis, the positions that it is mixed from."""
+        first = (self.step - len(taps)) // 2
+        return np.add.outer(np.arange(count) * self.step + first, np.arange(len(taps)))
 
-    def _reduce_rows(self, plane: np.ndarray, taps: np.ndarray) -> np.ndarray:
-        return _mix_rows(as_plane(plane), self._starts(len(plane) // self.step, taps), taps[None])
-
-    def _expand_rows(self, plane: np.ndarray, taps: np.ndarray) -> np.ndarray:
-        count = len(plane)
-        return _spread_rows(as_plane(plane), self._starts(count, taps), taps, count * self.step)
+    def _term(self, plane: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:
+        (height, width), step = plane.shape, self.step
+        result = _floats(height // step, width // step)
+        if not result.size:
+            return result
+        rows = mirror(self._taken(len(result), down), height) * np.uintp(width)
+        # A row is dealt into one run for each phase of the step, so that each tap reads a run.
+        run = width // step + len(across) // step + 1
+        positions = np.add.outer(np.arange(step), np.arange(run) * step)
+        columns = mirror(positions.ravel() + self._taken(1, across)[0, 0], width)
+        later, phase = np.divmod(np.arange(len(across), dtype=np.uintp), np.uintp(step))
+        starts, scratch = phase * np.uintp(run) + later, (_floats(width), _floats(len(columns)))
+        _reduce(plane.ravel(), rows, down, columns, starts, across, *scratch, result)
+        return result
 
     def __call__(self, plane: np.ndarray) -> np.ndarray:
-        terms = (
-            self._reduce_rows(self._reduce_rows(plane, down).T, across)
-            for down, across in self._terms
+        plane = as_plane(plane)
+        terms = (self._term(plane, down, across) for down, across in self._terms)
+        return sum(terms, next(terms))
+
+    def _spread_rows(self, plane: np.ndarray, taps: np.ndarray) -> np.ndarray:
+        result = np.zeros((len(plane) * self.step, plane.shape[1]), np.float32)
+        np.add.at(
+            result,
+            mirror(self._taken(len(plane), taps), len(result)),
+            plane[:, None] * taps[:, None].astype(np.float32),
         )
-        return as_plane(sum(terms, next(terms)).T)
+        return result
 
     def adjoint(self, plane: np.ndarray) -> np.ndarray:
         terms = (
-            self._expand_rows(self._expand_rows(plane.T, across).T, down)
+            self._spread_rows(self._spread_rows(plane.T, across).T, down)
             for down, across in self._terms
         )
         return sum(terms, next(terms))
@@ -118,16 +168,23 @@ class Interpolator:
         self.radius = radius
         self.scale = scale
         positions = (np.arange(scale) + 0.5) / scale - 0.5
-        self._first = np.floor(positions).astype(np.int64) + 1 - radius
-        taps = function(self._first[:, None] + np.arange(2 * radius) - positions[:, None])
-        self._taps = taps / taps.sum(axis=1, keepdims=True)
-
-    def _enlarge_rows(self, plane: np.ndarray) -> np.ndarray:
-        starts = np.add.outer(np.arange(len(plane)), self._first).ravel()
-        return _mix_rows(as_plane(plane), starts, self._taps)
+        first = np.floor(positions).astype(np.int64) + 1 - radius
+        #: For each phase, the input pixels that it is mixed from, counted from its own.
+        self.offsets = np.add.outer(first, np.arange(2 * radius))
+        taps = function(self.offsets - positions[:, None])
+        self.taps = taps / taps.sum(axis=1, keepdims=True)
 
     def __call__(self, plane: np.ndarray) -> np.ndarray:
-        return self._enlarge_rows(self._enlarge_rows(plane.T).T)
+        (height, width), scale, radius = plane.shape, self.scale, self.radius
+        columns = mirror(np.arange(-radius, width + radius), width)
+        starts = (self.offsets + radius).astype(np.uintp)
+        wide, result = _floats(height, width * scale), _floats(height * scale, width * scale)
+        scratch = _floats(len(columns)), _floats(width)
+        _widen(as_plane(plane), columns, starts, self.taps, *scratch, wide)
+        rows = mirror(np.add.outer(np.arange(height), self.offsets), height)
+        starts = rows.reshape(len(result), -1) * np.uintp(width * scale)
+        _heighten(wide.ravel(), starts, self.taps, result)
+        return result
 
 
 def bicubic(scale: int) -> Interpolator:
