@@ -1,18 +1,24 @@
 """How work reaches threads and worker processes."""
 
+import errno
 import os
+import signal
 import time
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 import tifffile
 from conftest import read_pixels
+from dask.utils import key_split
+from distributed import get_worker
 
 import dasksr
-from dasksr.engine import upscaling
+from dasksr.engine import cluster, flight, machine, upscaling
 from dasksr.engine.workers import choose_workers
+from dasksr.errors import blaming
 
 
 def test_each_worker_receives_the_function_once(client):
@@ -29,8 +35,7 @@ def test_each_worker_receives_the_function_once(client):
     assert [item for item, _, _ in results] == list(range(40))
     # A copy sent with each task would start counting again.
     assert len({(process, calls) for _, process, calls in results}) == 40
-    held = client.run(lambda dask_worker: [n for n in dask_worker.plugins if "dasksr" in n])
-    assert not any(held.values())
+    assert client.get_metadata("dasksr") == {}
 
 
 def test_a_job_outlives_all_its_workers(client):
@@ -97,3 +102,88 @@ def test_a_failed_job_waits_for_the_tasks_that_could_still_write(client, tmp_pat
     with choose_workers(None, client, False) as workers, pytest.raises(ValueError, match="0"):
         list(workers.map(task, range(2)))
     assert (tmp_path / "1").exists()
+
+
+def test_results_come_as_they_end_and_tasks_have_names(client):
+    def task(seconds):
+        time.sleep(seconds)
+        return get_worker().get_current_task()
+
+    with choose_workers(None, client, False) as workers:
+        ended = [(item, f.result()) for item, f in workers.completed(task, [1, 0], "naps")]
+    assert [item for item, _ in ended] == [0, 1]
+    assert {key_split(key) for _, key in ended} == {"naps"}
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_only_storage_errors_that_may_pass_are_retried(on_cluster, client, tmp_path, monkeypatch):
+    monkeypatch.setattr(flight, "PAUSES", (0.01, 0.01, 0.01))
+
+    def task(case):
+        name, error, failures = case
+        with (tmp_path / name).open("a") as tries, blaming(name, "cannot be read"):
+            if tries.write("x") and tries.tell() <= failures:
+                raise error
+
+    cases = [
+        ("stale", OSError(errno.ESTALE, "Stale file handle"), 2),
+        ("reset", ConnectionResetError(), 1),
+        ("busy", OSError("HTTP response code: 503"), 1),
+        ("dead", OSError(errno.EIO, "Input/output error"), 99),
+        ("full", OSError(errno.ENOSPC, "No space left on device"), 99),
+        ("corrupt", ValueError("bad checksum"), 99),
+    ]
+    with choose_workers(None, client if on_cluster else None, False) as workers:
+        failed = {case[0] for case, f in workers.completed(task, cases, "t") if f.exception()}
+    assert failed == {"dead", "full", "corrupt"}
+    tries = {path.name: path.stat().st_size for path in tmp_path.iterdir()}
+    assert tries == {"stale": 3, "reset": 2, "busy": 2, "dead": 4, "full": 1, "corrupt": 1}
+
+
+@pytest.mark.slow
+def test_a_task_that_kills_its_workers_fails_alone(client, monkeypatch):
+    def allow(failures, dask_scheduler):
+        dask_scheduler.allowed_failures = failures
+
+    def task(number):
+        time.sleep(0.1)
+        return os.kill(os.getpid(), signal.SIGKILL) if number == 1 else number
+
+    monkeypatch.setattr(flight, "MOST_KILLINGS", 2)
+    client.run_on_scheduler(allow, 0)  # So the tasks queued beside it are blamed too.
+    try:
+        with choose_workers(None, client, False) as workers:
+            ended = dict(workers.completed(task, range(8), "deadly"))
+    finally:
+        client.run_on_scheduler(allow, 3)
+        client.wait_for_workers(2)
+    assert "every worker that ran it died" in str(ended.pop(1).exception())
+    assert all(future.result() == number for number, future in ended.items())
+
+
+def test_another_version_on_the_cluster_is_refused(client, photo, monkeypatch):
+    with choose_workers(None, client, False) as workers:
+        monkeypatch.setattr(cluster, "__version__", "9.9")
+        with pytest.raises(dasksr.DasksrError, match=r"worker tcp.* install dasksr 9\.9"):
+            list(workers.map(abs, [1]))  # As for a worker that joins late.
+    with pytest.raises(dasksr.DasksrError, match=r"scheduler has dasksr .* install dasksr 9\.9"):
+        dasksr.upscale(photo, client=client)
+
+
+@pytest.mark.parametrize("wrong", [8786, ["tcp://127.0.0.1:1"], True])
+def test_a_client_of_the_wrong_type_is_refused(wrong, photo):
+    with pytest.raises(dasksr.DasksrError, match="client must be"):
+        dasksr.upscale(photo, client=wrong)
+
+
+def test_control_groups_limit_cores_and_memory(tmp_path, monkeypatch):
+    if not Path("/proc/self/cgroup").exists():
+        pytest.skip("this system has no control groups")
+    files = {"cpu.max": "50000 100000", "memory.max": "123456789"}
+    files |= {"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}
+    files |= {"memory/memory.limit_in_bytes": "123456789"}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(machine, "CGROUPS", tmp_path)
+    assert (machine.local_cores(None), machine.local_memory()) == (1, 123456789)

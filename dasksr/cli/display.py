@@ -6,9 +6,7 @@ from typing import Any
 
 import typer
 
-
-def printable(text: object) -> str:
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+from dasksr.engine.progress import printable
 
 
 def say(text: object) -> None:

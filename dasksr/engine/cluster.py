@@ -1,25 +1,34 @@
 """Running tasks on a Dask cluster."""
 
+import asyncio
 import logging
+import pickle
 import signal
+import threading
 import time
 import uuid
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from concurrent.futures import CancelledError, Future, wait
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import lru_cache
+from itertools import count
 from typing import Any
 
+import cloudpickle
 import dask
 import distributed
 from distributed.comm import CommClosedError
 
-from dasksr.engine.workers import Submit, Workers
+from dasksr.engine import dashboard
+from dasksr.engine.flight import Flight, RunLost, WorkersDied
+from dasksr.engine.workers import Function, Workers
 from dasksr.errors import DasksrError, blaming
+from dasksr.version import __version__
 
 CONNECT_SECONDS = 10
-#: How long a failed job waits for its running tasks, which could still write to its output.
-_DRAIN_SECONDS = 30
+#: How long a job that ends early waits for its running tasks, which could still write.
+_DRAIN_SECONDS = 5
+_LOST = "the scheduler was lost, or it cancelled the job"
 
 log = logging.getLogger(__name__)
 
@@ -27,13 +36,19 @@ log = logging.getLogger(__name__)
 @contextmanager
 def connect(client: Any) -> Iterator[Any]:
     """Use the caller's client as it is, or open and close one for an address."""
-    if not isinstance(client, str):
+    if isinstance(client, distributed.Client) and not client.asynchronous:
         yield client
         return
-    with blaming(client, "cannot reach the scheduler"):
+    if not isinstance(client, str):
+        raise DasksrError(f"client must be a Dask Client or an address, not {client!r:.80}")
+    hint = ", or it refused this certificate" if client.startswith("tls://") else ""
+    with blaming(client, f"cannot reach the scheduler{hint}"):
         opened = distributed.Client(client, timeout=CONNECT_SECONDS, set_as_default=False)
-    with opened:
+    try:
         yield opened
+    finally:
+        with suppress(TimeoutError, OSError):
+            opened.close(timeout=2)
 
 
 @contextmanager
@@ -59,7 +74,6 @@ def start_local(cores: int) -> Iterator[Any]:
     ):
         # Ctrl-C reaches every process of the terminal. This one stops the others.
         client.run(_ignore_interrupts)
-        log.info("Dashboard: %s", client.dashboard_link)
         yield client
 
 
@@ -67,67 +81,158 @@ def _ignore_interrupts() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-class _Holder(distributed.WorkerPlugin):
-    """Keeps a job's function, with its model, on every worker, including those that join late."""
+def _share(client: str, key: str, function: bytes | None, dask_scheduler: Any = None) -> None:
+    """Keep or drop a job's function on the scheduler, and drop those of clients that died.
 
-    def __init__(self, task: Callable[[Any], Any]) -> None:
-        self.task = task
+    Each worker fetches it when it first needs it. A broadcast would wait for unreachable workers.
+    """
+    shared = dask_scheduler.task_metadata.setdefault("dasksr", {})
+    shared[key] = {"client": client, "function": function}
+    for name, entry in list(shared.items()):
+        if entry["function"] is None or entry["client"] not in dask_scheduler.clients:
+            del shared[name]
 
 
-def dasksr_task(holder: str, item: Any) -> Any:
-    plugin: Any = distributed.get_worker().plugins[holder]
-    return plugin.task(item.value)
+_fetching = threading.Lock()
 
 
-class _Opaque:
-    """Stops Dask from searching an item's tuples and lists for tasks and keys."""
+@lru_cache(maxsize=6)
+def _fetch(key: str) -> Function:
+    worker = distributed.get_worker()
+    keys = ["dasksr", key, "function"]
+    return pickle.loads(distributed.sync(worker.loop, worker.scheduler.get_metadata, keys=keys))
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
+
+def run_task(version: str, key: str, item: bytes) -> Any:
+    if version != __version__:  # This worker joined after the check.
+        raise RunLost(_mismatch(f"worker {distributed.get_worker().address}", __version__, version))
+    with _fetching:
+        function = _fetch(key)
+    return function(pickle.loads(item))
+
+
+def _mismatch(who: str, theirs: str | None, ours: str) -> str:
+    found = f"dasksr {theirs}" if theirs else "no dasksr"
+    return f"{who} has {found}; install dasksr {ours} there, as it is here"
+
+
+async def _complaint(check: bytes) -> str | None:
+    try:
+        await asyncio.to_thread(lambda: pickle.loads(check)())  # Heartbeats go on meanwhile.
+    except DasksrError as error:
+        return str(error)
+    return None
 
 
 class ClusterWorkers(Workers):
+    is_remote = True
+
     def __init__(self, client: Any, progress: bool) -> None:
         super().__init__(progress)
         self._client = client
-        self._cores, self._counted_at = 1, -float("inf")
+        self._threads, self._counted_at = -1, -float("inf")
+        self._check_versions()
+
+    def _check_versions(self) -> None:
+        def version() -> str | None:  # A local function travels whole, and needs no dasksr there.
+            try:
+                return __import__("dasksr").__version__
+            except ImportError:
+                return None
+
+        with self._reaching_scheduler():
+            found = {"the scheduler": self._client.run_on_scheduler(version)}
+            answers = self._client.run(version, on_error="ignore")
+        for who, theirs in (found | {f"worker {at}": v for at, v in answers.items()}).items():
+            if theirs != __version__:
+                raise DasksrError(_mismatch(who, theirs, __version__))
+
+    @contextmanager
+    def _reaching_scheduler(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, CancelledError | CommClosedError) or self._is_cut_off:
+                raise RunLost(_LOST) from error
+            raise
+
+    @property
+    def _is_cut_off(self) -> bool:
+        return self._client.status != "running"
 
     @property
     def cores(self) -> int:
-        if time.monotonic() - self._counted_at > 5:
-            self._cores = max(1, sum(self._client.nthreads().values()))
+        return max(1, self._threads if self._threads >= 0 else self._count_threads())
+
+    def _count_threads(self) -> int:
+        with self._reaching_scheduler():
+            self._threads = sum(self._client.nthreads().values())
+        return self._threads
+
+    @property
+    def memory(self) -> tuple[int, int]:
+        with self._reaching_scheduler():
+            workers = self._client.sync(self._client.scheduler.identity, n_workers=-1)["workers"]
+        limits = [(w["memory_limit"], w["nthreads"]) for w in workers.values() if w["memory_limit"]]
+        return min(limits, key=lambda pair: pair[0] / pair[1], default=super().memory)
+
+    def _check(self) -> None:
+        super()._check()
+        if self._is_cut_off:
+            raise RunLost(_LOST)
+        if time.monotonic() - self._counted_at > 2:
+            had_none = self._threads == 0 and self._counted_at > 0
             self._counted_at = time.monotonic()
-        return self._cores
-
-    def _wait(self, futures: list[Any], seconds: float) -> bool:
-        """Whether all of them end in time, well or badly."""
-        with suppress(TimeoutError), self._client.as_current():
-            distributed.wait(futures, seconds)
-        return all(future.done() for future in futures)
-
-    def _take_result(self, pending: deque[Any]) -> Any:
-        told = False
-        while not self._wait([pending[0]], 5):
-            if not told and not self._client.nthreads():
+            if not self._count_threads() and not had_none:
                 log.warning("The scheduler has no workers; waiting for one")
-                told = True
-        return super()._take_result(pending)
+
+    def check_each(self, check: Callable[[], None]) -> None:
+        with self._reaching_scheduler():
+            answers = self._client.run(_complaint, cloudpickle.dumps(check), on_error="ignore")
+        for address, complaint in answers.items():
+            if complaint:
+                raise DasksrError(f"{complaint}, on worker {address}")
+
+    def watched(self) -> AbstractContextManager[None]:
+        return dashboard.showing(self._client, self.progress)
+
+    async def _outcome(self, future: Any) -> Any:
+        try:
+            return await self._client.gather(future, asynchronous=True)
+        except distributed.KilledWorker:
+            raise WorkersDied("every worker that ran it died; they may lack memory") from None
+        except (CancelledError, CommClosedError) as error:
+            raise RunLost(_LOST) from error
+        finally:
+            future.release()
 
     @contextmanager
-    def _submitting(self, task: Callable[[Any], Any], pending: deque[Any]) -> Iterator[Submit]:
-        client, name = self._client, f"dasksr-{uuid.uuid4().hex}"
-        with blaming("the cluster", "did not accept the job; it needs the same dasksr installed"):
-            client.register_plugin(_Holder(task), name=name)
+    def _flight(self, function: Function, name: str) -> Iterator[Flight]:
+        client, numbers = self._client, count()
+        key = f"{name}-{uuid.uuid4().hex}"
+        remote: dict[Future[Any], Any] = {}
+
+        def start(item: Any) -> Future[Any]:
+            # As bytes, so that the scheduler need not load an item or search it for keys.
+            arguments = __version__, key, cloudpickle.dumps(item)
+            with self._reaching_scheduler():
+                future = client.submit(run_task, *arguments, key=(key, next(numbers)))
+            local = asyncio.run_coroutine_threadsafe(
+                self._outcome(future), client.loop.asyncio_loop
+            )
+            remote[local] = future
+            local.add_done_callback(remote.pop)
+            return local
+
+        with self._reaching_scheduler():
+            client.run_on_scheduler(_share, client.id, key, cloudpickle.dumps(function))
         try:
-            yield lambda item: client.submit(dasksr_task, name, _Opaque(item), pure=False)
-        except distributed.KilledWorker as error:
-            raise DasksrError("one task killed several workers; they may lack memory") from error
-        except (CancelledError, CommClosedError, distributed.client.ClosedClientError) as error:
-            raise DasksrError("the scheduler was lost, or it cancelled the job") from error
+            yield Flight(start, self._check)
         finally:
             # The scheduler may be gone, and the first error is the one to report.
             with suppress(Exception):
-                if client.status == "running":
-                    with suppress(CancelledError):
-                        self._wait(list(pending), _DRAIN_SECONDS if client.nthreads() else 0)
-                    client.unregister_worker_plugin(name)
+                if not self._is_cut_off:
+                    wait(list(remote), _DRAIN_SECONDS if self._threads else 0)
+                    for future in list(remote.values()):
+                        future.release()
+                    client.run_on_scheduler(_share, client.id, key, None)

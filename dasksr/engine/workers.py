@@ -1,69 +1,92 @@
 """Where tasks run: on threads of this process, or on the workers of a Dask cluster."""
 
-import sys
+import threading
 from abc import ABC, abstractmethod
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, closing, contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from typing import Any
 
-from dasksr.errors import DasksrError, check_range
+from dasksr.engine.flight import Flight, RunLost
+from dasksr.engine.machine import local_cores, local_memory
+from dasksr.engine.progress import Progress, show_steps
+from dasksr.errors import DasksrError
 
-#: Starts the task for one item, and returns its future.
-Submit = Callable[[Any], Any]
+Function = Callable[[Any], Any]
 
 
 class Workers(ABC):
+    """One pool. Several threads may feed it at once, each with its own function."""
+
+    #: Whether tasks, and all that they hold, are pickled and sent to other processes.
+    is_remote = False
+
     def __init__(self, progress: bool) -> None:
-        self.progress = progress
+        self.shows_progress = progress
+        self.progress = Progress()
+        #: Set this, and every thread that feeds the pool gets `RunLost`.
+        self.stopping = threading.Event()
 
     @property
     @abstractmethod
     def cores(self) -> int: ...
 
+    @property
+    def memory(self) -> tuple[int, int]:
+        """The bytes and the threads of the process that has the least memory to a thread."""
+        return local_memory(), self.cores
+
     @abstractmethod
-    def _submitting(
-        self, task: Callable[[Any], Any], pending: deque[Any]
-    ) -> AbstractContextManager[Submit]:
-        """Hand ``task`` to the workers. On the way out, let nothing in ``pending`` run on."""
+    def _flight(self, function: Function, name: str) -> AbstractContextManager[Flight]:
+        """Hand ``function`` to the workers. On the way out, let none of its tasks run on."""
 
-    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-        """Yield results in order. Few tasks are in flight, so memory does not grow with the job.
+    def _check(self) -> None:
+        if self.stopping.is_set():
+            raise RunLost("the run was stopped")
 
-        ``function`` and all that it holds reach each worker once.
+    def check_each(self, check: Callable[[], None]) -> None:
+        """Run ``check`` in every worker process, and pass on the `DasksrError` of any."""
+        return  # Threads see what the caller sees.
+
+    def watched(self) -> AbstractContextManager[None]:
+        """Show :attr:`progress` on the dashboard, if there is one."""
+        return nullcontext()
+
+    def completed(
+        self, function: Function, items: Iterable[Any], name: str, in_order: bool = False
+    ) -> Generator[tuple[Any, Future[Any]], None, None]:
+        """Yield each item with its future, once that has succeeded or has failed for good.
+
+        Few tasks are in flight, so memory does not grow with the job. ``function`` and all that
+        it holds reach each worker once. Dask shows the tasks under ``name``.
         """
-        pending: deque[Any] = deque()
-        with self._submitting(function, pending) as submit:
+        with self._flight(function, name) as flight:
             for item in items:
-                pending.append(submit(item))
-                while len(pending) > 2 * self.cores + 1:
-                    yield self._take_result(pending)
-            while pending:
-                yield self._take_result(pending)
+                flight.add(item)
+                while len(flight) > 2 * self.cores + 1:
+                    yield (task := flight.take(in_order)).item, task.future
+            while flight:
+                yield (task := flight.take(in_order)).item, task.future
 
-    def _take_result(self, pending: deque[Any]) -> Any:
-        result = pending[0].result()  # If this is interrupted, the task is still pending.
-        pending.popleft()
-        return result
+    def map(
+        self, function: Function, items: Iterable[Any], name: str = "dasksr"
+    ) -> Generator[Any, None, None]:
+        """Yield results in order."""
+        with closing(self.completed(function, items, name, in_order=True)) as ended:
+            yield from (future.result() for _, future in ended)
 
-    def track(self, steps: Iterable[Any], total: int, title: str) -> Iterator[Any]:
-        """Show a bar with an estimate, once the steps have taken a second."""
-        if not self.progress:
-            return iter(steps)
-        from tqdm import tqdm
-
-        interval = 0.2 if sys.stderr.isatty() else 10  # A job's log needs few lines.
-        return iter(
-            tqdm(steps, title, total, unit="step", delay=1, mininterval=interval, smoothing=0)
-        )
+    def track(
+        self, steps: Iterable[Any], total: int, title: str, unit: str = "step", done: int = 0
+    ) -> Iterator[Any]:
+        """Show progress with an estimate, once the steps have taken a second."""
+        return show_steps(steps, total, title, unit, done) if self.shows_progress else iter(steps)
 
     @contextmanager
     def running(
-        self, function: Callable[[Any], Any], items: Iterable[Any], total: int, title: str
+        self, function: Function, items: Iterable[Any], total: int, title: str
     ) -> Iterator[Iterator[Any]]:
         """:meth:`map` with a progress bar. When the block ends, no task is left running."""
-        with closing(self.map(function, items)) as results:  # type: ignore[type-var]
+        with closing(self.map(function, items, title.lower().replace(" ", "_"))) as results:
             yield self.track(results, total, title)
 
 
@@ -73,28 +96,36 @@ class Threads(Workers):
     def __init__(self, count: int, progress: bool = False) -> None:
         super().__init__(progress)
         self._count = count
+        self.pool = ThreadPoolExecutor(count, "dasksr")
 
     @property
     def cores(self) -> int:
         return self._count
 
     @contextmanager
-    def _submitting(self, task: Callable[[Any], Any], pending: deque[Any]) -> Iterator[Submit]:
-        pool = ThreadPoolExecutor(self._count, "dasksr")
+    def _flight(self, function: Function, name: str) -> Iterator[Flight]:
+        flight = Flight(lambda item: self.pool.submit(function, item), self._check)
         try:
-            yield lambda item: pool.submit(task, item)
+            yield flight
         finally:
-            pool.shutdown(cancel_futures=True)
+            wait([task.future for task in flight.running if not task.future.cancel()])
 
 
-def local_cores(workers: int | None) -> int:
-    """``workers``, or else the cores that this process may use under affinity and cgroup limits."""
-    if workers is None:
-        from dask.system import CPU_COUNT
+class Inline(Workers):
+    """The calling thread, for a whole job that is itself one task of a pool, and retried as one."""
 
-        return CPU_COUNT
-    check_range("workers", workers, 1, 1024)
-    return workers
+    cores = 1
+
+    def __init__(self) -> None:
+        super().__init__(progress=False)
+
+    def _flight(self, function: Function, name: str) -> AbstractContextManager[Flight]:
+        def run(item: Any) -> Future[Any]:
+            future: Future[Any] = Future()
+            future.set_result(function(item))
+            return future
+
+        return nullcontext(Flight(run, self._check))
 
 
 @contextmanager
@@ -104,8 +135,10 @@ def choose_workers(
     """``client`` is a Dask client or an address. ``processes`` starts a local cluster."""
     if client is not None and workers is not None:
         raise DasksrError("give either a number of workers or a scheduler, not both")
-    if client is None and not (processes and local_cores(workers) > 1):
-        yield Threads(local_cores(workers), progress)
+    if client is None and not processes:
+        threads = Threads(local_cores(workers), progress)
+        with threads.pool:
+            yield threads
         return
     from dasksr.engine import cluster
 

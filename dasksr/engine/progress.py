@@ -1,0 +1,110 @@
+"""How far a run is: as a bar or lines on standard error, and as facts for the dashboard."""
+
+import math
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+#: The most cells along a side of a map. On a larger grid, each cell stands for several tiles.
+MAP_SIDE = 64
+#: A job's log needs few lines.
+LOG_SECONDS = 10
+
+
+def printable(text: object) -> str:
+    """File names and metadata are the user's text, so they never act on the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def show_steps(steps: Iterable[Any], total: int, title: str, unit: str, done: int) -> Iterator[Any]:
+    from tqdm import tqdm
+
+    class Lines(tqdm):
+        def display(self, msg: Any = None, pos: Any = None) -> None:
+            self.mininterval = LOG_SECONDS
+            if msg is None:
+                sys.stderr.write(f"{self}\n")
+
+    shown = {"unit": unit, "initial": done, "delay": 1, "smoothing": 0, "miniters": 1}
+    if sys.stderr.isatty():
+        return iter(tqdm(steps, printable(title), total, mininterval=0.2, **shown))
+    return iter(Lines(steps, printable(title), total, ncols=0, leave=False, position=1, **shown))
+
+
+class TileMap:
+    """The state of one image's tiles, in memory that does not grow with the image."""
+
+    def __init__(self, name: str, frames: int, rows: int, columns: int) -> None:
+        self.name, self._frames, self._rows, self._columns = name, frames, rows, columns
+        self._step = math.ceil(max(rows, columns) / MAP_SIDE)
+        #: For each cell: finished tiles, failed tiles, and the residual's squares and count.
+        self._cells: dict[tuple[int, int], list[float]] = {}
+
+    def mark(self, tile: int, squares: float = 0, count: int = 0, failed: bool = False) -> None:
+        row, column = divmod(tile % (self._rows * self._columns), self._columns)
+        cell = self._cells.setdefault((row // self._step, column // self._step), [0, 0, 0, 0])
+        for position, value in enumerate((not failed, failed, squares, count)):
+            cell[position] += value
+
+    def snapshot(self) -> dict[str, Any]:
+        step, cells, finished = self._step, [], 0.0
+        for (row, column), (done, failed, squares, count) in self._cells.copy().items():
+            tiles = min(step, self._rows - row * step) * min(step, self._columns - column * step)
+            rms = math.sqrt(squares / count) if count else 0
+            cells.append([row, column, round(done / tiles / self._frames, 3), failed, rms])
+            finished += done
+        return {
+            "name": printable(self.name),
+            "rows": math.ceil(self._rows / step),
+            "columns": math.ceil(self._columns / step),
+            "tiles": self._frames * self._rows * self._columns,
+            "done": finished,
+            "cells": cells,
+        }
+
+
+class Progress:
+    """One run, of one image or of many. Any thread may report to it."""
+
+    def __init__(self) -> None:
+        self.title = ""
+        self.maps: deque[TileMap] = deque(maxlen=4)
+        self._failures: deque[str] = deque(maxlen=20)
+        self._lock = threading.Lock()
+        #: Work is in any one unit, such as bytes of source, and gives the time left.
+        self._counts = dict.fromkeys(("files", "files_done", "files_failed", "work", "pixels"), 0.0)
+        self._work_done = 0.0
+        self._samples: deque[tuple[float, float, float]] = deque(maxlen=30)
+
+    def expect(self, files: int = 0, work: float = 0) -> None:
+        with self._lock:
+            self._counts["files"] += files
+            self._counts["work"] += work
+
+    def advance(self, work: float, pixels: int = 0) -> None:
+        with self._lock:
+            self._work_done += work
+            self._counts["pixels"] += pixels
+
+    def end_file(self, error: str | None = None) -> None:
+        with self._lock:
+            self._counts["files_failed" if error else "files_done"] += 1
+            if error:
+                self._failures.append(printable(error))
+
+    def snapshot(self) -> dict[str, Any]:
+        """Rates are over the last 30 snapshots, so they follow workers that come and go."""
+        with self._lock:
+            counts, failures = dict(self._counts), list(self._failures)
+            self._samples.append(latest := (time.monotonic(), counts["pixels"], self._work_done))
+            seconds, pixels, work = (b - a for a, b in zip(self._samples[0], latest, strict=True))
+        return counts | {
+            "title": printable(self.title),
+            "failures": failures,
+            "megapixels_per_second": pixels / 1e6 / seconds if seconds else 0,
+            "seconds_left": max(0, counts["work"] - latest[2]) * seconds / work if work else None,
+            "maps": [tiles.snapshot() for tiles in list(self.maps)],
+        }
