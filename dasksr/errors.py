@@ -1,5 +1,6 @@
 """The one exception that users are meant to see, and the checks that raise it."""
 
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from numbers import Integral
@@ -7,6 +8,12 @@ from numbers import Integral
 
 class DasksrError(ValueError):
     """Bad input, with a message that names the cause."""
+
+
+def redacted(text: str) -> str:
+    """Without the user, password and query of any URL in it, since those can be credentials."""
+    text = re.sub(r"(?<=://)([^/\s]*:(?!\d+/)\S*@|[^/\s]*@)", "", text)
+    return re.sub(r"(://[^?\s]*)\?\S*", r"\1", text)
 
 
 @contextmanager
@@ -21,7 +28,10 @@ def blaming(subject: object, problem: str) -> Iterator[None]:
         raise
     except Exception as error:
         reason = getattr(error, "strerror", None) or " ".join(str(error).split())
-        raise DasksrError(f"{subject}: {problem} ({reason[:200] or repr(error)})") from error
+        shown = redacted(reason or repr(error))
+        # A traceback would print the library's own message, with any credentials in it.
+        cause = error if redacted(str(error)) == str(error) else None
+        raise DasksrError(f"{subject}: {problem} ({shown[:200]})") from cause
 
 
 def check_range(name: str, value: object, low: int, high: int) -> None:

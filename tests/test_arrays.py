@@ -139,8 +139,6 @@ def test_building_a_graph_computes_nothing(tolerance):
         (np.zeros((20, 20)), {"channel_axis": 0}, "no channel axis"),
         (np.zeros((20, 20)), {"alpha": True}, "alpha needs"),
         (np.zeros((4, 4), bool), {}, "integers or floats"),
-        (np.ma.zeros((4, 4)), {}, "mask"),
-        (da.ma.masked_equal(da.zeros((4, 4)), 0), {}, "mask"),
         ("in.png", {}, "upscale_file"),
         (np.zeros((4, 4)), {"tile": 0}, "tile"),
         (np.zeros((4, 4)), {"workers": 0}, "workers"),

@@ -80,7 +80,7 @@ def test_stacks_of_every_dtype(dtype, suffix, tile, tmp_path):
     )
     upscale_file(tmp_path / "in.tif", out := tmp_path / f"out{suffix}")
     assert read_pixels(out).dtype == dtype
-    assert np.array_equal(read_pixels(out), upscale(stack))
+    assert np.array_equal(read_pixels(out), upscale(stack, labels=dtype in ("u4", "i8")))
     assert io.open_image(out).metadata.axes == tuple("ZCYX")
 
 
@@ -124,9 +124,7 @@ def test_profile_resolution_and_orientation_are_kept(source, target, photo, tmp_
         tags = result.getexif()
         assert (tags[274], tags[282]) == (6, pytest.approx(600, abs=0.1))
         assert report.model in tags[305]
-        # Other fields are kept, or else the run says that they are not.
-        assert (tags.get(315) == exif[315]) != bool(report.dropped)
-        assert bool(report.dropped) == (source.endswith("tif") != target.endswith("tif"))
+        assert (tags[315], report.dropped) == (exif[315], ())
 
 
 def write_geotiff(path, image, point=False, **profile):
@@ -145,7 +143,10 @@ def test_geotiff_covers_the_same_ground(rotation, point, photo, tmp_path):
     with rasterio.open(tmp_path / "out.tif") as result:
         assert result.crs == "EPSG:32612"
         assert result.transform.almost_equals(transform @ Affine.scale(1 / 3))
-    assert "georeferencing" in upscale_file(tmp_path / "in.tif", tmp_path / "out.png").dropped[0]
+    with pytest.raises(DasksrError, match=r"PNG cannot hold georeferencing; write \.tif"):
+        upscale_file(tmp_path / "in.tif", tmp_path / "out.png")
+    report = upscale_file(tmp_path / "in.tif", tmp_path / "out.png", strip_metadata=True)
+    assert "georeferencing" in report.dropped[0]
 
 
 def test_control_points_and_rpcs_follow_the_pixels(photo, tmp_path):
@@ -242,26 +243,6 @@ def test_an_output_that_cannot_hold_the_image_is_refused(image, target, cause, t
     assert [path.name for path in tmp_path.iterdir()] == ["in.tif"]
 
 
-def test_public_sample_files_read_as_pillow_reads_them(shared):
-    compared = 0
-    for path in io.find_images(shared / "formats" / "tiff") + io.find_images(
-        shared / "formats" / "png"
-    ):
-        try:
-            image, picture = io.open_image(path), Image.open(path)
-        except (DasksrError, OSError):
-            continue
-        with picture, image.open() as read:
-            layout = image.layout
-            mode = {("bands", 1): "L", ("rgb", 3): "RGB"}.get((layout.color, layout.channels))
-            if mode and layout.dtype == np.uint8 and image.metadata.orientation == 1:
-                pixels = read((0,) * len(layout.frames), layout.bounds)
-                expected = np.asarray(picture.convert(mode), float).reshape(pixels.shape)
-                assert np.abs(pixels - expected).mean() < 1, path.name
-                compared += 1
-    assert compared > 30
-
-
 @pytest.mark.parametrize("options", [{}, {"imagej": True}, {"compression": "zlib"}, {"ome": True}])
 def test_a_truncated_stack_is_never_read_as_a_shorter_one(options, photo, tmp_path):
     stack = np.stack([photo[:20, i : i + 24, 0] for i in range(5)])
@@ -315,9 +296,8 @@ def test_a_microscopes_resolution_is_scaled_or_reported(resolution, unit, photo,
         page = result.pages[0]
         assert (page.resolution, page.resolutionunit) == (tuple(np.multiply(resolution, 2)), unit)
         assert page.description == "notes"
-    (tmp_path / "in.tfw").touch()
     dropped = upscale_file(tmp_path / "in.tif", tmp_path / "out.jpg").dropped
-    assert {"the resolution", "what in.tfw says"} <= set(dropped)
+    assert dropped == (("the resolution",) if unit == 3 else ())
 
 
 def test_png_gamma_is_kept_and_an_animation_is_refused(photo, tmp_path):

@@ -1,13 +1,12 @@
 """``dasksr upscale``."""
 
 import time
-from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 import dasksr
-from dasksr.cli import display
+from dasksr.cli import display, formats
 from dasksr.cli.options import (
     BoundaryIterations,
     ChannelAxis,
@@ -21,11 +20,12 @@ from dasksr.cli.options import (
     Workers,
     given,
 )
+from dasksr.location import as_location
 
 
 def upscale(
-    src: Annotated[Path, Argument(help="A PNG, JPEG, WebP or TIFF file, or a Zarr array.")],
-    dst: Annotated[Path, Argument(help="A name that ends in .png, .jpg, .tif or .zarr.")],
+    src: formats.Source,
+    dst: formats.Destination,
     scale: Scale = None,
     model: ModelName = "neighbor",
     tile: Annotated[int | None, Option(help="The side of a tile, in input pixels.")] = None,
@@ -40,7 +40,18 @@ def upscale(
     weights: Weights = None,
     search: Search = None,
     channel_axis: ChannelAxis = None,
-    alpha: Annotated[bool, Option("--alpha", help="A Zarr array's last channel is alpha.")] = False,
+    alpha: formats.Alpha = False,
+    labels: formats.Labels = None,
+    region: formats.Region = None,
+    series: formats.Series = None,
+    dtype: formats.Dtype = None,
+    compression: formats.Compression = None,
+    quality: formats.Quality = None,
+    pyramid: formats.Pyramid = None,
+    cog: formats.Cog = False,
+    ome_version: formats.OmeVersion = None,
+    shard: formats.Shard = False,
+    strip_metadata: formats.StripMetadata = False,
 ) -> None:
     """Enlarge an image."""
     start = time.perf_counter()
@@ -52,6 +63,17 @@ def upscale(
         overwrite=overwrite,
         channel_axis=channel_axis,
         alpha=alpha,
+        labels=labels,
+        region=region,
+        series=series,
+        dtype=dtype,
+        compression=compression,
+        quality=quality,
+        pyramid=pyramid,
+        cog=cog,
+        ome_version=ome_version,
+        shard=shard,
+        strip_metadata=strip_metadata,
         tile=tile,
         ibp_iterations=ibp_iterations,
         ibp_tolerance=ibp_tolerance,
@@ -62,8 +84,14 @@ def upscale(
         **given(boundary_iterations=boundary_iterations, weights=weights, search=search),
     )
     shape, error = " x ".join(map(str, report.shape)), report.back_projection_error
-    display.say(f"Wrote {dst}: {shape}, by {report.model}, in {time.perf_counter() - start:.1f} s")
-    display.say(f"Back-projection error: {error:.4g} RMS after {report.ibp_iterations} iterations")
+    seconds = time.perf_counter() - start
+    if report.labels:
+        display.say(f"Wrote {as_location(dst)}: {shape}, by nearest neighbour, in {seconds:.1f} s")
+        display.say("The values were taken for classes; --no-labels sends them through the model")
+    else:
+        display.say(f"Wrote {as_location(dst)}: {shape}, by {report.model}, in {seconds:.1f} s")
+        count = report.ibp_iterations
+        display.say(f"Back-projection error: {error:.4g} RMS after {count} iterations")
     if ibp_tolerance is not None and error > ibp_tolerance:
         display.warn(f"warning: no count of iterations reached the tolerance of {ibp_tolerance:g}")
     if report.dropped:

@@ -13,7 +13,9 @@ from dasksr.engine.tile import Recipe, Residual, survey_block, upscale_block
 from dasksr.engine.workers import Workers
 from dasksr.errors import DasksrError, check_range
 from dasksr.imaging.backprojection import DEFAULT_ITERATIONS, MAX_ITERATIONS
-from dasksr.io.image import Encoder, Image, Layout, Writer
+from dasksr.imaging.window import Window
+from dasksr.io.image import Image, Layout
+from dasksr.io.writer import Encoder, Writer
 from dasksr.models.model import Model
 
 #: The most bytes of output that a tile of the default size makes.
@@ -77,11 +79,15 @@ class Report:
     back_projection_error: float
     #: Metadata of the source that the output lacks, in words.
     dropped: tuple[str, ...] = ()
+    #: Whether the values were taken for classes, and repeated instead of modelled.
+    labels: bool = False
 
     @classmethod
     def of(cls, recipe: Recipe, iterations: int, residual: Residual) -> "Report":
         shape = recipe.layout.scaled(recipe.model.scale).shape
-        return cls(shape, repr(recipe.model), int(iterations), residual.rms)
+        return cls(
+            shape, repr(recipe.model), int(iterations), residual.rms, (), recipe.layout.labels
+        )
 
 
 def _survey_piece(recipe: Recipe, most: int, piece: Piece) -> np.ndarray:
@@ -89,21 +95,22 @@ def _survey_piece(recipe: Recipe, most: int, piece: Piece) -> np.ndarray:
 
 
 def _upscale_piece(
-    recipe: Recipe, iterations: int, measure: bool, encode: Encoder, piece: Piece
+    recipe: Recipe, iterations: int, measure: bool, encode: Encoder, area: Window, piece: Piece
 ) -> tuple[Any, Residual]:
     pixels, residual = upscale_block(recipe, piece.read(), piece.core, iterations, measure)
-    return encode(piece.index, piece.block.scaled(recipe.model.scale), pixels), residual
+    window = piece.block.within(area).scaled(recipe.model.scale)
+    return encode(piece.index, window, pixels), residual
 
 
 def run(
     image: Image, options: Options, writer: Writer, workers: Workers, measure: bool = True
 ) -> Report:
     """Upscale ``image`` into ``writer``, with one task for each block of whole output chunks."""
-    scale, bounds = options.model.scale, image.layout.bounds
-    recipe = options.recipe(image.layout, workers.cores)
+    scale, bounds, area = options.model.scale, image.layout.bounds, image.area
+    recipe = options.recipe(image.layout.sized(area.shape), workers.cores)
     unit = writer.chunk // math.gcd(writer.chunk, scale)
     side = math.ceil(max(recipe.tile, 128) / unit) * unit
-    blocks = split_frames(image, bounds, side)
+    blocks = split_frames(image, area, side)
 
     iterations = options.most_iterations
     if options.ibp_tolerance is not None:
@@ -114,9 +121,9 @@ def run(
 
     total = Residual()
     pieces = cut_pieces(image, blocks, recipe.halo([iterations]), bounds)
-    upscale = partial(_upscale_piece, recipe, iterations, measure, writer.encode)
+    upscale = partial(_upscale_piece, recipe, iterations, measure, writer.encode, area)
     with workers.running(upscale, pieces, len(blocks), "Upscaling") as results:
         for (encoded, residual), (index, block) in zip(results, blocks, strict=True):
-            writer.place(index, block.scaled(scale), encoded)
+            writer.place(index, block.within(area).scaled(scale), encoded)
             total += residual
     return Report.of(recipe, iterations, total)

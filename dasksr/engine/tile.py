@@ -57,6 +57,8 @@ class Recipe:
     def halo(self, counts: Sequence[int]) -> int:
         """The input that a tile needs around it."""
         layout, reach = self.layout, self.reach(counts)
+        if layout.labels:
+            return 0
         may_have_gaps = layout.dtype.kind == "f" or layout.alpha or layout.nodata is not None
         # Degrading the output again looks a little further, and so does filling a gap.
         return reach + self.model.degradation.radius + (reach if may_have_gaps else 0)
@@ -71,7 +73,10 @@ def upscale_block(
     residual = Residual()
     for tile in core.split(recipe.tile):
         target = output[tile.within(core).scaled(scale).slices]
-        for group in _channel_groups(recipe.layout):
+        groups = _modelled_groups(recipe.layout, pixels[tile.slices])
+        for channel in {*range(pixels.shape[2])}.difference(*groups):
+            target[..., channel] = repeat_pixels(pixels[tile.slices][..., channel], scale)
+        for group in groups:
             estimate = _Estimate(recipe, pixels, tile, group, [iterations])
             residual += estimate.finish(iterations, target, measure)
     return output, residual
@@ -82,16 +87,30 @@ def survey_block(recipe: Recipe, pixels: np.ndarray, core: Window, most: int) ->
     counts = range(most + 1)
     residuals = np.full(len(counts), Residual())
     for tile in core.split(recipe.tile):
-        for group in _channel_groups(recipe.layout):
+        for group in _modelled_groups(recipe.layout, pixels[tile.slices]):
             estimate = _Estimate(recipe, pixels, tile, group, counts)
             residuals += [estimate.finish(count, None, measure=True) for count in counts]
     return residuals
 
 
-def _channel_groups(layout: Layout) -> list[range]:
-    """Red, green and blue go together, and every other channel alone."""
+def _modelled_groups(layout: Layout, tile: np.ndarray) -> list[range]:
+    """Red, green and blue go together, and every other channel alone.
+
+    Labels, a mask band and channels with no valid pixel are left out, to be repeated.
+    """
+    if layout.labels or (layout.alpha and not tile[..., -1].any()):
+        return []
     colors = [range(3)] if layout.color == "rgb" else []
-    return colors + [range(c, c + 1) for c in range(3 * len(colors), layout.channels)]
+    end = layout.channels - (layout.alpha == "mask")
+    groups = colors + [range(c, c + 1) for c in range(3 * len(colors), end)]
+    if layout.nodata is None and layout.dtype.kind != "f":
+        return groups
+    return [
+        group
+        for group in groups
+        if group.start == layout.color_channels
+        or not find_invalid(tile[..., group.start : group.stop], layout.nodata).all()
+    ]
 
 
 class _Estimate:

@@ -1,19 +1,22 @@
 """The two ways in: arrays and files."""
 
 import math
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from dasksr import io
-from dasksr.destination import PathLike, check_destination
+from dasksr.destination import PathLike, check_destination, drafting
+from dasksr.engine.containers import upscale_container
 from dasksr.engine.plan import Options, Report, run
 from dasksr.engine.workers import choose_workers
-from dasksr.io.image import ArrayImage, Writer
+from dasksr.errors import blaming
+from dasksr.io.image import ArrayImage
+from dasksr.io.writer import ArrayWriter
+from dasksr.location import as_location
 from dasksr.models import DEFAULT_MODEL, Model, load_model
-from dasksr.version import __version__
 
 #: Worker processes take seconds to start, which an output of this many pixels repays.
 LARGE_JOB_PIXELS = 100_000_000
@@ -26,6 +29,7 @@ def upscale(
     *,
     channel_axis: int | None = None,
     alpha: bool = False,
+    labels: bool = False,
     tile: int | None = None,
     ibp_iterations: int | None = None,
     ibp_tolerance: float | None = None,
@@ -35,7 +39,7 @@ def upscale(
     return_report: bool = False,
     **settings: Any,
 ) -> Any:
-    """Enlarge a NumPy array, or a Dask array lazily, keeping its dtype.
+    """Enlarge a NumPy, masked, Dask or xarray array, keeping its type and dtype. Dask stays lazy.
 
     Parameters
     ----------
@@ -49,6 +53,8 @@ def upscale(
         Not needed for a last axis of 3 (RGB) or 4 (four bands).
     alpha
         Whether the last channel is alpha.
+    labels
+        Whether the values are classes. They are repeated, so that no new class appears.
     tile
         The side of the windows that the model computes, in input pixels. It changes no pixel.
     ibp_iterations
@@ -68,19 +74,27 @@ def upscale(
     """
     loaded = load_model(model, scale).with_settings(**settings)
     options = Options(loaded, tile, ibp_iterations, ibp_tolerance)
-    source = ArrayImage(image, channel_axis, alpha)
-    result: Any
+    enlarge = partial(_upscale_array, options, return_report, workers, client, progress)
+    meaning = io.SourceOptions(channel_axis, alpha, labels)
+    result, report = upscale_container(image, meaning, loaded, enlarge)
+    return (result, report) if return_report else result
+
+
+def _upscale_array(
+    options: Options,
+    measure: bool,
+    workers: int | None,
+    client: Any,
+    progress: bool,
+    source: ArrayImage,
+) -> tuple[Any, Any]:
     if hasattr(source.array, "dask"):
         from dasksr.engine.lazy import upscale_lazily
 
-        result, report = upscale_lazily(source.array, source.layout, options, return_report)
-    else:
-        layout = source.layout.scaled(loaded.scale)
-        result = np.empty(layout.shape, layout.dtype)
-        writer = Writer(lambda index, window, pixels: layout.write(result, index, window, pixels))
-        with choose_workers(workers, client, progress) as chosen:
-            report = run(source, options, writer, chosen, measure=return_report)
-    return (result, report) if return_report else result
+        return upscale_lazily(source.array, source.layout, options, measure)
+    writer = ArrayWriter(source.enlarged_layout(options.model.scale))
+    with choose_workers(workers, client, progress) as chosen:
+        return writer.array, run(source, options, writer, chosen, measure)
 
 
 def upscale_file(
@@ -90,8 +104,6 @@ def upscale_file(
     model: Model | PathLike = DEFAULT_MODEL,
     *,
     overwrite: bool = False,
-    channel_axis: int | None = None,
-    alpha: bool = False,
     tile: int | None = None,
     ibp_iterations: int | None = None,
     ibp_tolerance: float | None = None,
@@ -101,25 +113,32 @@ def upscale_file(
     progress: bool = False,
     **settings: Any,
 ) -> Report:
-    """Enlarge a PNG, JPEG, TIFF or Zarr image of any size, in bounded memory.
+    """Enlarge an image file, store or URL of any size, in bounded memory.
 
     The name of ``dst`` picks its format. It appears only when it is whole, and replaces another
     file only with ``overwrite``. ``processes`` lets a large job start a local Dask cluster, which
-    needs the calling script to have an ``if __name__ == "__main__"`` guard. For the other
-    parameters, see :func:`upscale`.
+    needs the calling script to have an ``if __name__ == "__main__"`` guard.
+
+    ``settings`` also takes the fields of `dasksr.io.SourceOptions` (``channel_axis``, ``alpha``,
+    ``labels``, ``region``, ``series``, ``dtype``) and `dasksr.io.OutputOptions` (``compression``,
+    ``quality``, ``pyramid``, ``cog``, ``ome_version``, ``shard``, ``strip_metadata``). For the
+    other parameters, see :func:`upscale`.
     """
-    src, dst = Path(src), Path(dst)
-    image = io.open_image(src, channel_axis, alpha)
-    check_destination(dst, overwrite, [src] if isinstance(model, Model) else [src, Path(model)])
-    format_name = io.written_format(dst)
+    source, target = as_location(src), as_location(dst)
+    reading, writing, settings = io.split_options(settings)
+    image = io.open_source(source, reading)
+    model_files = [] if isinstance(model, Model) else [Path(model)]
+    check_destination(target, overwrite, [*image.files, *model_files])
     loaded = load_model(model, scale).with_settings(**settings)
     options = Options(loaded, tile, ibp_iterations, ibp_tolerance)
-    layout = image.layout.scaled(loaded.scale)
-    metadata = image.metadata.scaled(loaded.scale, f"dasksr {__version__}, {loaded!r}")
-    is_large = math.prod(layout.shape) // layout.channels >= LARGE_JOB_PIXELS
+    output = io.plan_output(target, image, loaded, writing)
+    is_large = math.prod(output.layout.shape) // output.layout.channels >= LARGE_JOB_PIXELS
     with (
-        io.create_image(dst, layout, metadata, overwrite) as writer,
-        choose_workers(workers, client, progress, processes and is_large) as chosen,
+        drafting(target, overwrite, output.is_store) as draft,
+        blaming(target, "was not written"),
+        closing(output.open(draft)) as writer,
     ):
-        report = run(image, options, writer, chosen)
-    return replace(report, dropped=tuple(metadata.lost_in(format_name, layout.nodata)))
+        with choose_workers(workers, client, progress, processes and is_large) as chosen:
+            report = run(image, options, writer, chosen)
+        writer.finish()
+    return replace(report, shape=output.shape, dropped=output.dropped)

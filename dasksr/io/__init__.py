@@ -1,64 +1,146 @@
 """Opening and creating image files. Each format's libraries are imported when it is met."""
 
+import os
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from dasksr.destination import is_zarr, staged
+from dasksr.destination import UNFINISHED, drafting, is_zarr
 from dasksr.errors import DasksrError, blaming
 from dasksr.imaging.psf import check_side
-from dasksr.io.image import Image, Layout, Writer
+from dasksr.imaging.window import Window
+from dasksr.io import geo
+from dasksr.io.image import Image, Layout
 from dasksr.io.metadata import Metadata
+from dasksr.io.options import OutputOptions, SourceOptions, split_options
+from dasksr.io.output import SUFFIXES, Output
+from dasksr.io.writer import Writer
+from dasksr.location import Location
+from dasksr.models import Model
 from dasksr.models.store import holds_model
+from dasksr.version import __version__
 
+__all__ = ["Output", "OutputOptions", "SourceOptions", "split_options"]
+
+WRITTEN_SUFFIXES = tuple(SUFFIXES)
+READ_SUFFIXES = (*WRITTEN_SUFFIXES, ".jpe", ".jfif", ".btf", ".tf8", ".svs", ".jp2", ".j2k", ".vrt")
 _SIGNATURES = {
     "PNG": rb"\x89PNG",
     "JPEG": rb"\xff\xd8\xff",
     "WebP": rb"RIFF....WEBP",
     "TIFF": rb"II[*+]\0|MM\0[*+]",
-}
-_WRITTEN = {
-    ".png": "PNG",
-    ".jpg": "JPEG",
-    ".jpeg": "JPEG",
-    ".tif": "TIFF",
-    ".tiff": "TIFF",
-    ".zarr": "Zarr",
+    "JPEG 2000": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
+    "VRT": rb"(\xef\xbb\xbf)?\s*(<[?!].*)?<VRTDataset",
 }
 
 
-def open_image(path: Path, channel_axis: int | None = None, alpha: bool = False) -> Image:
-    """Read an image's header. The content decides the format, whatever the name says.
+def open_image(location: Location, channel_axis: int | None = None, alpha: bool = False) -> Image:
+    """Read an image's header. The content decides the format, whatever the name says."""
+    return _open(location, SourceOptions(channel_axis, alpha))
 
-    ``channel_axis`` and ``alpha`` describe a bare Zarr array. Other formats declare their own.
-    """
-    if is_zarr(path):
-        from dasksr.io.zarr_array import ZarrImage
 
-        return ZarrImage(path, channel_axis, alpha)
-    with blaming(path, "cannot be read"):
-        if path.exists() and not path.is_file():
-            raise DasksrError(f"{path}: is neither an image file nor a Zarr store")
-        with path.open("rb") as file:
-            start = file.read(12)
-    found = [name for name, mark in _SIGNATURES.items() if re.match(mark, start, re.DOTALL)]
-    if not found:
-        cause = "is not a PNG, JPEG, WebP, TIFF or Zarr image" if start else "the file is empty"
-        raise DasksrError(f"{path}: {cause}")
-    if channel_axis is not None or alpha:
-        raise DasksrError(f"{path}: a {found[0]} file declares its own channels and alpha")
-    if found == ["TIFF"]:
-        from dasksr.io.tiff_reader import TiffImage
+def open_source(location: Location, options: SourceOptions) -> Image:
+    """As :func:`open_image`, for an image that is about to be enlarged."""
+    image = _open(location, options)
+    image.check_room()
+    if options.region:
+        left, top, width, height = options.region
+        image.area, bounds = Window(top, left, top + height, left + width), image.layout.bounds
+        if image.area.clipped(bounds) != image.area:
+            size = f"{bounds.right} x {bounds.bottom}"
+            raise DasksrError(f"{location}: the region reaches outside its {size} pixels")
+        if image.metadata.pages:
+            raise DasksrError(f"{location}: its pages differ, so one region cannot serve them all")
+    if options.dtype and options.dtype != image.layout.dtype.name:
+        from dasksr.io.convert import ConvertedImage
 
-        return TiffImage(path)
-    from dasksr.io.vips import VipsImage
+        return ConvertedImage(image, np.dtype(options.dtype))
+    return image
 
-    return VipsImage(path, found[0])
+
+def _open(location: Location, options: SourceOptions) -> Image:
+    with blaming(location, "cannot be read"):
+        format_name = _sniff(location)
+    image: Image
+    if format_name == "Zarr":
+        from dasksr.io.zarr_reader import ZarrImage
+
+        image = ZarrImage(location, options)
+    elif options.channel_axis is not None or options.alpha:
+        raise DasksrError(f"{location}: a {format_name} file declares its own channels and alpha")
+    elif options.series and format_name != "TIFF":
+        raise DasksrError(f"{location}: holds one image, and has no series {options.series}")
+    else:
+        image = _open_file(location, format_name, options)
+    image.files = image.files or (location.absolute(),)
+    dtype, labels = image.layout.dtype, options.labels
+    if labels is None:
+        labels = image.layout.labels or (dtype.kind in "iu" and dtype.itemsize >= 4)
+    image.layout = replace(image.layout, labels=labels)
+    return image
+
+
+def _sniff(location: Location) -> str:
+    if not location.is_file():
+        if is_zarr(location):
+            return "Zarr"
+        if (location / UNFINISHED).is_file():
+            raise DasksrError(f"{location}: is an unfinished output")
+        if location.exists():
+            raise DasksrError(f"{location}: is neither an image file nor a Zarr store")
+        raise FileNotFoundError(2, os.strerror(2))
+    with location.open("rb") as file:
+        start = file.read(1024)
+    for name, mark in _SIGNATURES.items():
+        if re.match(mark, start, re.DOTALL):
+            return name
+    cause = "is not a PNG, JPEG, WebP, TIFF, JPEG 2000, VRT or Zarr image"
+    raise DasksrError(f"{location}: {cause if start else 'the file is empty'}")
+
+
+def _open_file(location: Location, format_name: str, options: SourceOptions) -> Image:
+    beside = _side_cars(location) if isinstance(location, Path) else []
+    has_mask = any(path.suffix.lower() == ".msk" for path in beside)
+    image: Image
+    if format_name in ("VRT", "JPEG 2000") or has_mask:
+        from dasksr.io.gdal import GdalImage
+
+        image = GdalImage(location, format_name, options.labels)
+    else:
+        is_placed = False
+        if beside:
+            from dasksr.io.gdal import read_side_cars
+
+            tags, nodata, is_indexed = read_side_cars(location, format_name)
+            is_placed = geo.places_pixels(tags)
+        if format_name == "TIFF":
+            from dasksr.io.tiff_reader import TiffImage
+
+            image = TiffImage(location, options.series, options.labels, is_placed)
+        else:
+            from dasksr.io.picture_reader import PictureImage
+
+            keep_palette = is_placed if options.labels is None else options.labels
+            image = PictureImage(location, format_name, keep_palette)
+        if beside:
+            image.metadata = replace(image.metadata, geo_tags=tags)
+            if nodata is not None and (image.metadata.palette or not is_indexed):
+                image.layout = replace(image.layout, nodata=nodata)
+    image.files = (*(image.files or [location.absolute()]), *beside)
+    return image
+
+
+def _side_cars(path: Path) -> list[Path]:
+    """The files beside an image that georeference it or mask it."""
+    stem, suffix = os.path.splitext(whole := os.path.abspath(path))  # noqa: PTH100, PTH122
+    endings = [f"{suffix[:2]}{suffix[-1:]}w", f"{suffix}w", ".wld", ".tab", ".rpb", "_rpc.txt"]
+    names = [stem + case(ending) for ending in endings for case in (str.lower, str.upper)]
+    names += [f"{whole}.aux.xml", f"{whole}.msk"]
+    return [Path(name) for name in dict.fromkeys(names) if name != whole and os.path.lexists(name)]
 
 
 def find_images(path: Path) -> list[Path]:
@@ -70,7 +152,7 @@ def find_images(path: Path) -> list[Path]:
     for entry in entries:
         if entry.is_dir() and not entry.is_symlink() and not is_zarr(entry):
             found += find_images(entry)
-        elif entry.suffix.lower() in (*_WRITTEN, ".webp") and not holds_model(entry):
+        elif entry.suffix.lower() in READ_SUFFIXES and not holds_model(entry):
             found.append(entry)
     return found
 
@@ -100,30 +182,23 @@ def read_kernel(path: Path) -> np.ndarray:
     return colors[..., 0]
 
 
-def written_format(path: Path) -> str:
-    if path.suffix.lower() not in _WRITTEN:
-        raise DasksrError(f"{path}: the name must end in one of {', '.join(_WRITTEN)}")
-    return _WRITTEN[path.suffix.lower()]
+def plan_output(location: Location, image: Image, model: Model, options: OutputOptions) -> Output:
+    """What enlarging ``image`` will make. This refuses a format that cannot hold it."""
+    software = f"dasksr {__version__}, {model!r}" + ", nearest neighbour" * image.layout.labels
+    metadata = image.metadata.enlarged(model.scale, image.area, software)
+    return Output.plan(location, image.enlarged_layout(model.scale), metadata, options)
 
 
 @contextmanager
 def create_image(
-    path: Path, layout: Layout, metadata: Metadata, overwrite: bool
+    location: Location, layout: Layout, metadata: Metadata, overwrite: bool
 ) -> Iterator[Writer]:
     """Write an image in the format that its name asks for. It appears when the block succeeds."""
-    format_name = written_format(path)
-    writing: Callable[..., Any]
-    if format_name == "TIFF":
-        from dasksr.io.tiff_writer import writing
-    elif format_name == "Zarr":
-        from dasksr.io.zarr_array import writing
-    else:
-        from dasksr.io import vips
-
-        writing = partial(vips.writing, format_name)
+    output = Output.plan(location, layout, metadata, OutputOptions())
     with (
-        staged(path, overwrite) as draft,
-        blaming(path, "was not written"),
-        writing(draft, path, layout, metadata) as writer,
+        drafting(location, overwrite, output.is_store) as draft,
+        blaming(location, "was not written"),
+        closing(output.open(draft)) as writer,
     ):
         yield writer
+        writer.finish()

@@ -13,6 +13,7 @@ import numpy as np
 from dasksr.errors import DasksrError
 from dasksr.imaging.window import Window
 from dasksr.io.metadata import Metadata
+from dasksr.location import Location
 
 #: Over all frames. The list of a job's tiles takes about a gigabyte at this size.
 MAX_PIXELS = 10**12
@@ -32,11 +33,14 @@ class Layout:
     shape: tuple[int, ...]
     dtype: np.dtype
     channel_axis: int | None = None
-    #: "rgb" or "cmyk" if the first channels are those, and otherwise "bands".
+    #: "rgb", "cmyk" or "lab" if the first channels are those, and otherwise "bands".
     color: str = "bands"
-    #: "straight" or "premultiplied" if the last channel is alpha.
+    #: "straight" or "premultiplied" if the last channel is alpha. "mask" if it stands for a
+    #: file's mask band: zero where the pixel is missing and `opaque` elsewhere, never in between.
     alpha: str | None = None
     nodata: float | None = None
+    #: Whether the values are classes, which are repeated and never mixed.
+    labels: bool = False
 
     @classmethod
     def of_array(
@@ -76,6 +80,14 @@ class Layout:
         return self.channels - bool(self.alpha)
 
     @property
+    def opaque(self) -> int:
+        return 1 if self.dtype.kind == "f" else np.iinfo(self.dtype).max
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
     def _other_axes(self) -> list[int]:
         return [axis for axis in range(len(self.shape)) if axis != self.channel_axis]
 
@@ -92,10 +104,23 @@ class Layout:
     def bounds(self) -> Window:
         return Window.covering(tuple(self.shape[axis] for axis in self.spatial_axes))
 
+    def frame_names(self, axes: tuple[str, ...] | None) -> list[str]:
+        """Of the names of all axes, those that an `Index` runs over."""
+        return [axes[axis] if axes else "" for axis in self._other_axes[:-2]]
+
     def scaled(self, scale: int) -> "Layout":
-        factors = [scale if axis in self.spatial_axes else 1 for axis in range(len(self.shape))]
-        shape = tuple(length * factor for length, factor in zip(self.shape, factors, strict=True))
-        return replace(self, shape=shape)
+        return self.sized(self.bounds.scaled(scale).shape)
+
+    def sized(self, size: tuple[int, int]) -> "Layout":
+        """With other numbers of rows and columns."""
+        lengths = dict(enumerate(self.shape)) | dict(zip(self.spatial_axes, size, strict=True))
+        return replace(self, shape=tuple(lengths.values()))
+
+    def with_mask(self) -> "Layout":
+        """With one more channel, for a mask band."""
+        axis = len(self.shape) if self.channel_axis is None else self.channel_axis
+        shape = (*self.shape[:axis], self.channels + 1, *self.shape[axis + 1 :])
+        return replace(self, shape=shape, channel_axis=axis, alpha="mask")
 
     def key(self, index: Index, window: Window) -> tuple[Any, ...]:
         """What selects a window of one frame from the stored array, keeping every axis."""
@@ -130,6 +155,8 @@ class Image(ABC):
     #: Whether a worker can be sent this object and read any window for itself at little cost.
     #: Otherwise one process reads, and sends pixels.
     random_access = False
+    #: Every file or store that its pixels and their meaning come from.
+    files: tuple[Location, ...] = ()
 
     def __init__(self, name: str, format_name: str, layout: Layout, metadata: Metadata) -> None:
         if layout.dtype.kind not in "uif":
@@ -142,6 +169,14 @@ class Image(ABC):
         self.format_name = format_name
         self.layout = layout
         self.metadata = metadata
+        #: The part to enlarge. Halos reach outside it, so its pixels are those of a full run.
+        self.area = layout.bounds
+
+    def enlarged_layout(self, scale: int) -> Layout:
+        return self.layout.sized(self.area.scaled(scale).shape)
+
+    def check_room(self) -> None:
+        """Refuse an image that this machine has not the memory or temporary space to decode."""
 
     @abstractmethod
     def open(self) -> AbstractContextManager[Reader]:
@@ -151,7 +186,13 @@ class Image(ABC):
 class ArrayImage(Image):
     """A NumPy or Dask array, or anything that NumPy can convert."""
 
-    def __init__(self, array: Any, channel_axis: int | None = None, alpha: bool = False) -> None:
+    def __init__(
+        self,
+        array: Any,
+        channel_axis: int | None = None,
+        alpha: bool = False,
+        layout: Layout | None = None,
+    ) -> None:
         if isinstance(array, str | os.PathLike):
             raise DasksrError(f"{array}: this takes an array; for a file, use upscale_file")
         if hasattr(array, "coords") or np.ma.isMaskedArray(getattr(array, "_meta", array)):
@@ -160,30 +201,10 @@ class ArrayImage(Image):
                 "pass a plain array, with NaN for missing values"
             )
         array = array if hasattr(array, "dask") else np.asarray(array)
-        super().__init__(
-            "array", "array", Layout.of_array(array, "array", channel_axis, alpha), Metadata()
-        )
+        layout = layout or Layout.of_array(array, "array", channel_axis, alpha)
+        super().__init__("array", "array", layout, Metadata())
         self.array = array
 
     @contextmanager
     def open(self) -> Iterator[Reader]:
         yield lambda index, window: self.layout.read(self.array, index, window)
-
-
-#: Runs on a worker. It turns a finished window into whatever `Writer.place` takes.
-Encoder = Callable[[Index, Window, np.ndarray], Any]
-
-
-def keep_pixels(index: Index, window: Window, pixels: np.ndarray) -> np.ndarray:
-    return pixels
-
-
-@dataclass(frozen=True)
-class Writer:
-    """An output in the making."""
-
-    #: Runs in the one process that owns the output.
-    place: Callable[[Index, Window, Any], None]
-    encode: Encoder = keep_pixels
-    #: Windows must start on multiples of this, so that no two of them share a stored chunk.
-    chunk: int = 1

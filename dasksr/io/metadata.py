@@ -1,18 +1,32 @@
-"""What travels with the pixels, and how enlarging changes it."""
+"""What travels with the pixels, in a form that is the same for every format."""
 
-import os
+import re
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
+from dasksr.imaging.window import Window
+from dasksr.io import geo
+from dasksr.io.ifd import Directory
 
-_PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION, _GEO_KEYS, _RPC = 33550, 33922, 34264, 34735, 50844
-#: GeoTIFF's tags, with GDAL's for band metadata.
-GEO_TAGS = (_PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION, _GEO_KEYS, 34736, 34737, _RPC, 42112)
-
-NODATA_TAG = 42113
-_SIDE_CARS = (".tfw", ".tifw", ".pgw", ".jgw", ".wld", ".rpb", ".RPB")
+#: The units of OME-Zarr, each with its symbol in OME-XML and its size in metres or seconds.
+UNITS = {
+    "picometer": ("pm", 1e-12),
+    "angstrom": ("\u00c5", 1e-10),
+    "nanometer": ("nm", 1e-9),
+    "micrometer": ("\u00b5m", 1e-6),
+    "millimeter": ("mm", 1e-3),
+    "centimeter": ("cm", 1e-2),
+    "inch": ("in", 0.0254),
+    "meter": ("m", 1.0),
+    "kilometer": ("km", 1e3),
+    "nanosecond": ("ns", 1e-9),
+    "microsecond": ("\u00b5s", 1e-6),
+    "millisecond": ("ms", 1e-3),
+    "second": ("s", 1.0),
+    "minute": ("min", 60.0),
+    "hour": ("h", 3600.0),
+    "day": ("d", 86_400.0),
+}
 
 
 class Resolution(NamedTuple):
@@ -28,88 +42,164 @@ class Resolution(NamedTuple):
         factor = {2: 1, 3: 2.54}.get(self.unit)
         return (self.across * factor, self.down * factor) if factor else None
 
+    def scaled(self, scale: float) -> "Resolution":
+        return Resolution(self.across * scale, self.down * scale, self.unit)
+
+
+class Axis(NamedTuple):
+    """Where the samples along an axis lie, on a stage or in time."""
+
+    step: float = 1.0
+    unit: str | None = None
+    #: The centre of the first sample, and its outer edge if the file gives a position.
+    centre: float = 0.0
+    edge: float | None = None
+
+    def resampled(self, scale: float, first: int = 0) -> "Axis":
+        """With ``scale`` samples for each one, from sample ``first`` on."""
+        centre = self.centre + (first - 0.5 + 0.5 / scale) * self.step
+        edge = (self.edge or 0) + first * self.step if first else self.edge
+        return Axis(self.step / scale, self.unit, centre, edge)
+
+
+class Channel(NamedTuple):
+    name: str | None = None
+    #: As RRGGBB.
+    color: str | None = None
+
+
+class Page(NamedTuple):
+    """One page of a document whose pages differ. The image is as large as the largest."""
+
+    size: tuple[int, int]
+    is_grey: bool
+    resolution: Resolution | None
+    orientation: int
+
 
 @dataclass(frozen=True)
 class Metadata:
+    # How the image is shown.
     icc_profile: bytes | None = None
     resolution: Resolution | None = None
     #: As in EXIF. Pixels stay as they are stored, and the tag stays with them.
     orientation: int = 1
+    #: Red, green, blue and alpha bytes for each value, where pixels are left as indices.
+    palette: bytes = b""
+    #: Where white is 2 ** bits - 1, and that is not the dtype's largest value.
+    bits: int | None = None
+    #: What the values were multiplied by, to change their dtype.
+    value_gain: float = 1.0
+    #: PNG's chunks and TIFF's tags for gamma, primaries and inks, as they are stored.
+    png_color_chunks: bytes = b""
+    tiff_color_tags: Directory = field(default_factory=dict)
+    pages: tuple[Page, ...] = ()
+    #: Of an animation: the number of loops, and then each frame's milliseconds.
+    timing: tuple[int, ...] = ()
+
+    # Who made it, when and where.
+    #: Descriptive TIFF tags, with the EXIF and GPS directories.
+    exif: Directory = field(default_factory=dict)
+    xmp: bytes = b""
+    #: Photoshop's resources by number. IPTC is one of them.
+    photoshop: dict[int, bytes] = field(default_factory=dict)
+    #: PNG's text chunks. A JPEG's comment is "Comment".
+    text: dict[str, str] = field(default_factory=dict)
+
+    # What it measures.
     #: The names of the axes, if the file gives them.
     axes: tuple[str, ...] | None = None
-    #: Fields that only the source's own family of formats can hold: values by TIFF tag number,
-    #: by libvips field name, or by Zarr attribute.
-    tiff_tags: dict[int, Any] = field(default_factory=dict)
-    vips_fields: dict[str, Any] = field(default_factory=dict)
+    #: GeoTIFF's and GDAL's tags by number, as text or tuples of numbers.
+    geo_tags: dict[int, Any] = field(default_factory=dict)
+    #: By letter: T, Z, Y and X.
+    grid: dict[str, Axis] = field(default_factory=dict)
+    channels: tuple[Channel, ...] = ()
+    name: str | None = None
+    #: The source's own record. Writers bring it up to date from the fields above.
+    ome_xml: str = ""
+    imagej: dict[str, Any] = field(default_factory=dict)
+    ngff: dict[str, Any] = field(default_factory=dict)
     zarr_attributes: dict[str, Any] = field(default_factory=dict)
-    #: PNG's chunks that say how to display the values, as they are stored.
-    png_color_chunks: bytes = b""
+    #: An OME-Zarr's label images by name. They are enlarged along with it.
+    label_images: dict[str, Any] = field(default_factory=dict)
+
     #: Things in the source that no output keeps, in words.
     unread: tuple[str, ...] = ()
-    #: What made the file.
+    #: What made the file, and from which part of its source at what scale.
     software: str = ""
+    area: Window | None = None
+    scale: int = 1
 
     @property
     def is_georeferenced(self) -> bool:
-        return any(code in self.tiff_tags for code in (_TIE_POINTS, _TRANSFORMATION, _RPC))
+        return geo.places_pixels(self.geo_tags)
 
-    def scaled(self, scale: int, software: str) -> "Metadata":
-        """For an enlargement that prints at the same size and covers the same ground."""
-        old = self.resolution
-        resolution = old and Resolution(old.across * scale, old.down * scale, old.unit)
-        tags = self.tiff_tags | _scaled_geo_tags(self.tiff_tags, scale)
-        return replace(self, resolution=resolution, tiff_tags=tags, software=software)
+    def enlarged(self, scale: int, area: Window, software: str) -> "Metadata":
+        """For an enlargement of ``area`` that prints at its size and covers its ground."""
+        grid = self._pixel_grid() | self.grid
+        for letter, first in (("Y", area.top), ("X", area.left)):
+            grid[letter] = grid[letter].resampled(scale, first)
+        pages = tuple(
+            page._replace(
+                size=(page.size[0] * scale, page.size[1] * scale),
+                resolution=page.resolution and page.resolution.scaled(scale),
+            )
+            for page in self.pages
+        )
+        return replace(
+            self,
+            resolution=self.resolution and self.resolution.scaled(scale),
+            pages=pages,
+            xmp=_enlarged_xmp(self.xmp, scale, area),
+            geo_tags=geo.enlarged_tags(self.geo_tags, scale, area),
+            grid=grid,
+            zarr_attributes=geo.enlarged_attributes(self.zarr_attributes, scale, area),
+            software=software,
+            area=area,
+            scale=scale,
+        )
 
-    def resolution_in(self, format_name: str) -> Resolution | None:
-        """The resolution, if the format's fields can hold it."""
-        if not self.resolution or format_name == "Zarr":
-            return None
-        values = self.resolution[:2] if format_name == "TIFF" else self.resolution.per_inch
-        highest = {"TIFF": 2**32 - 1, "PNG": 25_000_000, "JPEG": 65_535}[format_name]
-        return self.resolution if values and 0 < min(values) <= max(values) <= highest else None
+    def _pixel_grid(self) -> dict[str, Axis]:
+        per_inch = self.resolution and self.resolution.per_inch
+        steps = [Axis(25_400 / n, "micrometer") for n in per_inch or ()]
+        return dict(zip("XY", steps or [Axis(), Axis()], strict=True))
 
-    def lost_in(self, format_name: str, nodata: float | None) -> list[str]:
-        """In words, what an output of this format will lack."""
-        is_geo = [code in GEO_TAGS for code in self.tiff_tags]
-        held = [
-            ("georeferencing", any(is_geo), "TIFF"),
-            ("the nodata value", nodata is not None, "TIFF Zarr"),
-            ("the resolution", self.resolution and not self.resolution_in(format_name), ""),
-            ("PNG's gamma and primaries", self.png_color_chunks, "PNG"),
-            ("XMP and IPTC fields", {"xmp-data", "iptc-data"} & {*self.vips_fields}, "JPEG"),
-            ("PNG text", any(n.startswith("png-") for n in self.vips_fields), "PNG"),
-            ("descriptive TIFF tags", not all(is_geo), "TIFF"),
-            ("EXIF fields", "exif-data" in self.vips_fields, "PNG JPEG"),
-            ("Zarr attributes", self.zarr_attributes, "Zarr"),
-            ("the ICC profile", self.icc_profile, "TIFF PNG JPEG"),
-            ("the orientation", self.orientation != 1, "TIFF PNG JPEG"),
-        ]
-        lost = [what for what, present, holders in held if present and format_name not in holders]
-        return [*lost, *self.unread]
+    def stripped(self) -> "Metadata":
+        """Without what can tell who made it, when and where. Measurements stay."""
+        imagej = {k: v for k, v in self.imagej.items() if k not in ("Info", "Labels", "Properties")}
+        return replace(
+            self,
+            exif={},
+            photoshop={},
+            text={},
+            zarr_attributes={},
+            xmp=b"",
+            name=None,
+            ome_xml="",
+            imagej=imagej,
+            geo_tags=geo.without_free_text(self.geo_tags),
+        )
 
 
-def side_cars(path: Path) -> list[str]:
-    """The files beside an image that georeference it, in words."""
-    names = [*map(path.with_suffix, _SIDE_CARS), Path(f"{path}.aux.xml"), Path(f"{path}.msk")]
-    return [f"what {name.name} says" for name in names if os.path.lexists(name)]
+def resolution_of(grid: dict[str, Axis]) -> Resolution | None:
+    """Pixels per centimetre, if both axes have a unit."""
+    axes = [grid.get(letter, Axis()) for letter in "XY"]
+    metres = [abs(axis.step) * UNITS[axis.unit][1] for axis in axes if axis.unit in UNITS]
+    return (
+        Resolution(0.01 / metres[0], 0.01 / metres[1], 3)
+        if len(metres) == 2 and all(metres)
+        else None
+    )
 
 
-def _scaled_geo_tags(tags: dict[int, Any], scale: int) -> dict[int, Any]:
-    keys = np.reshape(tags.get(_GEO_KEYS, ()), (-1, 4)).tolist()
-    # Under PixelIsPoint, position 0 is the centre of the first pixel, which moves.
-    shift = (scale - 1) / 2 if [1025, 0, 1, 2] in keys else 0
-    scaled = {}
-    if _PIXEL_SCALE in tags:
-        scaled[_PIXEL_SCALE] = np.divide(tags[_PIXEL_SCALE], [scale, scale, 1])
-    if _TIE_POINTS in tags:
-        scaled[_TIE_POINTS] = points = np.array(tags[_TIE_POINTS], float).reshape(-1, 6)
-        points[:, :2] = points[:, :2] * scale + shift
-    if _TRANSFORMATION in tags:
-        to_input = np.diag([1 / scale, 1 / scale, 1, 1])
-        to_input[:2, 3] = -shift / scale
-        scaled[_TRANSFORMATION] = np.reshape(tags[_TRANSFORMATION], (4, 4)) @ to_input
-    if _RPC in tags:
-        scaled[_RPC] = rpc = np.array(tags[_RPC], float)
-        rpc[2:4] = (rpc[2:4] + 0.5) * scale - 0.5  # The line and sample offsets,
-        rpc[7:9] *= scale  # and their scales.
-    return {code: tuple(values.ravel().tolist()) for code, values in scaled.items()}
+def _enlarged_xmp(xmp: bytes, scale: int, area: Window) -> bytes:
+    """XMP repeats the size and the resolution, as attributes or as elements."""
+    height, width = area.scaled(scale).shape
+    sizes = {b"ImageWidth": width, b"PixelXDimension": width}
+    sizes |= {b"ImageLength": height, b"PixelYDimension": height}
+
+    def updated(found: re.Match[bytes]) -> bytes:
+        return b"%s%d" % (found[1], sizes.get(found[2], int(found[3]) * scale))
+
+    names = b"|".join([*sizes, rb"(?:FocalPlane)?[XY]Resolution"])
+    return re.sub(rb"""((?:tiff|exif):(%s)(?:=["']|>))(\d{1,18})""" % names, updated, xmp)

@@ -1,39 +1,146 @@
-"""The chunks of a PNG file that libvips neither reports nor writes."""
+"""A PNG file's metadata. libvips handles its pixels, and only some of its chunks."""
 
-import shutil
 import struct
-from pathlib import Path
+import zlib
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import IO
 
-_SIGNATURE_SIZE, _HEADER_END = 8, 33
+from dasksr.io import exif
+from dasksr.io.image import Layout
+from dasksr.io.metadata import Metadata, Resolution
+
+SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _COLOR_CHUNKS = (b"gAMA", b"cHRM", b"cICP")
 _AS_IN_SRGB = (
-    b"gAMA" + struct.pack(">I", 45455),
-    b"cHRM" + struct.pack(">8I", 31270, 32900, 64000, 33000, 30000, 60000, 15000, 6000),
+    struct.pack(">I", 45455),
+    struct.pack(">8I", 31270, 32900, 64000, 33000, 30000, 60000, 15000, 6000),
 )
+_XMP, _RAW = "XML:com.adobe.xmp", "Raw profile type "
+_LARGEST = 16 * 1024**2
+_GREY, _INDEXED = b"\0", b"\3"
 
 
-def read_chunks(path: Path) -> dict[bytes, bytes]:
-    """The start of each kind of chunk before the pixels. Those about colour are whole."""
-    chunks = {}
-    with path.open("rb") as file:
-        file.seek(_SIGNATURE_SIZE)
-        while len(head := file.read(8)) == 8 and head[4:] != b"IDAT":
-            rest = struct.unpack(">I", head[:4])[0] + 4
-            chunks[head[4:]] = head + file.read(min(rest, 64))
-            file.seek(max(0, rest - 64), 1)
-    return chunks
+def _chunk(kind: bytes, data: bytes) -> bytes:
+    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
 
-def color_chunks(chunks: dict[bytes, bytes]) -> bytes:
-    """Those that change how the image looks. Viewers assume sRGB, and prefer a profile."""
+def _walk(file: IO[bytes]) -> Iterator[tuple[bytes, int]]:
+    """The kind and length of each chunk, with the file at its data."""
+    at, kind = len(SIGNATURE), b""
+    while kind != b"IEND":
+        file.seek(at)
+        if len(head := file.read(8)) < 8:
+            return
+        length, kind = struct.unpack(">I4s", head)
+        yield kind, length
+        at += length + 12
+
+
+def _inflate(data: bytes) -> bytes:
+    return zlib.decompressobj().decompress(data, _LARGEST)
+
+
+def _text(kind: bytes, data: bytes) -> tuple[str, str]:
+    key, _, rest = data.partition(b"\0")
+    if kind != b"iTXt":
+        value = (_inflate(rest[1:]) if kind == b"zTXt" else rest).decode("latin-1")
+    else:
+        body = rest[2:].split(b"\0", 2)[-1]
+        value = (_inflate(body) if rest[:1] == b"\1" else body).decode(errors="replace")
+    return key.decode("latin-1"), value
+
+
+def _raw_profile(text: dict[str, str], *names: str) -> bytes:
+    """ImageMagick's and exiftool's form: a name, a length and then hexadecimal digits."""
+    found = [text.pop(_RAW + name) for name in names if _RAW + name in text]
+    return bytes.fromhex("".join(found[0].split()[2:])) if found else b""
+
+
+def _per_inch(per_metre: int) -> float:
+    """PNG's 11,811 stands for 300."""
+    whole = round(per_metre * 0.0254)
+    return whole if abs(whole / 0.0254 - per_metre) < 1 else per_metre * 0.0254
+
+
+def read_metadata(file: IO[bytes]) -> Metadata:
+    """All but the ICC profile. Text may follow the pixels, which are skipped."""
+    chunks, text, unread = {}, dict[str, str](), set()
+    for kind, length in _walk(file):
+        if kind == b"acTL":
+            raise ValueError("APNG animations are not supported")
+        if kind != b"IDAT" and length <= _LARGEST:
+            chunks[kind] = data = file.read(length)
+            try:
+                text.update([_text(kind, data)] if kind in (b"tEXt", b"zTXt", b"iTXt") else [])
+            except zlib.error:
+                unread.add("a damaged text chunk")
+    old_exif, resources = _raw_profile(text, "exif", "APP1"), _raw_profile(text, "iptc", "8bim")
+    metadata = Metadata(
+        xmp=text.pop(_XMP, "").encode() or _raw_profile(text, "xmp"),
+        photoshop=exif.parse_resources(resources) or ({exif.IPTC: resources} if resources else {}),
+        text=text,
+        unread=tuple(unread),
+        **exif.parse(chunks.get(b"eXIf", old_exif)),
+    )
+    if len(chunks.get(b"pHYs", b"")) == 9:
+        across, down, is_metric = struct.unpack(">IIB", chunks[b"pHYs"])
+        if across and down and (is_metric or across != down):
+            stated = (
+                Resolution(_per_inch(across), _per_inch(down))
+                if is_metric
+                else Resolution(across, down, 1)
+            )
+            metadata = replace(metadata, resolution=stated)
+    if chunks[b"IHDR"][9:10] == _INDEXED:
+        colors, alphas = chunks[b"PLTE"], chunks.get(b"tRNS", b"").ljust(256, b"\xff")
+        entries = (colors[3 * n : 3 * n + 3] + alphas[n : n + 1] for n in range(len(colors) // 3))
+        metadata = replace(metadata, palette=b"".join(entries))
+    # Viewers assume sRGB, and prefer a profile.
     kinds = [b"cICP"] if b"sRGB" in chunks or b"iCCP" in chunks else _COLOR_CHUNKS
-    found = (chunks.get(kind, b"") for kind in kinds)
-    return b"".join(chunk for chunk in found if chunk[4:-4] not in _AS_IN_SRGB)
+    shown = (_chunk(k, chunks[k]) for k in kinds if k in chunks and chunks[k] not in _AS_IN_SRGB)
+    return replace(metadata, png_color_chunks=b"".join(shown))
 
 
-def insert_chunks(path: Path, chunks: bytes) -> None:
-    """Rewrite an unfinished output with ``chunks`` after its header."""
-    plain = path.rename(path.with_name("without-chunks"))
-    with plain.open("rb") as source, path.open("wb") as target:
-        target.write(source.read(_HEADER_END) + chunks)
-        shutil.copyfileobj(source, target)
+def _skip_to_pixels(file: IO[bytes]) -> bytes:
+    """Go to the first chunk of pixels, and return the data of the header chunk."""
+    file.seek(len(SIGNATURE) + 8)
+    header = file.read(13)
+    next(kind for kind, _ in _walk(file) if kind == b"IDAT")
+    file.seek(-8, 1)
+    return header
+
+
+def header_as_grey(file: IO[bytes]) -> tuple[bytes, int]:
+    """A start for the rest of the file under which its palette indices decode, and their bits."""
+    header = _skip_to_pixels(file)
+    return SIGNATURE + _chunk(b"IHDR", header[:9] + _GREY + header[10:]), header[8]
+
+
+def new_header(file: IO[bytes], layout: Layout, metadata: Metadata) -> bytes:
+    """What to put before the rest of a file that libvips wrote."""
+    header, chunks = _skip_to_pixels(file), []
+    if metadata.icc_profile:
+        chunks.append((b"iCCP", b"ICC profile\0\0" + zlib.compress(metadata.icc_profile)))
+    if (palette := metadata.palette) and layout.channels == 1:
+        header = header[:9] + _INDEXED + header[10:]
+        colors = b"".join(palette[n : n + 3] for n in range(0, len(palette), 4))
+        chunks.append((b"PLTE", colors))
+        if alphas := palette[3::4].rstrip(b"\xff"):
+            chunks.append((b"tRNS", alphas))
+    if resolution := metadata.resolution:
+        per_inch = resolution.per_inch
+        values = [n / 0.0254 for n in per_inch] if per_inch else resolution[:2]
+        chunks.append((b"pHYs", struct.pack(">IIB", *map(round, values), bool(per_inch))))
+    chunks.append((b"eXIf", exif.block(metadata, layout.bounds.shape)))
+    text = metadata.text | {"Software": metadata.software}
+    if metadata.xmp:
+        text[_XMP] = metadata.xmp.decode(errors="replace")
+    if resources := exif.pack_resources(metadata.photoshop):
+        text[f"{_RAW}iptc"] = f"\niptc\n{len(resources):8}\n{resources.hex()}\n"
+    for key, value in text.items():
+        is_plain = value.isascii() and key != _XMP
+        kind, gap = (b"tEXt", b"\0") if is_plain else (b"iTXt", bytes(5))
+        chunks.append((kind, key.encode("latin-1") + gap + value.encode()))
+    start = SIGNATURE + _chunk(b"IHDR", header) + metadata.png_color_chunks
+    return start + b"".join(_chunk(kind, data) for kind, data in chunks)

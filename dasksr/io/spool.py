@@ -1,10 +1,11 @@
-"""Raw pixels in a temporary file, for formats that can only be read or written in order."""
+"""Raw pixels in a file, for formats that can only be read or written in order."""
 
 import math
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -12,52 +13,139 @@ import numpy as np
 
 from dasksr.errors import DasksrError
 from dasksr.imaging.window import Window
+from dasksr.io.image import Index, Layout, Reader
+
+#: This many bytes are taken to fit anywhere.
+SMALL = 32 * 1024**2
+_BAND_BYTES = 4 * 1024**2
 
 
 class Spool:
-    """One frame, as (rows, columns, channels)."""
+    """An image as (frames, rows, columns, channels)."""
 
-    def __init__(self, file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype) -> None:
-        self.file, self._shape, self._dtype = file, shape, dtype
+    def __init__(self, file: IO[bytes], layout: Layout) -> None:
+        self.file, self._dtype = file, layout.dtype.newbyteorder("=")
+        self._shape = (*layout.frames, *layout.bounds.shape, layout.channels)
 
-    def read(self, window: Window) -> np.ndarray:
+    def _rows(self, index: Index, window: Window, pixels: np.ndarray) -> Iterator[np.ndarray]:
+        """The parts of ``pixels`` that lie together in the file, seeking to each in turn."""
+        # A memory map would count as the process's memory, and end in SIGBUS on a full disk.
+        first = int(np.ravel_multi_index((*index, window.top, window.left, 0), self._shape))
+        width, channels = self._shape[-2:]
+        for number, run in enumerate([pixels] if window.shape[1] == width else pixels):
+            self.file.seek((first + number * width * channels) * self._dtype.itemsize)
+            yield run
+
+    def read(self, index: Index, window: Window) -> np.ndarray:
+        pixels = np.empty((*window.shape, self._shape[-1]), self._dtype)
+        for run in self._rows(index, window, pixels):
+            if self.file.readinto(run) != run.nbytes:  # type: ignore[attr-defined]
+                raise OSError("a temporary file is incomplete")
+        return pixels
+
+    def write(self, index: Index, window: Window, pixels: np.ndarray) -> None:
+        for run in self._rows(index, window, np.ascontiguousarray(pixels, self._dtype)):
+            self.file.write(run.data)
         self.file.flush()
-        # Mapped pages count as the process's memory, so each map lasts for one window.
-        return np.array(np.memmap(self.file, self._dtype, "r", shape=self._shape)[window.slices])
 
-    def write(self, window: Window, pixels: np.ndarray) -> None:
-        # Writing through a map would end in SIGBUS on a full disk, and this raises OSError.
-        _, width, channels = self._shape
-        for y, row in enumerate(np.ascontiguousarray(pixels, self._dtype), window.top):
-            self.file.seek((y * width + window.left) * channels * self._dtype.itemsize)
-            self.file.write(row.data)
+    def holds(self, index: Index, window: Window) -> bool:
+        """Whether the file reaches as far as this window."""
+        last = (*index, window.bottom - 1, window.right - 1, 0)
+        return int(np.ravel_multi_index(last, self._shape)) * self._dtype.itemsize < size_of(
+            self.file
+        )
+
+
+def reopen(path: Path) -> IO[bytes]:
+    """For reading and writing anywhere, keeping whatever it holds."""
+    path.touch()
+    return path.open("r+b", buffering=512)
+
+
+def size_of(file: IO[bytes]) -> int:
+    return os.fstat(file.fileno()).st_size
 
 
 @contextmanager
 def spooling(
-    name: object, shape: tuple[int, ...], dtype: np.dtype, folder: Path | None = None
-) -> Iterator[Spool]:
-    """Make a spool in ``folder``, or else where ``TMPDIR`` says."""
-    needed = math.prod(shape) * dtype.itemsize
-    free = shutil.disk_usage(folder or tempfile.gettempdir()).free
+    name: str, layout: Layout, decode: Reader, rows: int = 1, in_order: bool = False
+) -> Iterator[Reader]:
+    """Read by window, where ``decode`` gives only full-width bands of a multiple of ``rows``.
+
+    Each band is decoded once, when it is first needed, so that workers need not wait for the
+    whole image. With ``in_order``, none is skipped.
+    """
+    height, width = layout.bounds.shape
+    frame = Layout((height, width, layout.channels), layout.dtype, 2)
+    held: Index | None = None
+    if frame.nbytes <= _BAND_BYTES:
+        whole = np.empty(0)
+
+        def read_small(index: Index, window: Window) -> np.ndarray:
+            nonlocal held, whole
+            if held != index:
+                whole, held = decode(index, frame.bounds), index
+            return whole[window.slices]
+
+        yield read_small
+        return
+    check_space(name, frame.nbytes, None)
+    step = math.ceil(_BAND_BYTES / (frame.nbytes // height) / rows) * rows
+    done: set[int] = set()
+    with tempfile.TemporaryFile(
+        buffering=512
+    ) as file:  # It has no name, so a crash leaves nothing.
+        spool = Spool(file, frame)
+
+        def read(index: Index, window: Window) -> np.ndarray:
+            nonlocal held
+            if held != index:
+                held = index
+                done.clear()
+            for band in range(
+                len(done) if in_order else window.top // step, -(-window.bottom // step)
+            ):
+                if band not in done:
+                    area = Window(band * step, 0, min(band * step + step, height), width)
+                    spool.write((), area, decode(index, area))
+                    done.add(band)
+            return spool.read((), window)
+
+        yield read
+
+
+def check_space(name: object, needed: int, folder: Path | None) -> None:
+    """Refuse what will not fit in ``folder``, or else where ``TMPDIR`` says."""
+    if needed <= SMALL:
+        return
+    free, place = shutil.disk_usage(folder or tempfile.gettempdir()).free, folder and "beside it"
     if needed > free:
-        place = "beside it" if folder else "in TMPDIR"
         raise DasksrError(
-            f"{name}: needs {needed / 1e9:,.1f} GB of temporary space {place}, "
+            f"{name}: needs {needed / 1e9:,.1f} GB of temporary space {place or 'in TMPDIR'}, "
             f"and {free / 1e9:,.1f} GB is free"
         )
-    # A spool beside an output is handed on by name. Others have none, so a crash leaves nothing.
-    with (folder / "spool").open("w+b") if folder else tempfile.TemporaryFile() as file:
-        yield Spool(file, shape, dtype)
 
 
-def check_memory(name: object, part: str, shape: tuple[int, ...], bytes_per_value: int) -> None:
+def check_memory(name: object, what: str, needed: int) -> None:
     """Refuse something that a codec must hold whole, if it would not fit in memory."""
+    if needed > SMALL and needed > (free := min(_memory_limits())):
+        raise DasksrError(
+            f"{name}: {what} must be held whole, in {needed / 1e9:,.1f} GB of memory, and "
+            f"{max(free, 0) / 1e9:,.1f} GB is free; a tiled TIFF needs little"
+        )
+
+
+def _memory_limits() -> Iterator[int]:
+    """What is left under the machine's memory, ``ulimit -v``, and a container's or job's cap."""
     import psutil
 
-    needed, free = math.prod(shape) * bytes_per_value, psutil.virtual_memory().available
-    if needed > free:
-        raise DasksrError(
-            f"{name}: {part} can only be decoded whole, in {needed / 1e9:,.1f} GB of memory, "
-            f"and {free / 1e9:,.1f} GB is free; convert it to a tiled TIFF"
-        )
+    process = psutil.Process()
+    used = process.memory_info()
+    yield psutil.virtual_memory().available
+    if hasattr(process, "rlimit") and (cap := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
+        yield cap - used.vms
+    with suppress(OSError):
+        own = Path(Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip())
+        for group in (own, *own.parents):
+            with suppress(OSError, ValueError):
+                yield int(Path("/sys/fs/cgroup", group, "memory.max").read_text()) - used.rss

@@ -1,0 +1,67 @@
+"""Reading an image as another dtype."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from dasksr.errors import DasksrError
+from dasksr.imaging.validity import as_marker, find_invalid, to_dtype
+from dasksr.imaging.window import Window
+from dasksr.io.image import Image, Index, Reader
+
+
+class ConvertedImage(Image):
+    """A picture keeps its look between 8 and 16 bits. All else keeps its values, or fails."""
+
+    def __init__(self, source: Image, dtype: np.dtype) -> None:
+        old, metadata = source.layout, source.metadata
+        is_data = old.labels or old.nodata is not None or metadata.is_georeferenced
+        self._gain = 1.0
+        if {old.dtype.name, dtype.name} <= {"uint8", "uint16"} and not is_data:
+            white = 2**metadata.bits - 1 if metadata.bits else old.opaque
+            self._gain = np.iinfo(dtype).max / white
+        elif old.color in ("lab", "cmyk"):
+            raise DasksrError(f"{source.name}: {old.color} converts only to uint8 or uint16")
+        if old.nodata is not None and as_marker(old.nodata, dtype) is None:
+            raise DasksrError(
+                f"{source.name}: {dtype} cannot hold its nodata value, {old.nodata:g}"
+            )
+        ranges = {k: v for k, v in metadata.imagej.items() if k not in ("min", "max", "Ranges")}
+        metadata = replace(metadata, bits=None, imagej=ranges, value_gain=self._gain)
+        if metadata.palette and (self._gain != 1 or dtype.name not in ("uint8", "uint16")):
+            metadata = replace(metadata, palette=b"", unread=(*metadata.unread, "the palette"))
+        super().__init__(source.name, source.format_name, replace(old, dtype=dtype), metadata)
+        self._source = source
+        self.random_access, self.files, self.area = source.random_access, source.files, source.area
+
+    @contextmanager
+    def open(self) -> Iterator[Reader]:
+        with self._source.open() as read:
+
+            def converted(index: Index, window: Window) -> np.ndarray:
+                return self._convert(read(index, window))
+
+            yield converted
+
+    def _convert(self, pixels: np.ndarray) -> np.ndarray:
+        old, new = self._source.layout, self.layout
+        values = pixels * np.float64(self._gain)
+        if new.alpha:
+            values[..., -1] = pixels[..., -1] * (new.opaque / old.opaque)
+        gaps = find_invalid(pixels, old.nodata)
+        gaps[..., new.color_channels :] = False
+        marker = as_marker(old.nodata, new.dtype)
+        if marker is None and new.dtype.kind != "f" and gaps.any():
+            raise DasksrError(f"{self.name}: has NaN, which {new.dtype} cannot hold")
+        values[gaps] = 0
+        result = to_dtype(values, new.dtype)
+        if new.dtype.kind != "f" and (off := np.abs(result - values) > 0.5).any():
+            raise DasksrError(f"{self.name}: {new.dtype} cannot hold its value {pixels[off][0]:g}")
+        if marker is not None:
+            colors = slice(new.color_channels)
+            result[..., colors] = to_dtype(values[..., colors], new.dtype, old.nodata)
+        if gaps.any():
+            result[gaps] = np.nan if marker is None else marker
+        return result

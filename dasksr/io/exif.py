@@ -1,0 +1,89 @@
+"""EXIF and IPTC, as photographs and TIFF files carry them."""
+
+import struct
+from io import BytesIO
+from typing import Any
+
+from dasksr.io import ifd
+from dasksr.io.metadata import Metadata, Resolution
+
+DESCRIPTION, IPTC = 270, 1028
+_ORIENTATION, _ACROSS, _DOWN, _UNIT, _SOFTWARE = 274, 282, 283, 296, 305
+_WIDTH, _HEIGHT = 40962, 40963
+#: Document name, description, make, model, page name, date, artist, host, rating, copyright,
+#: and Windows' title, comment, author, keywords and subject.
+_DESCRIPTIVE = {269, 270, 271, 272, 285, 306, 315, 316, 18246, 18249, 33432, *range(40091, 40096)}
+_DESCRIPTIVE |= {ifd.EXIF, ifd.GPS}
+TAGS = {*_DESCRIPTIVE, _ORIENTATION, _ACROSS, _DOWN, _UNIT}
+#: The focal plane's resolution, and the subject's area and place. They count in pixels.
+_FOCAL_PLANE, _SUBJECT = (41486, 41487), (37396, 41492)
+#: Photoshop's resolution, guides, thumbnails, slices and copies of other metadata.
+_STALE_RESOURCES = {1005, 1032, 1033, 1036, 1039, 1050, 1058, 1059, 1060}
+
+
+def _number(fields: ifd.Directory, code: int, default: int) -> Any:
+    return fields[code].numbers[0] if code in fields else default
+
+
+def interpret(fields: ifd.Directory) -> dict[str, Any]:
+    """The `Metadata` fields that a directory of `TAGS` gives."""
+    across, unit = _number(fields, _ACROSS, 0), _number(fields, _UNIT, 2)
+    resolution = Resolution(across, _number(fields, _DOWN, across), unit if unit in (1, 3) else 2)
+    is_stated = 0 < min(resolution) <= max(resolution) < 2**32 and resolution != (1, 1, 1)
+    orientation = _number(fields, _ORIENTATION, 1)
+    return {
+        "resolution": resolution if is_stated else None,
+        "orientation": int(orientation) if orientation in range(1, 9) else 1,
+        "exif": {code: field for code, field in fields.items() if code in _DESCRIPTIVE},
+    }
+
+
+def parse(block: bytes) -> dict[str, Any]:
+    """As :func:`interpret`, from a photograph's EXIF block."""
+    return interpret(ifd.read(BytesIO(block.removeprefix(b"Exif\0\0")), TAGS) if block else {})
+
+
+def display_fields(resolution: Resolution | None, orientation: int) -> ifd.Directory:
+    fields = {_ORIENTATION: ifd.numbers(ifd.SHORT, orientation)}
+    if resolution:
+        fields[_ACROSS], fields[_DOWN] = map(ifd.rational, resolution[:2])
+        fields[_UNIT] = ifd.numbers(ifd.SHORT, resolution.unit)
+    return fields
+
+
+def descriptive_fields(metadata: Metadata, size: tuple[int, int]) -> ifd.Directory:
+    fields: ifd.Directory = metadata.exif | {_SOFTWARE: ifd.text(metadata.software)}
+    if ifd.EXIF in fields:
+        inner = {k: v for k, v in fields[ifd.EXIF][0].items() if k not in _SUBJECT}
+        inner[_HEIGHT], inner[_WIDTH] = (ifd.numbers(ifd.LONG, length) for length in size)
+        for code in _FOCAL_PLANE:
+            if 0 < (per_unit := _number(inner, code, 0) * metadata.scale) < 2**32:
+                inner[code] = ifd.rational(per_unit)
+        fields[ifd.EXIF] = [inner]
+    return fields
+
+
+def block(metadata: Metadata, size: tuple[int, int]) -> bytes:
+    fields = descriptive_fields(metadata, size)
+    fields |= display_fields(metadata.resolution, metadata.orientation)
+    return ifd.header(8, big=False) + ifd.pack([fields], 8)
+
+
+def parse_resources(data: bytes) -> dict[int, bytes]:
+    """Split Photoshop's block of resources."""
+    resources, at = {}, 0
+    while data[at : at + 4] == b"8BIM" and at + 12 <= len(data):
+        number = int.from_bytes(data[at + 4 : at + 6])
+        at += 6 + (data[at + 6] + 2) // 2 * 2  # A name, padded to an even length.
+        size = int.from_bytes(data[at : at + 4])
+        if number not in _STALE_RESOURCES:
+            resources[number] = data[at + 4 : at + 4 + size]
+        at += 4 + size + size % 2
+    return resources
+
+
+def pack_resources(resources: dict[int, bytes]) -> bytes:
+    return b"".join(
+        struct.pack(">4sHHI", b"8BIM", number, 0, len(data)) + data + bytes(len(data) % 2)
+        for number, data in resources.items()
+    )

@@ -1,0 +1,77 @@
+"""What a user can choose about reading and writing files."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from dasksr.errors import DasksrError, check_choice, check_range
+
+_DTYPES = ("uint8", "uint16", "uint32", "int8", "int16", "int32", "float32", "float64")
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    #: These two describe a Zarr array. Other formats declare their own.
+    channel_axis: int | None = None
+    alpha: bool = False
+    #: Whether the values are classes. By default the file decides.
+    labels: bool | None = None
+    #: Left, top, width and height, in pixels as they are stored. "X,Y,W,H" is read too.
+    region: Any = None
+    #: Which of a file's images. By default the first, and the run reports the others as dropped.
+    series: int | None = None
+    #: What the pixels are converted to as they are read, and so the output's dtype.
+    dtype: Any = None
+
+    def __post_init__(self) -> None:
+        if self.region is not None:
+            object.__setattr__(self, "region", _four_numbers(self.region))
+        if self.series is not None:
+            check_range("series", self.series, 0, 1_000_000)
+        if self.dtype is not None:
+            name = self.dtype if isinstance(self.dtype, str) else np.dtype(self.dtype).name
+            check_choice("dtype", name, _DTYPES)
+            object.__setattr__(self, "dtype", name)
+
+
+@dataclass(frozen=True)
+class OutputOptions:
+    """None leaves the choice to the format."""
+
+    compression: str | None = None
+    quality: int | None = None
+    pyramid: bool | None = None
+    #: The same as a name that ends in .cog.tif.
+    cog: bool = False
+    ome_version: str | None = None
+    shard: bool = False
+    strip_metadata: bool = False
+
+    def __post_init__(self) -> None:
+        if self.quality is not None:
+            check_range("quality", self.quality, 1, 100)
+        if self.ome_version is not None:
+            object.__setattr__(self, "ome_version", str(self.ome_version))
+            check_choice("ome_version", self.ome_version, ("0.5", "0.4"))
+
+
+def split_options(given: dict[str, Any]) -> tuple[SourceOptions, OutputOptions, dict[str, Any]]:
+    """Sort keyword arguments. Those that are about neither source nor output come last."""
+    rest = dict(given)
+    source, output = (
+        {field.name: rest.pop(field.name) for field in fields(kind) if field.name in rest}
+        for kind in (SourceOptions, OutputOptions)
+    )
+    return SourceOptions(**source), OutputOptions(**output), rest
+
+
+def _four_numbers(region: Any) -> tuple[int, ...]:
+    try:
+        parts = region.split(",") if isinstance(region, str) else region
+        left, top, width, height = (int(str(part)) for part in parts)
+    except (TypeError, ValueError):
+        raise DasksrError(f"region must be four whole numbers X,Y,W,H, not {region!r}") from None
+    if min(left, top) < 0 or min(width, height) < 1:
+        raise DasksrError(f"region needs X and Y from 0, and W and H from 1, not {region!r}")
+    return left, top, width, height

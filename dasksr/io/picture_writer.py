@@ -1,0 +1,112 @@
+"""Writing PNG, JPEG and WebP. Blocks are gathered in a spool, which libvips then encodes."""
+
+import os
+import shutil
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyvips
+
+from dasksr.destination import Draft
+from dasksr.errors import DasksrError
+from dasksr.imaging.window import Window
+from dasksr.io import exif, jpeg_segments, png_chunks
+from dasksr.io.image import Index
+from dasksr.io.output import Output
+from dasksr.io.spool import Spool, check_memory, check_space, reopen
+from dasksr.io.writer import Writer
+
+_MEANINGS = {"bands": ("b-w", "grey16"), "rgb": ("srgb", "rgb16"), "cmyk": ("cmyk",)}
+#: The memory that libwebp takes for each pixel, measured for lossless encoding.
+_WEBP_BYTES = 24
+
+
+def _stretch(bits: int, _index: Index, _window: Window, pixels: np.ndarray) -> np.ndarray:
+    white = 2**bits - 1
+    return np.rint(np.minimum(pixels, white) * (65_535 / white)).astype(np.uint16)
+
+
+def _blank_unseen(_index: Index, _window: Window, pixels: np.ndarray) -> np.ndarray:
+    """A lossy codec would let the colour under alpha 0 bleed."""
+    return pixels * (pixels[..., -1:] > 0)
+
+
+class PictureWriter(Writer):
+    def __init__(self, output: Output, draft: Draft) -> None:
+        self._output, self._draft, layout = output, draft, output.layout
+        if output.format_name == "WebP":
+            check_memory(output.location, "a WebP", layout.nbytes // layout.channels * _WEBP_BYTES)
+            if layout.alpha and output.options.quality:
+                self.encode = _blank_unseen
+        if output.metadata.bits:
+            self.encode = partial(_stretch, output.metadata.bits)
+        self._path = draft.scratch / "pixels"
+        if not self._path.exists():
+            check_space(output.location, output.scratch_bytes, draft.scratch)
+        self._spool = Spool(reopen(self._path), layout)
+
+    def place(self, index: Index, window: Window, encoded: np.ndarray) -> None:
+        self._spool.write(index, window, encoded)
+
+    def restore(self, index: Index, window: Window, receipt: None) -> None:
+        if not self._spool.holds(index, window):
+            raise DasksrError(f"{self._output.location}: the unfinished output has lost pixels")
+
+    def sync(self) -> None:
+        os.fsync(self._spool.file.fileno())
+
+    def close(self) -> None:
+        self._spool.file.close()
+
+    def finish(self) -> None:
+        output, layout = self._output, self._output.layout
+        width, wide = layout.bounds.right, layout.dtype.itemsize - 1
+        image = pyvips.Image.rawload(
+            os.fsencode(self._path),
+            width,
+            layout.nbytes // (width * layout.channels << wide),
+            layout.channels,
+            format=("uchar", "ushort")[wide],
+            interpretation=_MEANINGS[layout.color][wide],
+            revalidate=True,  # Or libvips may answer with an earlier file of this name.
+        )
+        with Path(str(self._draft.path)).open("wb") as file:
+            if output.format_name == "WebP":
+                return _save_webp(image, file.fileno(), output)
+            # libvips' own header is swapped for one with all the metadata.
+            with (self._draft.scratch / "encoded").open("w+b", buffering=0) as plain:
+                target = pyvips.Target.new_to_descriptor(plain.fileno())
+                if output.format_name == "PNG":
+                    row_filter = "none" if layout.labels else "paeth"
+                    image.pngsave_target(target, compression=3, filter=row_filter, keep="none")
+                    file.write(png_chunks.new_header(plain, layout, output.metadata))
+                else:
+                    quality = output.options.quality or 95
+                    image.jpegsave_target(target, Q=quality, subsample_mode="auto", keep="none")
+                    file.write(jpeg_segments.new_header(plain, layout, output.metadata))
+                shutil.copyfileobj(plain, file)
+
+
+def _save_webp(image: Any, descriptor: int, output: Output) -> None:
+    metadata, (height, width), types = output.metadata, output.layout.bounds.shape, pyvips.GValue
+    fields = {
+        "exif-data": (types.blob_type, b"Exif\0\0" + exif.block(metadata, (height, width))),
+        "xmp-data": (types.blob_type, metadata.xmp),
+        "icc-profile-data": (types.blob_type, metadata.icc_profile),
+        "page-height": (types.gint_type, height),
+        "loop": (types.gint_type, sum(metadata.timing[:1])),
+        "delay": (types.array_int_type, list(metadata.timing[1:])),
+    }
+    image = image.copy()
+    for name, (kind, value) in fields.items():
+        if value:
+            image.set_type(kind, name, value)
+    # libvips writes its own idea of the resolution into the EXIF block.
+    across, down = (metadata.resolution and metadata.resolution.per_inch) or (72, 72)
+    quality = output.options.quality
+    options = {"Q": quality, "effort": 2} if quality else {"lossless": True, "Q": 25, "effort": 1}
+    image.copy(xres=across / 25.4, yres=down / 25.4).webpsave_target(
+        pyvips.Target.new_to_descriptor(descriptor), **options
+    )

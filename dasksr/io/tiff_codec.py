@@ -1,0 +1,29 @@
+"""The predictor and deflate, for one TIFF tile."""
+
+import imagecodecs
+import numpy as np
+
+
+def predictor(dtype: np.dtype) -> int:
+    """The value of the Predictor tag: 1 for none, 2 for integers and 3 for floats."""
+    return 3 if dtype.kind == "f" else 2 if dtype.itemsize <= 4 else 1
+
+
+def padded_tile(pixels: np.ndarray, side: int) -> np.ndarray:
+    tile = np.zeros((side, side, pixels.shape[2]), pixels.dtype.newbyteorder("<"))
+    tile[: pixels.shape[0], : pixels.shape[1]] = pixels
+    return tile
+
+
+def predicted_tile(pixels: np.ndarray, side: int) -> bytes:
+    """(rows, columns, samples) pixels, padded to a square, after their `predictor`."""
+    tile = padded_tile(pixels, side)
+    steps = {2: imagecodecs.delta_encode, 3: imagecodecs.floatpred_encode}
+    step = steps.get(predictor(tile.dtype))
+    return (step(tile, axis=-2) if step else tile).tobytes()
+
+
+def deflate_tile(pixels: np.ndarray, side: int) -> bytes:
+    """A zlib stream of :func:`predicted_tile`."""
+    # After the predictor, higher levels take twice as long and save a few percent.
+    return bytes(imagecodecs.deflate_encode(predicted_tile(pixels, side), level=1))

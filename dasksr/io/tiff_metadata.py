@@ -1,0 +1,74 @@
+"""A TIFF file's tags and descriptions as `Metadata`."""
+
+import re
+from dataclasses import replace
+from typing import IO, Any
+
+from dasksr.io import exif, geo, ifd
+from dasksr.io.metadata import UNITS, Axis, Metadata
+
+COLOR_MAP, XMP, IPTC, PHOTOSHOP, ICC_PROFILE = 320, 700, 33723, 34377, 34675
+#: Transfer function, white point, primaries, ink set and ink names.
+_COLOR_TAGS = (301, 318, 319, 332, 333)
+_WANTED = {*exif.TAGS, *geo.TAGS, *_COLOR_TAGS, XMP, IPTC, PHOTOSHOP, ICC_PROFILE}
+_UNIT_NAMES = {symbol: name for name, (symbol, _) in UNITS.items()} | {name: name for name in UNITS}
+_UNIT_NAMES |= dict.fromkeys(("um", "micron", "microns", r"\u00B5m", "\u03bcm"), "micrometer")
+_UNIT_NAMES |= {"sec": "second", "msec": "millisecond", "hr": "hour", "inches": "inch"}
+_IMAGEJ_SHAPES = ("ROI", "Overlays", "Plot")
+
+
+def from_tags(file: IO[bytes], offset: int) -> Metadata:
+    """Of the page whose directory lies at ``offset``."""
+    fields = ifd.read(file, _WANTED, offset)
+
+    def data(code: int) -> bytes:
+        return fields[code].data if code in fields else b""
+
+    resources = exif.parse_resources(data(PHOTOSHOP))
+    if iptc := data(IPTC):
+        # It is a run of bytes that is called a run of longs, and must not be swapped.
+        words = (iptc[at : at + 4][::-1] for at in range(0, len(iptc), 4))
+        resources[exif.IPTC] = iptc if iptc.startswith(b"\x1c") else b"".join(words)
+    return Metadata(
+        icc_profile=data(ICC_PROFILE) or None,
+        tiff_color_tags={code: fields[code] for code in _COLOR_TAGS if code in fields},
+        xmp=data(XMP).rstrip(b"\0"),
+        photoshop=resources,
+        geo_tags=geo.from_fields(fields),
+        **exif.interpret(fields),
+    )
+
+
+def with_description(metadata: Metadata, description: str | None) -> Metadata:
+    """In place of one that is about the old size and order of pages."""
+    fields = {code: field for code, field in metadata.exif.items() if code != exif.DESCRIPTION}
+    if description:
+        fields[exif.DESCRIPTION] = ifd.text(description)
+    return replace(metadata, exif=fields)
+
+
+def with_imagej(metadata: Metadata, settings: dict[str, Any]) -> Metadata:
+    unit, grid = _UNIT_NAMES.get(settings.get("unit", "")), {}
+    for letter, per_unit in zip("XY", metadata.resolution or (1, 1), strict=False):
+        origin = settings.get(f"{letter.lower()}origin")
+        edge = None if origin is None else -origin / per_unit
+        centre = 0 if edge is None else edge + 0.5 / per_unit
+        grid[letter] = Axis(1 / per_unit, unit, centre, edge)
+    if "spacing" in settings:
+        grid["Z"] = Axis(settings["spacing"], _UNIT_NAMES.get(settings.get("zunit", ""), unit))
+    if settings.get("finterval"):
+        grid["T"] = Axis(settings["finterval"], _UNIT_NAMES.get(settings.get("tunit", "sec")))
+    kept = {name: value for name, value in settings.items() if name not in _IMAGEJ_SHAPES}
+    unread = metadata.unread + ("ImageJ's regions and overlays",) * (len(kept) < len(settings))
+    return replace(with_description(metadata, None), grid=grid, imagej=kept, unread=unread)
+
+
+def with_aperio(metadata: Metadata, description: str) -> Metadata:
+    """Keep the slide's own fields. Those about its pixels would mislead readers."""
+    fields = description.split("|")[1:]
+    kept = [field for field in fields if not re.match(r"\s*(MPP|AppMag|StripeWidth)\b", field)]
+    grid = {}
+    if found := re.search(r"\|\s*MPP\s*=\s*([\d.,]+)", description):
+        grid = dict.fromkeys("XY", Axis(float(found[1].replace(",", ".")), "micrometer"))
+        metadata = replace(metadata, resolution=None)
+    return replace(with_description(metadata, "|".join(kept)), grid=grid)

@@ -1,0 +1,122 @@
+"""Decoding a window of one TIFF page."""
+
+from functools import lru_cache
+from typing import IO, Any
+
+import numpy as np
+import tifffile
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
+
+from dasksr.imaging.validity import as_marker
+from dasksr.imaging.window import Window
+from dasksr.io.spool import SMALL
+from dasksr.location import Location
+
+JPEGS = (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
+_APERIO_JPEG_2000 = (33003, 33005)
+_STREAMED = (COMPRESSION.LZW, COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE, COMPRESSION.PACKBITS)
+
+
+@lru_cache(maxsize=16)
+def read_header(location: Location, offset: int, _token: object) -> Any:
+    """Kept, since a large page's tables take longer to read than a window. No file stays open."""
+    plain: Any = {"is_ome": False, "is_lsm": False, "is_scanimage": False}
+    with location.open("rb") as file, tifffile.TiffFile(file, **plain) as tiff:
+        page = tiff.pages.first
+        if page.offset != offset:
+            tiff.filehandle.seek(offset)
+            page = tifffile.TiffPage(tiff, index=1)
+        _ = page.decode, page.colormap, page.is_final  # These may read the file on first use.
+        return page
+
+
+def decodes_to_rgb(page: Any) -> bool:
+    """Whether YCbCr is converted by its codec."""
+    return page.planarconfig == 1 and page.compression in (*JPEGS, *_APERIO_JPEG_2000)
+
+
+def needs_libtiff(page: Any) -> bool:
+    """tifffile does not convert plain YCbCr, and decodes only whole strips."""
+    if page.photometric == PHOTOMETRIC.YCBCR:
+        return not decodes_to_rgb(page)
+    return (
+        not page.is_tiled
+        and segment_bytes(page) > SMALL
+        and page.compression in _STREAMED
+        and page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.SEPARATED)
+        and page.planarconfig == 1
+        and page.dtype.name in ("uint8", "int8", "uint16", "int16", "uint32", "int32", "float32")
+        and page.bitspersample == 8 * page.dtype.itemsize
+        and EXTRASAMPLE.ASSOCALPHA not in page.extrasamples
+    )
+
+
+def is_raw(page: Any) -> bool:
+    """Whether any row can be read on its own."""
+    return page.is_final and not page.is_tiled
+
+
+def segment_bytes(page: Any) -> int:
+    return int(np.prod(page.chunks, dtype=object)) * page.dtype.itemsize
+
+
+def check_tables(page: Any, file_size: int) -> None:
+    header = page.keyframe
+    if len(page.dataoffsets) < np.prod(header.chunked, dtype=object):
+        raise ValueError("it lists fewer strips or tiles than its size needs")
+    sizes = np.array(page.databytecounts, np.uint64)
+    if (np.array(page.dataoffsets, np.uint64) + sizes).max() > file_size:
+        raise ValueError("its pixel data runs past the end of the file")
+    is_plain = header.compression == COMPRESSION.NONE and not header.is_subsampled
+    if is_plain and sizes.all() and sizes.sum() < header.size * header.bitspersample // 8:
+        raise ValueError("it holds less pixel data than its size needs")
+
+
+def read_samples(
+    page: Any, file: IO[bytes], window: Window, nodata: float | None, shift: int = 0
+) -> np.ndarray:
+    """(rows, columns, samples), as they are stored. ``shift`` moves on by that many bytes."""
+    if is_raw(page):
+        return _read_rows(page, file, window, shift)
+    planes, _, height, width, interleaved = page.shaped
+    rows, columns = (
+        (page.tilelength, page.tilewidth) if page.is_tiled else (page.rowsperstrip, width)
+    )
+    down, across = -(-height // rows), -(-width // columns)
+    numbers = (
+        (plane * down + y) * across + x
+        for plane in range(planes)
+        for y in range(window.top // rows, -(-window.bottom // rows))
+        for x in range(window.left // columns, -(-window.right // columns))
+    )
+    # GDAL leaves out the tiles that hold only nodata.
+    samples = np.zeros((*window.shape, planes, interleaved), page.dtype)
+    if page.dtype != bool and (marker := as_marker(nodata, page.dtype)) is not None:
+        samples[...] = marker
+    for number in numbers:
+        if not (size := page.databytecounts[number]):
+            continue
+        file.seek(page.dataoffsets[number])
+        if len(data := file.read(size)) < size:
+            raise ValueError("its pixel data runs past the end of the file")
+        if page.compression == COMPRESSION.JPEG and not page.jpegheader and b"\xff\xd9" not in data:
+            raise ValueError("a JPEG tile is cut short")  # The decoder would fill it with grey.
+        segment, (plane, _, top, left, _), _ = page.decode(
+            data, number, jpegtables=page.jpegtables, jpegheader=page.jpegheader
+        )
+        whole = Window(top, left, top + rows, left + columns)
+        part = whole.clipped(window)
+        samples[*part.within(window).slices, plane] = segment[0][part.within(whole).slices]
+    return samples.reshape(*window.shape, -1)
+
+
+def _read_rows(page: Any, file: IO[bytes], window: Window, shift: int) -> np.ndarray:
+    planes, _, height, width, interleaved = page.shaped
+    dtype = page.dtype.newbyteorder(page.parent.byteorder)
+    row_bytes, rows = width * interleaved * dtype.itemsize, window.shape[0]
+    parts = []
+    for plane in range(planes):
+        file.seek(page.dataoffsets[0] + shift + (plane * height + window.top) * row_bytes)
+        band = np.frombuffer(file.read(rows * row_bytes), dtype).reshape(rows, width, interleaved)
+        parts.append(band[:, window.left : window.right])
+    return np.concatenate(parts, axis=-1, dtype=page.dtype)
