@@ -7,36 +7,49 @@ from dasksr.errors import DasksrError
 from dasksr.version import __version__
 
 if TYPE_CHECKING:
+    from dasksr.engine.estimate import Estimate
     from dasksr.engine.evaluation import evaluate
+    from dasksr.engine.manifest import FileReport
     from dasksr.engine.plan import Report
     from dasksr.engine.training import train
-    from dasksr.engine.upscaling import upscale, upscale_file
+    from dasksr.engine.upscaling import estimate, upscale, upscale_file, upscale_files
+    from dasksr.engine.verification import verify
     from dasksr.imaging.degradation import Degradation
     from dasksr.models import Model, load_model
 
 # Imported on first use, so that `dasksr --help` does not wait for numba.
 _HOMES = {
     "Degradation": "imaging.degradation",
+    "Estimate": "engine.estimate",
+    "FileReport": "engine.manifest",
     "Model": "models",
     "Report": "engine.plan",
+    "estimate": "engine.upscaling",
     "evaluate": "engine.evaluation",
     "load_model": "models",
     "train": "engine.training",
     "upscale": "engine.upscaling",
     "upscale_file": "engine.upscaling",
+    "upscale_files": "engine.upscaling",
+    "verify": "engine.verification",
 }
 
 __all__ = [
     "DasksrError",
     "Degradation",
+    "Estimate",
+    "FileReport",
     "Model",
     "Report",
     "__version__",
+    "estimate",
     "evaluate",
     "load_model",
     "train",
     "upscale",
     "upscale_file",
+    "upscale_files",
+    "verify",
 ]
 
 

@@ -68,55 +68,61 @@ def _check_url(url: Url, overwrite: bool, sources: list[Url]) -> None:
             raise DasksrError(f"{url}: is a folder, and only a Zarr store is ever replaced")
 
 
-@contextmanager
-def drafting(path: Location, overwrite: bool, is_store: bool) -> Iterator[Draft]:
-    """Yield a new draft, and publish it at ``path`` if the block succeeds."""
-    if isinstance(path, Path):
-        with staged(path, overwrite) as new:
-            yield Draft(new, new.parent)
-        return
-    check_destination(path, overwrite)
-    with tempfile.TemporaryDirectory(prefix="dasksr-") as folder:
-        scratch = Path(folder)
-        draft = Draft(_remote_draft(path) if is_store else scratch / "new", scratch)
-        with blaming(path, "cannot be written"):
-            if isinstance(draft.path, Url):
-                _remove(draft.path)
-            else:  # Find out now, and not after the work, whether writing is allowed.
-                probe = Url(f"{path.text}.{UNFINISHED}")
-                probe.write_bytes(b"")
-                probe.unlink()
-        yield draft
-        with blaming(path, "cannot be written"):
-            _publish(draft.path, path, overwrite)
+def check_writable(url: Url) -> None:
+    """Find out before the work, and not after it, whether an upload is allowed."""
+    probe = Url(f"{url.text}.{UNFINISHED}")
+    probe.write_bytes(b"")
+    probe.unlink()
 
 
-def _remote_draft(url: Url) -> Url:
-    """Object stores cannot rename. A new store is built in place, and gets its metadata last."""
-    is_taken = url.is_file() or is_zarr(url)
-    return Url(f"{url.text.rstrip('/')}.partial") if is_taken else url
-
-
-def _remove(url: Url) -> None:
+def remove(url: Url) -> None:
+    """Remove an object or a store. A half-removed store looks unfinished, and never whole."""
     system, path = url.locate()
-    if url.exists():
-        for name in _ZARR_HEADERS:  # First, so that a half-removed store does not look whole.
+    if url.is_file():
+        url.unlink()
+    elif url.exists():
+        (url / UNFINISHED).write_bytes(b"")
+        for name in _ZARR_HEADERS:
             (url / name).unlink(missing_ok=True)
-        if files := system.find(path):
+        if files := [file for file in system.find(path) if not file.endswith(UNFINISHED)]:
             system.rm(files)
+        (url / UNFINISHED).unlink()
 
 
-def _publish(draft: Location, url: Url, overwrite: bool) -> None:
-    system, path = url.locate()
-    if draft == url:
+def publish(draft: Location, path: Location, overwrite: bool) -> None:
+    """Put a finished draft in its place. A store that was built there is published already."""
+    if draft == path:
         return
-    check_destination(url, overwrite)
+    check_destination(path, overwrite)  # The job may have taken hours.
+    with blaming(path, "cannot be written"):
+        if isinstance(path, Url):
+            _upload(draft, path)
+        else:
+            _rename(Path(str(draft)), path)
+
+
+def _rename(new: Path, path: Path) -> None:
+    if new.is_file():
+        with new.open("r+b") as file:
+            os.fsync(file.fileno())
+    old = new.with_name("old")
+    try:
+        if os.path.lexists(path) and (path.is_dir() or new.is_dir()):
+            path.rename(old)  # Only a file can replace a file in one step.
+        new.replace(path)
+    finally:
+        if os.path.lexists(old) and not os.path.lexists(path):
+            old.rename(path)
+
+
+def _upload(draft: Location, url: Url) -> None:
+    system, path = url.locate()
     if isinstance(draft, Path):
         if is_zarr(url):
-            _remove(url)
+            remove(url)
         system.put_file(str(draft), path)  # An object appears whole or not at all.
         return
-    _remove(url)
+    remove(url)
     (url / UNFINISHED).write_bytes(b"")
     root = draft.locate()[1].rstrip("/")
     names = [name.removeprefix(f"{root}/") for name in system.find(root)]
@@ -124,7 +130,7 @@ def _publish(draft: Location, url: Url, overwrite: bool) -> None:
         if batch := [name for name in names if (name in _ZARR_HEADERS) == last]:
             system.copy([f"{root}/{n}" for n in batch], [f"{path.rstrip('/')}/{n}" for n in batch])
     (url / UNFINISHED).unlink()
-    _remove(draft)
+    remove(draft)
 
 
 @contextmanager
@@ -134,19 +140,7 @@ def staged(path: Path, overwrite: bool) -> Iterator[Path]:
     with blaming(path, "cannot be written"):
         folder = Path(tempfile.mkdtemp(".partial", ".dasksr-", path.parent)).absolute()
     try:
-        new, old = folder / "new", folder / "old"
-        yield new
-        check_destination(path, overwrite)  # The job may have taken hours.
-        with blaming(path, "cannot be written"):
-            if new.is_file():
-                with new.open("r+b") as file:
-                    os.fsync(file.fileno())
-            try:
-                if os.path.lexists(path) and (path.is_dir() or new.is_dir()):
-                    path.rename(old)  # Only a file can replace a file in one step.
-                new.replace(path)
-            finally:
-                if os.path.lexists(old) and not os.path.lexists(path):
-                    old.rename(path)
+        yield folder / "new"
+        publish(folder / "new", path, overwrite)
     finally:
         shutil.rmtree(folder, ignore_errors=True)

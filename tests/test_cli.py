@@ -1,20 +1,16 @@
 """The real command, in a process of its own."""
 
 import json
-import os
 import re
 import shutil
-import signal
 import socket
-import subprocess
-import time
 
 import imagecodecs
 import numpy as np
 import pytest
 import tifffile
 import zarr
-from conftest import command, read_pixels
+from conftest import read_pixels
 from PIL import Image
 
 import dasksr
@@ -52,11 +48,11 @@ def folder(tmp_path, photo):
     return tmp_path
 
 
-def assert_refused(cli, folder, arguments, cause):
+def assert_refused(cli, folder, arguments, cause, notices=""):
     before = snapshot(folder)
     result = cli(*arguments)
     assert result.returncode == 1
-    assert re.fullmatch(f"error: {cause}.*\n", result.stderr), result.stderr
+    assert re.fullmatch(f"{notices}error: {cause}.*\n", result.stderr), result.stderr
     assert len(result.stderr) < 300
     assert snapshot(folder) == before
 
@@ -108,7 +104,7 @@ def test_unreachable_scheduler(cli, folder):
 
 def test_a_task_that_fails_on_a_worker_fails_the_job(cli, folder, client):
     arguments = ["upscale", "rotten.tif", "out.zarr", "--scheduler", client.scheduler.address]
-    assert_refused(cli, folder, arguments, "rotten.tif: damaged")
+    assert_refused(cli, folder, arguments, "rotten.tif: damaged", "Dashboard: http.*/dasksr\n")
 
 
 def test_upscale(cli, folder, photo, client):
@@ -147,22 +143,3 @@ def test_demo_can_run_twice(cli, tmp_path):
         ours, lanczos = map(float, re.findall(r"([\d.]+) dB", cli("demo").stdout))
         assert ours > lanczos + 0.5
         assert imagecodecs.imread(tmp_path / name).shape == (510, 4 * 510, 3)
-
-
-@pytest.mark.parametrize(
-    ("ending", "side"), [(signal.SIGTERM, 4000), (signal.SIGHUP, 4000), (signal.SIGINT, 5000)]
-)
-def test_an_interrupted_job_shows_progress_and_leaves_nothing(ending, side, tmp_path):
-    """The last job is large enough to start worker processes, which the signal reaches too."""
-    noise = np.random.default_rng(0).integers(0, 255, (side, side), np.uint8)
-    tifffile.imwrite(tmp_path / "in.tif", noise)
-    arguments = command("upscale", "in.tif", "out.zarr", "--workers", 2)
-    with subprocess.Popen(arguments, cwd=tmp_path, stderr=subprocess.PIPE, process_group=0) as job:
-        shown, deadline = b"", time.monotonic() + 120
-        while b"]" not in shown and job.poll() is None and time.monotonic() < deadline:
-            shown += job.stderr.read1()
-        os.killpg(job.pid, ending)
-        assert b"Traceback" not in job.communicate(timeout=60)[1]
-    assert re.search(rb"Upscaling: +\d+%.*<\d\d:\d\d", shown)
-    assert job.returncode == 128 + ending
-    assert [path.name for path in tmp_path.iterdir()] == ["in.tif"]

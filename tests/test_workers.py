@@ -16,9 +16,11 @@ from dask.utils import key_split
 from distributed import get_worker
 
 import dasksr
-from dasksr.engine import cluster, flight, machine, upscaling
+from dasksr.engine import cluster, flight, machine
+from dasksr.engine.job import Job
 from dasksr.engine.workers import choose_workers
 from dasksr.errors import blaming
+from dasksr.io import spool
 
 
 def test_each_worker_receives_the_function_once(client):
@@ -53,18 +55,18 @@ def test_few_tasks_are_in_flight():
             assert len(started) - done <= 6
 
 
-def test_a_large_job_runs_in_processes_that_listen_on_loopback(photo, tmp_path, monkeypatch):
-    monkeypatch.setattr(upscaling, "LARGE_JOB_PIXELS", 1)
-    run, seen = upscaling.run, {}
+@pytest.mark.slow
+def test_a_local_cluster_listens_on_loopback(photo, tmp_path, monkeypatch):
+    run, seen = Job.run, {}
 
-    def watched(image, options, writer, workers):
+    def watched(job, workers):
         processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
         sockets = [s for process in processes for s in process.net_connections("inet")]
         seen["hosts"] = {s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN}
         seen["workers"] = set(workers.map(lambda _: os.getpid(), range(9)))
-        return run(image, options, writer, workers)
+        return run(job, workers)
 
-    monkeypatch.setattr(upscaling, "run", watched)
+    monkeypatch.setattr(Job, "run", watched)
     tifffile.imwrite(tmp_path / "in.tif", photo)
     dasksr.upscale_file(tmp_path / "in.tif", tmp_path / "out.tif", workers=2, processes=True)
     assert seen["hosts"] == {"127.0.0.1"}
@@ -74,10 +76,12 @@ def test_a_large_job_runs_in_processes_that_listen_on_loopback(photo, tmp_path, 
 
 
 @pytest.mark.parametrize(("layout", "target"), [({"tile": (256, 256)}, "out.tif"), ({}, "out.png")])
-def test_memory_follows_the_tile_and_not_the_image(layout, target, tmp_path):
+def test_memory_follows_the_tile_and_not_the_image(layout, target, tmp_path, monkeypatch):
+    monkeypatch.setattr(spool, "SMALL", 0)  # Or an image of this size would simply be held.
+    monkeypatch.setattr(spool, "_BAND_BYTES", 100_000)
     options = {
         "model": "sparse",
-        "boundary_iterations": 0,
+        "labels": True,  # The model's memory is the tile's alone, and it would take a minute.
         "tile": 256,
         "workers": 1,
         "overwrite": True,
@@ -186,4 +190,4 @@ def test_control_groups_limit_cores_and_memory(tmp_path, monkeypatch):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     monkeypatch.setattr(machine, "CGROUPS", tmp_path)
-    assert (machine.local_cores(None), machine.local_memory()) == (1, 123456789)
+    assert (machine.local_cores(None), machine.local_memory.__wrapped__()) == (1, 123456789)

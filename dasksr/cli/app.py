@@ -5,7 +5,11 @@ import gc
 import logging
 import os
 import signal
+import socket
 import sys
+import threading
+import time
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -13,6 +17,9 @@ from typer import Option
 
 import dasksr
 from dasksr.cli import display, inspection, learning, upscale
+
+_ENDINGS = (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM))
+_GRACE_SECONDS = 5
 
 app = typer.Typer(
     help="Upscale very large images by learning from examples.",
@@ -38,13 +45,41 @@ def _options(
     """Holds the options that come before a subcommand."""
 
 
-for command in (learning.demo, upscale.upscale, learning.train, learning.evaluate, inspection.info):
+for command in (
+    learning.demo,
+    upscale.upscale,
+    upscale.verify,
+    learning.train,
+    learning.evaluate,
+    inspection.info,
+):
     app.command()(command)
 
 
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         display.warn(record.getMessage())
+
+
+def _end_on_signals() -> None:
+    """Ctrl-C, a batch system or a closed terminal ends a job. Unwinding records what is done."""
+    for ending in _ENDINGS[1:]:
+        if signal.getsignal(ending) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(ending, lambda number, _frame: sys.exit(128 + number))
+    # A huge tile or a codec can hold the main thread for minutes, and jobs survive a sudden end.
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+    signal.set_wakeup_fd(writer.detach())
+
+    def insist() -> None:
+        while (number := reader.recv(1)[0]) not in _ENDINGS:
+            pass
+        time.sleep(_GRACE_SECONDS)
+        with suppress(OSError):
+            display.warn("Stopped. The same command resumes an upscaling job.")
+        os._exit(128 + number)
+
+    threading.Thread(target=insist, daemon=True).start()
 
 
 def main() -> None:
@@ -56,10 +91,7 @@ def main() -> None:
     logging.getLogger().addHandler(logging.NullHandler())
     logging.getLogger("dasksr").addHandler(_Notices())
     logging.getLogger("dasksr").setLevel(logging.INFO)
-    # A batch system or a closed terminal ends a job. Unwinding removes the unfinished output.
-    for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
-        if signal.getsignal(ending) != signal.SIG_IGN:  # As under nohup.
-            signal.signal(ending, lambda number, _frame: sys.exit(128 + number))
+    _end_on_signals()
     try:
         app()
     except (dasksr.DasksrError, OSError, MemoryError) as error:

@@ -5,9 +5,6 @@ from typing import Annotated
 from typer import Argument, Option
 
 # Text, because a Path would turn the two slashes of a URL into one.
-Source = Annotated[
-    str, Argument(help="A PNG, JPEG, WebP, TIFF, SVS, JPEG 2000, VRT or Zarr image, or its URL.")
-]
 Destination = Annotated[
     str,
     Argument(help="Ends in .png, .jpg, .webp, .tif, .cog.tif, .ome.tif, .zarr or .ome.zarr."),

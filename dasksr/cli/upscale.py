@@ -1,9 +1,13 @@
-"""``dasksr upscale``."""
+"""``dasksr upscale`` and ``dasksr verify``."""
 
+import math
 import time
+from collections import Counter
+from datetime import timedelta
+from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Exit, Option
 
 import dasksr
 from dasksr.cli import display, formats
@@ -24,14 +28,29 @@ from dasksr.location import as_location
 
 
 def upscale(
-    src: formats.Source,
+    src: Annotated[
+        list[str],  # Text, because a Path would turn the two slashes of a URL into one.
+        Argument(
+            help="A PNG, JPEG, WebP, TIFF, SVS, JPEG 2000, VRT or Zarr image, or its URL. "
+            "Or a folder, a pattern or several paths, with a folder as DST."
+        ),
+    ],
     dst: formats.Destination,
     scale: Scale = None,
     model: ModelName = "neighbor",
     tile: Annotated[int | None, Option(help="The side of a tile, in input pixels.")] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
+    dashboard: Annotated[
+        bool, Option("--dashboard", help="Run on a local Dask cluster, to watch its dashboard.")
+    ] = False,
     overwrite: Overwrite = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Print the size, memory and time, and write nothing.")
+    ] = False,
+    format: Annotated[
+        str | None, Option(help="For a folder: the outputs' suffix. [default: each source's]")
+    ] = None,
     ibp_iterations: IbpIterations = None,
     ibp_tolerance: Annotated[
         float | None, Option(help="Use the fewest iterations that reach this RMS error.")
@@ -53,13 +72,14 @@ def upscale(
     shard: formats.Shard = False,
     strip_metadata: formats.StripMetadata = False,
 ) -> None:
-    """Enlarge an image."""
+    """Enlarge an image, or many. If it is stopped, the same command resumes."""
+    from dasksr.engine.archive_names import is_archive
+
     start = time.perf_counter()
-    report = dasksr.upscale_file(
-        src,
-        dst,
-        scale,
-        model,
+    options = given(
+        scale=scale,
+        model=model,
+        format=format,
         overwrite=overwrite,
         channel_axis=channel_axis,
         alpha=alpha,
@@ -77,12 +97,28 @@ def upscale(
         tile=tile,
         ibp_iterations=ibp_iterations,
         ibp_tolerance=ibp_tolerance,
+        boundary_iterations=boundary_iterations,
+        weights=weights,
+        search=search,
         workers=workers,
         client=scheduler,
-        processes=True,
+        processes=dashboard,
         progress=True,
-        **given(boundary_iterations=boundary_iterations, weights=weights, search=search),
     )
+    has_many = is_archive(src, dst)
+    if format and not has_many:
+        raise dasksr.DasksrError(
+            "--format is for a folder; the name of one output picks its format"
+        )
+    if dry_run:
+        _show_estimate(dasksr.estimate(src, dst, **options))
+    elif has_many:
+        _show_archive(dasksr.upscale_files(src, dst, **options), dst, start, ibp_tolerance)
+    else:
+        _show_report(dasksr.upscale_file(src[0], dst, **options), dst, start, ibp_tolerance)
+
+
+def _show_report(report: "dasksr.Report", dst: str, start: float, tolerance: float | None) -> None:
     shape, error = " x ".join(map(str, report.shape)), report.back_projection_error
     seconds = time.perf_counter() - start
     if report.labels:
@@ -92,7 +128,68 @@ def upscale(
         display.say(f"Wrote {as_location(dst)}: {shape}, by {report.model}, in {seconds:.1f} s")
         count = report.ibp_iterations
         display.say(f"Back-projection error: {error:.4g} RMS after {count} iterations")
-    if ibp_tolerance is not None and error > ibp_tolerance:
-        display.warn(f"warning: no count of iterations reached the tolerance of {ibp_tolerance:g}")
+    if tolerance is not None and error > tolerance:
+        display.warn(f"warning: no count of iterations reached the tolerance of {tolerance:g}")
     if report.dropped:
         display.warn(f"warning: the output lacks {'; '.join(report.dropped)}")
+
+
+def _show_archive(
+    reports: "list[dasksr.FileReport]", dst: str, start: float, tolerance: float | None
+) -> None:
+    from dasksr.engine.archive_names import MANIFEST
+
+    done, limit = (
+        [r for r in reports if r.status == "done"],
+        math.inf if tolerance is None else tolerance,
+    )
+    remarks = {
+        "were taken for classes, and enlarged by nearest neighbour": sum(
+            bool(r.labels) for r in done
+        ),
+        "lack some of their source's metadata": sum(bool(r.dropped) for r in done),
+        "did not reach the tolerance": sum((r.back_projection_error or 0) > limit for r in done),
+    }
+    for remark, count in remarks.items():
+        if count:
+            display.warn(f"warning: {count:,} of the files {remark}")
+    for report in reports:
+        if report.error:
+            display.warn(f"error: {report.error}")
+    counts = Counter(report.status for report in reports)
+    display.say(
+        f"{counts['done']:,} done, {counts['unchanged']:,} unchanged, {counts['failed']:,} failed "
+        f"and {counts['skipped']:,} skipped (not images), in {time.perf_counter() - start:.1f} s"
+    )
+    display.say(f"Manifest: {Path(dst, MANIFEST)}")
+    if counts["failed"]:
+        raise Exit(1)
+
+
+def _show_estimate(estimate: "dasksr.Estimate") -> None:
+    from dasksr.engine.plan import size_in_words
+
+    shape = " x ".join(map(str, estimate.shape)) if estimate.shape else f"{estimate.files:,} files"
+    duration = timedelta(seconds=math.ceil(estimate.seconds))
+    display.show_fields(
+        {
+            "output": f"{shape} ({estimate.megapixels:,.1f} megapixels)",
+            "output size": f"about {size_in_words(estimate.output_bytes)}",
+            "disk needed": f"about {size_in_words(estimate.disk_bytes)}",
+            "memory per worker": f"about {size_in_words(estimate.memory_bytes)}",
+            "tiles": f"{estimate.tiles:,}",
+            "time": f"about {duration} on {estimate.cores} core{'s' * (estimate.cores > 1)}",
+        }
+    )
+
+
+def verify(
+    dst: Annotated[str, Argument(help="An output, or the output folder of an archive.")],
+) -> None:
+    """Check a finished output against the checksums that it was written with."""
+    faults = dasksr.verify(dst, progress=True)
+    for fault in filter(None, faults.values()):
+        display.warn(f"error: {fault}")
+    if any(faults.values()):
+        raise Exit(1)
+    display.say(f"{as_location(dst)}: intact" + f" ({len(faults):,} files)" * (len(faults) > 1))

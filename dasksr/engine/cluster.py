@@ -21,13 +21,14 @@ from distributed.comm import CommClosedError
 
 from dasksr.engine import dashboard
 from dasksr.engine.flight import Flight, RunLost, WorkersDied
+from dasksr.engine.machine import local_memory
 from dasksr.engine.workers import Function, Workers
 from dasksr.errors import DasksrError, blaming
 from dasksr.version import __version__
 
 CONNECT_SECONDS = 10
 #: How long a job that ends early waits for its running tasks, which could still write.
-_DRAIN_SECONDS = 5
+_DRAIN_SECONDS = 3
 _LOST = "the scheduler was lost, or it cancelled the job"
 
 log = logging.getLogger(__name__)
@@ -173,8 +174,10 @@ class ClusterWorkers(Workers):
     def memory(self) -> tuple[int, int]:
         with self._reaching_scheduler():
             workers = self._client.sync(self._client.scheduler.identity, n_workers=-1)["workers"]
-        limits = [(w["memory_limit"], w["nthreads"]) for w in workers.values() if w["memory_limit"]]
-        return min(limits, key=lambda pair: pair[0] / pair[1], default=super().memory)
+        limited = [worker for worker in workers.values() if worker["memory_limit"]]
+        # Dask pauses a worker that passes 80% of its limit.
+        limits = [(int(0.8 * worker["memory_limit"]), worker["nthreads"]) for worker in limited]
+        return min(limits, key=lambda pair: pair[0] / pair[1], default=(local_memory(), 1))
 
     def _check(self) -> None:
         super()._check()
@@ -193,7 +196,7 @@ class ClusterWorkers(Workers):
             if complaint:
                 raise DasksrError(f"{complaint}, on worker {address}")
 
-    def watched(self) -> AbstractContextManager[None]:
+    def showing(self) -> AbstractContextManager[None]:
         return dashboard.showing(self._client, self.progress)
 
     async def _outcome(self, future: Any) -> Any:

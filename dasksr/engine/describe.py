@@ -4,6 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from dasksr import io
+from dasksr.engine.unfinished import Unfinished
+from dasksr.location import as_location
 from dasksr.models import BUILTIN_NAMES, load_model
 from dasksr.models.store import holds_model
 
@@ -25,6 +27,8 @@ def describe(
             "training": model.training,
             "hash": model.hash,
         }
+    if unfinished := Unfinished(as_location(path)).describe():
+        return unfinished
     image = io.open_image(Path(path), channel_axis)
     layout, metadata = image.layout, image.metadata
     per_inch = metadata.resolution and metadata.resolution.per_inch

@@ -64,9 +64,9 @@ class Flight:
         self._start, self._check = start, check
         self._untaken: dict[Task, None] = {}
         self._waiting: list[Task] = []
-        self._ended: SimpleQueue[Task] = SimpleQueue()
+        self._ended: SimpleQueue[Future[Any]] = SimpleQueue()
         self._suspects: set[Task] = set()
-        self.running: set[Task] = set()
+        self.running: dict[Future[Any], Task] = {}
 
     def __len__(self) -> int:
         return len(self._untaken)
@@ -83,7 +83,7 @@ class Flight:
             self._check()
             self._start_due()
             try:
-                ended = self._ended.get(timeout=0.2)
+                ended = self.running.pop(self._ended.get(timeout=0.2))
             except Empty:
                 continue
             self._judge(ended)
@@ -102,11 +102,11 @@ class Flight:
     def _launch(self, task: Task) -> None:
         task.future = self._start(task.item)
         self._waiting.remove(task)
-        self.running.add(task)
-        task.future.add_done_callback(lambda _: self._ended.put(task))
+        self.running[task.future] = task
+        # A callback that held the task would make a cycle, and keep its pixels in memory.
+        task.future.add_done_callback(self._ended.put)
 
     def _judge(self, task: Task) -> None:
-        self.running.remove(task)
         error = task.future.exception()
         if isinstance(error, RunLost):
             raise error

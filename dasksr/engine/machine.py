@@ -3,6 +3,7 @@
 import math
 import os
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from dasksr.errors import check_range
@@ -35,6 +36,7 @@ def local_cores(workers: int | None) -> int:
     return min([cores or 1] + [math.ceil(quota / period) for quota, period in quotas if quota > 0])
 
 
+@cache
 def local_memory() -> int:
     import psutil
 

@@ -19,8 +19,8 @@ class Piece:
     block: Window
     #: The block with its halo.
     window: Window
-    #: The window's pixels, or an image that the task can read them from.
-    source: np.ndarray | Image
+    #: The window's pixels, or an image that the task can read them from. None if the task has it.
+    source: np.ndarray | Image | None
 
     @property
     def core(self) -> Window:
@@ -30,6 +30,7 @@ class Piece:
     def read(self) -> np.ndarray:
         if isinstance(self.source, np.ndarray):
             return self.source
+        assert self.source is not None
         with self.source.open() as read:
             return read(self.index, self.window)
 

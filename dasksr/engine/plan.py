@@ -1,25 +1,29 @@
-"""An upscaling job: its options, its tile grid, and the two passes over that grid."""
+"""An upscaling job: its options, its grid of tiles, and its report."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from dasksr.engine.pieces import Piece, cut_pieces, split_frames
-from dasksr.engine.tile import Recipe, Residual, survey_block, upscale_block
+from dasksr.engine.pieces import Block
+from dasksr.engine.tile import Recipe, Residual
 from dasksr.engine.workers import Workers
 from dasksr.errors import DasksrError, check_range
 from dasksr.imaging.backprojection import DEFAULT_ITERATIONS, MAX_ITERATIONS
 from dasksr.imaging.window import Window
-from dasksr.io.image import Image, Layout
-from dasksr.io.writer import Encoder, Writer
+from dasksr.io.image import Image, Index, Layout
 from dasksr.models.model import Model
 
 #: The most bytes of output that a tile of the default size makes.
 _TILE_BYTES = 32 * 1024**2
+#: Measured: a process with its libraries and a model, and a tile's planes for each output pixel.
+_LIBRARY_BYTES, _WORKING_BYTES = 250_000_000, 48
+#: With more input than this for each core, a cluster's tasks are four tiles each.
+_MANY_PIXELS = 32_000_000
 
 
 @dataclass(frozen=True)
@@ -35,8 +39,11 @@ class Options:
         if self.tile is not None:
             check_range("tile", self.tile, 1, 16_384)
         check_range("ibp_iterations", self.most_iterations, 0, MAX_ITERATIONS)
-        if self.ibp_tolerance is not None and not 0 <= self.ibp_tolerance < math.inf:
-            raise DasksrError(f"ibp_tolerance must be zero or more, not {self.ibp_tolerance}")
+        tolerance = self.ibp_tolerance
+        if tolerance is not None and not (
+            isinstance(tolerance, Real) and 0 <= tolerance < math.inf
+        ):
+            raise DasksrError(f"ibp_tolerance must be a number, zero or more, not {tolerance!r}")
 
     @property
     def most_iterations(self) -> int:
@@ -89,41 +96,87 @@ class Report:
             shape, repr(recipe.model), int(iterations), residual.rms, (), recipe.layout.labels
         )
 
-
-def _survey_piece(recipe: Recipe, most: int, piece: Piece) -> np.ndarray:
-    return survey_block(recipe, piece.read(), piece.core, most)
-
-
-def _upscale_piece(
-    recipe: Recipe, iterations: int, measure: bool, encode: Encoder, area: Window, piece: Piece
-) -> tuple[Any, Residual]:
-    pixels, residual = upscale_block(recipe, piece.read(), piece.core, iterations, measure)
-    window = piece.block.within(area).scaled(recipe.model.scale)
-    return encode(piece.index, window, pixels), residual
+    @classmethod
+    def from_json(cls, facts: dict[str, Any]) -> "Report":
+        return replace(cls(**facts), shape=tuple(facts["shape"]), dropped=tuple(facts["dropped"]))
 
 
-def run(
-    image: Image, options: Options, writer: Writer, workers: Workers, measure: bool = True
-) -> Report:
-    """Upscale ``image`` into ``writer``, with one task for each block of whole output chunks."""
-    scale, bounds, area = options.model.scale, image.layout.bounds, image.area
-    recipe = options.recipe(image.layout.sized(area.shape), workers.cores)
-    unit = writer.chunk // math.gcd(writer.chunk, scale)
-    side = math.ceil(max(recipe.tile, 128) / unit) * unit
-    blocks = split_frames(image, area, side)
+def size_in_words(size: float) -> str:
+    for unit, power in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
+        if size >= power:
+            return f"{size / power:,.1f} {unit}"
+    return f"{size / 1e3:.0f} kB"
 
-    iterations = options.most_iterations
-    if options.ibp_tolerance is not None:
-        pieces = cut_pieces(image, blocks, recipe.halo(options.counts), bounds)
-        task = partial(_survey_piece, recipe, iterations)
-        with workers.running(task, pieces, len(blocks), "Choosing IBP iterations") as surveys:
-            iterations = options.pick_iterations(sum(surveys, next(surveys)))
 
-    total = Residual()
-    pieces = cut_pieces(image, blocks, recipe.halo([iterations]), bounds)
-    upscale = partial(_upscale_piece, recipe, iterations, measure, writer.encode, area)
-    with workers.running(upscale, pieces, len(blocks), "Upscaling") as results:
-        for (encoded, residual), (index, block) in zip(results, blocks, strict=True):
-            writer.place(index, block.within(area).scaled(scale), encoded)
-            total += residual
-    return Report.of(recipe, iterations, total)
+@dataclass(frozen=True)
+class Plan:
+    """A grid of tasks over each frame. Any task follows from its number, so none is listed."""
+
+    image: Image
+    options: Options
+    recipe: Recipe
+    #: Of a task's block, in input pixels. It owns whole chunks of the output.
+    side: int
+
+    @classmethod
+    def of(
+        cls, image: Image, options: Options, chunk: int, workers: Workers, side: int | None = None
+    ) -> "Plan":
+        """The largest tiles that suit the workers. A job that resumes keeps its ``side``."""
+        layout, unit = (
+            image.layout.sized(image.area.shape),
+            chunk // math.gcd(chunk, options.model.scale),
+        )
+        recipe, (limit, threads) = options.recipe(layout, workers.cores), workers.memory
+        tiles = [recipe.tile] + [n for n in (256, 128, 64) if n < recipe.tile and not options.tile]
+        choices = [(tile, max(tile, 128)) for tile in tiles]
+        pixels = math.prod(layout.frames) * math.prod(image.area.shape)
+        if workers.is_remote and not options.tile and pixels > _MANY_PIXELS * workers.cores:
+            choices.insert(0, (recipe.tile, 2 * recipe.tile))  # Each task costs the scheduler time.
+        for tile, least in choices:
+            plan = cls(image, options, replace(recipe, tile=tile), side or -(-least // unit) * unit)
+            if plan.memory(threads) <= limit:
+                return plan
+        raise DasksrError(
+            f"{image.name}: tiles of {tile} need {size_in_words(plan.memory(threads))} in a worker "
+            f"of {threads} thread{'s' * (threads > 1)}, which can use {size_in_words(limit)}; give "
+            f"it more memory or fewer threads{', or use a smaller --tile' * bool(options.tile)}"
+        )
+
+    def memory(self, threads: int) -> int:
+        """About the most bytes that a process needs to run this many tasks at once."""
+        layout, gain = self.image.layout, self.options.model.scale**2
+        margin = 2 * self.recipe.halo(self.options.counts)
+
+        def pixels(side: int) -> int:
+            return math.prod(min(side, length) + margin for length in self.image.area.shape)
+
+        tile = pixels(min(self.recipe.tile, self.side)) * gain * _WORKING_BYTES
+        # A block is held as pixels and encoded, and two more may be waiting to be placed.
+        block = pixels(self.side) * layout.channels * layout.dtype.itemsize * (2 + 4 * gain)
+        return _LIBRARY_BYTES + min(threads, len(self)) * (tile + block)
+
+    @cached_property
+    def grid(self) -> tuple[int, int, int]:
+        """The numbers of frames, rows and columns."""
+        rows, columns = (-(-length // self.side) for length in self.image.area.shape)
+        return math.prod(self.image.layout.frames), rows, columns
+
+    def __len__(self) -> int:
+        return math.prod(self.grid)
+
+    def block(self, number: int) -> Block:
+        area, shape = self.image.area, (*self.image.layout.frames, *self.grid[1:])
+        *index, row, column = map(int, np.unravel_index(number, shape))
+        top, left = area.top + row * self.side, area.left + column * self.side
+        return tuple(index), Window(top, left, top + self.side, left + self.side).clipped(area)
+
+    def number(self, index: Index, block: Window) -> int:
+        top, left, _, _ = block.within(self.image.area)
+        position = (*index, top // self.side, left // self.side)
+        return int(np.ravel_multi_index(position, (*self.image.layout.frames, *self.grid[1:])))
+
+    def target(self, number: int) -> Block:
+        """Where a task's pixels go in the output."""
+        index, block = self.block(number)
+        return index, block.within(self.image.area).scaled(self.options.model.scale)

@@ -43,17 +43,17 @@ class TileMap:
         #: For each cell: finished tiles, failed tiles, and the residual's squares and count.
         self._cells: dict[tuple[int, int], list[float]] = {}
 
-    def mark(self, tile: int, squares: float = 0, count: int = 0, failed: bool = False) -> None:
+    def mark(self, tile: int, rms: float = 0, count: int = 0, failed: bool = False) -> None:
         row, column = divmod(tile % (self._rows * self._columns), self._columns)
         cell = self._cells.setdefault((row // self._step, column // self._step), [0, 0, 0, 0])
-        for position, value in enumerate((not failed, failed, squares, count)):
+        for position, value in enumerate((not failed, failed, rms * rms * count, count)):
             cell[position] += value
 
     def snapshot(self) -> dict[str, Any]:
         step, cells, finished = self._step, [], 0.0
         for (row, column), (done, failed, squares, count) in self._cells.copy().items():
             tiles = min(step, self._rows - row * step) * min(step, self._columns - column * step)
-            rms = math.sqrt(squares / count) if count else 0
+            rms = math.sqrt(min(squares, 1e300) / count) if count else 0
             cells.append([row, column, round(done / tiles / self._frames, 3), failed, rms])
             finished += done
         return {

@@ -1,25 +1,28 @@
-"""The two ways in: arrays and files."""
+"""The ways in: arrays, files and archives."""
 
-import math
-from contextlib import closing
-from dataclasses import replace
+import os
+from collections.abc import Iterable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from dasksr import io
-from dasksr.destination import PathLike, check_destination, drafting
+from dasksr.destination import PathLike
+from dasksr.engine import archive
+from dasksr.engine.archive_names import is_archive
 from dasksr.engine.containers import upscale_container
-from dasksr.engine.plan import Options, Report, run
+from dasksr.engine.estimate import Estimate
+from dasksr.engine.job import Job, Request
+from dasksr.engine.manifest import FileReport
+from dasksr.engine.passes import Passes
+from dasksr.engine.plan import Options, Plan, Report
 from dasksr.engine.workers import choose_workers
-from dasksr.errors import blaming
+from dasksr.errors import DasksrError
 from dasksr.io.image import ArrayImage
 from dasksr.io.writer import ArrayWriter
 from dasksr.location import as_location
 from dasksr.models import DEFAULT_MODEL, Model, load_model
 
-#: Worker processes take seconds to start, which an output of this many pixels repays.
-LARGE_JOB_PIXELS = 100_000_000
+Sources = PathLike | Iterable[PathLike]
 
 
 def upscale(
@@ -93,8 +96,9 @@ def _upscale_array(
 
         return upscale_lazily(source.array, source.layout, options, measure)
     writer = ArrayWriter(source.enlarged_layout(options.model.scale))
-    with choose_workers(workers, client, progress) as chosen:
-        return writer.array, run(source, options, writer, chosen, measure)
+    with choose_workers(workers, client, progress) as chosen, chosen.watching("An array"):
+        plan = Plan.of(source, options, writer.chunk, chosen)
+        return writer.array, Passes(plan, writer, chosen).run(measure=measure)
 
 
 def upscale_file(
@@ -116,29 +120,75 @@ def upscale_file(
     """Enlarge an image file, store or URL of any size, in bounded memory.
 
     The name of ``dst`` picks its format. It appears only when it is whole, and replaces another
-    file only with ``overwrite``. ``processes`` lets a large job start a local Dask cluster, which
-    needs the calling script to have an ``if __name__ == "__main__"`` guard.
+    file only with ``overwrite``. If the job is stopped, the same call resumes it. ``processes``
+    starts a local Dask cluster with its dashboard, which needs the calling script to have an
+    ``if __name__ == "__main__"`` guard.
 
     ``settings`` also takes the fields of `dasksr.io.SourceOptions` (``channel_axis``, ``alpha``,
     ``labels``, ``region``, ``series``, ``dtype``) and `dasksr.io.OutputOptions` (``compression``,
     ``quality``, ``pyramid``, ``cog``, ``ome_version``, ``shard``, ``strip_metadata``). For the
     other parameters, see :func:`upscale`.
     """
-    source, target = as_location(src), as_location(dst)
-    reading, writing, settings = io.split_options(settings)
-    image = io.open_source(source, reading)
-    model_files = [] if isinstance(model, Model) else [Path(model)]
-    check_destination(target, overwrite, [*image.files, *model_files])
-    loaded = load_model(model, scale).with_settings(**settings)
-    options = Options(loaded, tile, ibp_iterations, ibp_tolerance)
-    output = io.plan_output(target, image, loaded, writing)
-    is_large = math.prod(output.layout.shape) // output.layout.channels >= LARGE_JOB_PIXELS
+    request = Request.of(scale, model, overwrite, tile, ibp_iterations, ibp_tolerance, **settings)
+    job = Job(as_location(src), as_location(dst), request)
+    job.check_destination()
     with (
-        drafting(target, overwrite, output.is_store) as draft,
-        blaming(target, "was not written"),
-        closing(output.open(draft)) as writer,
+        choose_workers(workers, client, progress, processes) as chosen,
+        chosen.watching(f"{job.image.name} → {job.target}"),
     ):
-        with choose_workers(workers, client, progress, processes and is_large) as chosen:
-            report = run(image, options, writer, chosen)
-        writer.finish()
-    return replace(report, shape=output.shape, dropped=output.dropped)
+        return job.run(chosen)
+
+
+def upscale_files(
+    sources: Sources,
+    folder: PathLike,
+    scale: int | None = None,
+    model: Model | PathLike = DEFAULT_MODEL,
+    *,
+    format: str | None = None,
+    workers: int | None = None,
+    client: Any = None,
+    processes: bool = False,
+    progress: bool = False,
+    **options: Any,
+) -> list[FileReport]:
+    """Enlarge the images of a folder, a pattern or a list of paths, mirroring them in ``folder``.
+
+    A file that fails stops no other, so look at each report's ``status``. The reports are also
+    kept in ``folder`` as a manifest, and another call does only what is missing or has changed.
+    ``format`` is the outputs' suffix, by default each source's own. For the other parameters, see
+    :func:`upscale_file`.
+    """
+    request = Request.of(scale, model, **options)
+    choosing = choose_workers(workers, client, progress, processes)
+    return archive.run(_listed(sources), os.fspath(folder), format, request, choosing)
+
+
+def estimate(
+    src: Sources,
+    dst: PathLike,
+    scale: int | None = None,
+    model: Model | PathLike = DEFAULT_MODEL,
+    *,
+    format: str | None = None,
+    workers: int | None = None,
+    client: Any = None,
+    processes: bool = False,
+    progress: bool = False,
+    **options: Any,
+) -> Estimate:
+    """What :func:`upscale_file` or :func:`upscale_files` would cost, from a few sample tiles."""
+    request, sources = Request.of(scale, model, **options), _listed(src)
+    with choose_workers(workers, client, progress, processes) as chosen:
+        if is_archive(sources, os.fspath(dst)):
+            return archive.predict(sources, os.fspath(dst), format, request, chosen)
+        job = Job(as_location(sources[0]), as_location(dst), request)
+        job.check_destination()
+        return job.predict(chosen)
+
+
+def _listed(sources: Sources) -> list[str]:
+    listed = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+    if not listed or not all(isinstance(source, str | os.PathLike) for source in listed):
+        raise DasksrError("the sources must be a path, a pattern, or a list of one or more of them")
+    return [os.fspath(source) for source in listed]

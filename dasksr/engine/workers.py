@@ -48,9 +48,22 @@ class Workers(ABC):
         """Run ``check`` in every worker process, and pass on the `DasksrError` of any."""
         return  # Threads see what the caller sees.
 
-    def watched(self) -> AbstractContextManager[None]:
-        """Show :attr:`progress` on the dashboard, if there is one."""
+    def showing(self) -> AbstractContextManager[None]:
+        """Keep :attr:`progress` on the dashboard, if there is one."""
         return nullcontext()
+
+    @contextmanager
+    def watching(self, title: str) -> Iterator[None]:
+        """:meth:`showing`, for a run of one image."""
+        self.progress.title = title
+        self.progress.expect(files=1, work=1)
+        with self.showing():
+            try:
+                yield
+            except Exception as error:
+                self.progress.end_file(str(error) or repr(error))
+                raise
+            self.progress.end_file()
 
     def completed(
         self, function: Function, items: Iterable[Any], name: str, in_order: bool = False
@@ -108,7 +121,7 @@ class Threads(Workers):
         try:
             yield flight
         finally:
-            wait([task.future for task in flight.running if not task.future.cancel()])
+            wait([future for future in flight.running if not future.cancel()])
 
 
 class Inline(Workers):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dasksr.destination import UNFINISHED, drafting, is_zarr
+from dasksr.destination import UNFINISHED, Draft, is_zarr, staged
 from dasksr.errors import DasksrError, blaming
 from dasksr.imaging.psf import check_side
 from dasksr.imaging.window import Window
@@ -191,14 +191,14 @@ def plan_output(location: Location, image: Image, model: Model, options: OutputO
 
 @contextmanager
 def create_image(
-    location: Location, layout: Layout, metadata: Metadata, overwrite: bool
+    location: Path, layout: Layout, metadata: Metadata, overwrite: bool
 ) -> Iterator[Writer]:
     """Write an image in the format that its name asks for. It appears when the block succeeds."""
     output = Output.plan(location, layout, metadata, OutputOptions())
     with (
-        drafting(location, overwrite, output.is_store) as draft,
+        staged(location, overwrite) as new,
         blaming(location, "was not written"),
-        closing(output.open(draft)) as writer,
+        closing(output.open(Draft(new, new.parent))) as writer,
     ):
         yield writer
         writer.finish()

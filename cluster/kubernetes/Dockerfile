@@ -1,0 +1,10 @@
+# One image for the scheduler, the workers and the job. From the root of the repository:
+#   docker build -f cluster/kubernetes/Dockerfile -t REGISTRY/dasksr .
+FROM python:3.13-slim
+COPY pyproject.toml README.md LICENSE /source/
+COPY dasksr /source/dasksr
+RUN pip install --no-cache-dir "/source[s3]" && rm -r /source && useradd --create-home --uid 1000 dasksr
+USER 1000
+WORKDIR /home/dasksr
+# Compile the kernels once, and not in each pod. A pod on another kind of CPU compiles its own.
+RUN dasksr demo && rm dasksr-demo.png

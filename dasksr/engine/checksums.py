@@ -1,0 +1,177 @@
+"""Checksums of a finished output. They are kept inside it, so that they go wherever it is copied.
+
+They cover the stored bytes, and so the metadata and the pyramid too. They find damage, not forgery.
+"""
+
+import json
+import math
+import os
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from dasksr.destination import is_zarr
+from dasksr.errors import DasksrError, blaming
+from dasksr.location import Location
+
+FORMAT = 1
+#: In a store, the file that lists the others. In a file, the first key of the record.
+_NAME = "dasksr_checksums"
+_LEAST_SPAN, _MOST_SPANS = 32 * 1024**2, 1024
+#: A file's record lies within this many bytes of its end.
+_TAIL = 65_536
+_MISSING = "has no dasksr checksums; it was cut short, saved by another program, or made by 0.1.0"
+
+#: Such as the built-in `map`, or that of a pool.
+Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+#: A file, an offset and a length.
+Span = tuple[Location, int, int]
+
+
+def checksum(span: Span) -> str:
+    location, start, length = span
+    # libdeflate's CRC-32 is many times faster than zlib's, and repays its import on large spans.
+    crc32: Any = zlib.crc32
+    if length > 4 * 1024**2:
+        from imagecodecs import deflate_crc32 as crc32
+
+    value = 0
+    with blaming(location, "cannot be read"), location.open("rb") as file:
+        file.seek(start)
+        while length and (data := file.read(min(length, 1024**2))):
+            value, length = crc32(data, value), length - len(data)
+    return f"{value:08x}"
+
+
+def _checksum_files(files: list[tuple[str, Location]]) -> list[tuple[str, str]]:
+    return [(name, checksum((file, 0, 2**62))) for name, file in files]
+
+
+def _store_checksums(store: Location, mapping: Map) -> Iterator[tuple[str, str]]:
+    files = ((name, store / name) for name in list_files(store) if not name.endswith(_NAME))
+    for checksums in mapping(_checksum_files, iter(lambda: list(islice(files, 64)), [])):
+        yield from checksums
+
+
+def list_files(store: Location) -> Iterator[str]:
+    """The names in a store, without hidden files that are not Zarr's, such as ``.DS_Store``."""
+    if isinstance(store, Path):
+        root = str(store)
+        paths: Iterable[str] = (f"{at}/{name}" for at, _, names in os.walk(root) for name in names)
+    else:
+        system, root = store.locate()
+        paths = system.find(root)
+    for path in paths:
+        if not (last := path.rpartition("/")[2]).startswith(".") or last.startswith(".z"):
+            yield path.removeprefix(root).replace(os.sep, "/").lstrip("/")
+
+
+def size_of(path: Path) -> int:
+    """Of a file or a store. One that cannot be reached fails later, with its cause."""
+    try:
+        parts = [path / name for name in list_files(path)] if path.is_dir() else [path]
+        return sum(part.stat().st_size for part in parts)
+    except OSError:
+        return 0
+
+
+def _list_of(store: Location) -> Location:
+    """Zarr warns of strange files in a group, so a pyramid's list lies in its first array."""
+    return (store / "0" if is_zarr(store / "0") else store) / _NAME
+
+
+def _ending(start: bytes, record: bytes) -> tuple[bytes, int]:
+    """How a file ends once it has the record, and how many bytes of its old end that replaces."""
+    record += b" " * (len(record) % 2)
+    if start.startswith(b"\x89PNG"):  # A private chunk, which editors must drop, before IEND.
+        chunks = (
+            len(body[4:]).to_bytes(4) + body + zlib.crc32(body).to_bytes(4)
+            for body in (b"dsCK" + record, b"IEND")
+        )
+        return b"".join(chunks), 12
+    if start.startswith(b"\xff\xd8"):  # A comment, before the end-of-image marker.
+        return b"\xff\xfe" + (len(record) + 2).to_bytes(2) + record + b"\xff\xd9", 2
+    if start.startswith(b"RIFF"):
+        return b"dsCK" + len(record).to_bytes(4, "little") + record, 0
+    return b"\0" + record, 0  # TIFF readers follow offsets, and none leads here.
+
+
+def _spans(file: Location, size: int) -> list[Span]:
+    step = max(_LEAST_SPAN, math.ceil(size / _MOST_SPANS))
+    return [(file, start, min(step, size - start)) for start in range(0, size, step)]
+
+
+def add_checksums(output: Location, notes: dict[str, Any], mapping: Map = map) -> None:
+    """Record the checksums of a finished draft, with ``notes`` for :func:`check` to return."""
+    header = {_NAME: FORMAT, "notes": notes}
+    if not (isinstance(output, Path) and output.is_file()):
+        with _list_of(output).open("wb") as file:
+            file.write(f"{json.dumps(header)}\n".encode())
+            for pair in _store_checksums(output, mapping):
+                file.write(f"{json.dumps(pair)}\n".encode())
+            if isinstance(output, Path):
+                file.flush()
+                os.fsync(file.fileno())
+        return
+    with output.open("r+b") as file:
+        start = file.read(4)
+        size = file.seek(-_ending(start, b"")[1], os.SEEK_END)
+        spans = _spans(output, size)
+
+        def ending(checksums: Iterable[str]) -> bytes:
+            record = header | {"size": size, "crc32": list(checksums)}
+            return _ending(start, json.dumps(record).encode())[0]
+
+        if start == b"RIFF":  # A WebP file states its own length.
+            file.seek(4)
+            file.write((size + len(ending(["0" * 8] * len(spans))) - 8).to_bytes(4, "little"))
+        file.seek(size)  # This also flushes.
+        file.write(ending((mapping if len(spans) > 1 else map)(checksum, spans)))
+
+
+def _known(header: dict[str, Any], output: Location) -> dict[str, Any]:
+    if header[_NAME] > FORMAT:
+        raise DasksrError(f"{output}: its checksums need a newer dasksr")
+    return header["notes"]
+
+
+def _check_store(store: Location, mapping: Map) -> tuple[dict[str, Any], list[str]]:
+    if not (listing := _list_of(store)).is_file():
+        raise DasksrError(f"{store}: {_MISSING}")
+    with listing.open("rb") as file:
+        notes = _known(json.loads(file.readline()), store)
+        recorded = dict(map(json.loads, file.read().splitlines()))
+    faults = []
+    for name, found in _store_checksums(store, mapping):
+        if (expected := recorded.pop(name, None)) != found:
+            faults.append(f"{name} {'has changed' if expected else 'was added'}")
+    return notes, faults + [f"{name} is missing" for name in recorded]
+
+
+def _check_file(output: Location, mapping: Map) -> tuple[dict[str, Any], list[str]]:
+    with output.open("rb") as file:
+        start, size = file.read(4), file.seek(0, os.SEEK_END)
+        file.seek(max(0, size - _TAIL))
+        tail = file.read()
+    if (position := tail.rfind(f'{{"{_NAME}"'.encode())) < 0:
+        raise DasksrError(f"{output}: {_MISSING}")
+    record, length = json.JSONDecoder().raw_decode(tail[position:].decode("latin-1"))
+    notes = _known(record, output)
+    ending = _ending(start, tail[position : position + length])[0]
+    if size != record["size"] + len(ending) or not tail.endswith(ending):
+        return notes, ["its length or its last bytes have changed"]
+    spans = _spans(output, record["size"])
+    found = zip(spans, mapping(checksum, spans), record["crc32"], strict=True)
+    return notes, [f"bytes {a:,} to {a + n:,} have changed" for (_, a, n), x, y in found if x != y]
+
+
+def check(output: Location, mapping: Map = map) -> dict[str, Any]:
+    """The notes of an output that is as it was written. Any other raises `DasksrError`."""
+    with blaming(output, "cannot be verified"):
+        notes, faults = (_check_store if is_zarr(output) else _check_file)(output, mapping)
+    if faults:
+        more = f"; and {len(faults) - 3:,} more" if len(faults) > 3 else ""
+        raise DasksrError(f"{output}: is damaged: {'; '.join(faults[:3])}{more}")
+    return notes

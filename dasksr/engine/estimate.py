@@ -1,0 +1,135 @@
+"""What a job will cost, from a few of its tiles, really computed and really encoded."""
+
+import math
+import shutil
+import statistics
+import tempfile
+import time
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from dasksr.destination import Draft
+from dasksr.engine.checksums import size_of
+from dasksr.engine.pieces import Piece, cut_pieces
+from dasksr.engine.plan import Options, Plan, size_in_words
+from dasksr.engine.tile import Recipe, survey_block, upscale_block
+from dasksr.engine.workers import Workers
+from dasksr.errors import DasksrError
+from dasksr.imaging.window import Window
+from dasksr.io.metadata import Metadata
+from dasksr.io.output import Output
+
+SAMPLES = 7
+_SAMPLE_SIDE = 512
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What a run would do. Sizes are in bytes."""
+
+    #: Of the output, if there is just one.
+    shape: tuple[int, ...] | None
+    files: int
+    megapixels: float
+    tiles: int
+    output_bytes: int
+    #: At the peak, with temporary files.
+    disk_bytes: int
+    #: For one worker process with all its threads.
+    memory_bytes: int
+    cores: int
+    seconds: float
+
+
+class _Cost(NamedTuple):
+    """For one pixel of the output."""
+
+    stored_bytes: float
+    worker_seconds: float
+    #: What the one process that owns the output must do alone.
+    owner_seconds: float
+
+
+def _measure(recipe: Recipe, options: Options, output: Output, piece: Piece) -> _Cost:
+    most, (top, left, _, _) = options.most_iterations, piece.core
+    corner = Window(top, left, top + 1, left + 1)
+    pixels, _ = upscale_block(recipe, piece.read(), corner, most)  # This loads the kernels.
+    shape = (*piece.block.scaled(recipe.model.scale).shape, pixels.shape[2])
+    layout = replace(output.layout, shape=shape, channel_axis=2)
+    sample = replace(output, layout=layout, metadata=Metadata(software="sample"))
+    with tempfile.TemporaryDirectory() as folder:
+        draft = Draft(Path(folder, "new"), Path(folder))
+        with closing(sample.open(draft)) as writer:
+            start, source = time.perf_counter(), piece.read()
+            if options.ibp_tolerance is not None:
+                survey_block(recipe, source, piece.core, most)
+            pixels, _ = upscale_block(recipe, source, piece.core, most)
+            encoded = writer.encode((), layout.bounds, pixels)
+            handed = time.perf_counter()
+            writer.place((), layout.bounds, encoded)
+            placed = time.perf_counter()
+            writer.finish()
+        # A tiled format only adds its headers at the end. The others are encoded there.
+        owner = (placed if writer.chunk > 1 else time.perf_counter()) - handed
+        stored = size_of(Path(folder, "new"))
+    return _Cost(*np.divide([stored, handed - start, owner], math.prod(shape[:2])))
+
+
+def _sample(plan: Plan, output: Output, workers: Workers, count: int) -> list[_Cost]:
+    # Steps of the golden ratio spread over rows, columns and frames alike.
+    numbers = sorted({int((0.5 + 0.618034 * n) % 1 * len(plan)) for n in range(count)})
+    side = min(max(plan.recipe.tile, 256), _SAMPLE_SIDE)
+    blocks = [(index, next(block.split(side))) for index, block in map(plan.block, numbers)]
+    image, halo = plan.image, plan.recipe.halo(plan.options.counts)
+    # Without its metadata, which may hold whole images, or be slow to send.
+    task = partial(_measure, plan.recipe, plan.options, replace(output, metadata=Metadata()))
+    return list(workers.map(task, cut_pieces(image, blocks, halo, image.layout.bounds), "sample"))
+
+
+def _peak_bytes(output: Output, stored: float) -> int:
+    is_copied = output.format_name in ("COG", "PNG", "JPEG")
+    return round(stored * (1 + is_copied) + output.scratch_bytes)
+
+
+def chunk_of(output: Output) -> int:
+    """The side that the writer's blocks are multiples of."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(output.open(Draft(Path(folder, "new"), Path(folder)))) as writer,
+    ):
+        return writer.chunk
+
+
+def predict(plan: Plan, output: Output, workers: Workers, samples: int = SAMPLES) -> Estimate:
+    pixels = math.prod(output.layout.shape) // output.layout.channels
+    stored, shared, alone = np.mean(_sample(plan, output, workers, samples), axis=0) * pixels
+    return Estimate(
+        shape=output.shape,
+        files=1,
+        megapixels=pixels / 1e6,
+        tiles=len(plan),
+        output_bytes=round(stored),
+        disk_bytes=_peak_bytes(output, stored),
+        memory_bytes=plan.memory(workers.memory[1]),
+        cores=workers.cores,
+        seconds=float(shared / min(workers.cores, len(plan)) + alone),
+    )
+
+
+def check_disk(plan: Plan, output: Output, workers: Workers, folder: Path) -> None:
+    """Refuse an output that will not fit. It is sampled only if it might not."""
+    free, layout = shutil.disk_usage(folder).free, output.layout
+    if _peak_bytes(output, layout.nbytes * 1.4) > free:
+        # The median, so that a few busy tiles of an empty image do not get it refused.
+        each = statistics.median(c.stored_bytes for c in _sample(plan, output, workers, SAMPLES))
+        needed = _peak_bytes(output, each * math.prod(layout.shape) / layout.channels)
+        if needed > free:
+            raise DasksrError(
+                f"{output.location}: needs about {size_in_words(needed)} of disk space, "
+                f"and {size_in_words(free)} is free"
+            )

@@ -1,0 +1,139 @@
+"""Running a plan: a survey of every tile if IBP has a tolerance, and then the upscaling."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from fractions import Fraction
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dasksr.engine.flight import WorkersDied
+from dasksr.engine.ledger import Entry
+from dasksr.engine.pieces import Piece, cut_pieces
+from dasksr.engine.plan import Plan, Report
+from dasksr.engine.progress import TileMap
+from dasksr.engine.tile import Recipe, Residual, survey_block, upscale_block
+from dasksr.engine.workers import Function, Workers
+from dasksr.errors import DasksrError, redacted
+from dasksr.imaging.window import Window
+from dasksr.io.image import Image
+from dasksr.io.writer import Encoder, Writer
+
+
+def _pack(residual: Residual) -> list[int]:
+    return [*residual.squares.as_integer_ratio(), int(residual.count)]
+
+
+def _unpack(numbers: list[int]) -> Residual:
+    return Residual(Fraction(*numbers[:2]), numbers[2])
+
+
+def _with_image(task: Function, image: Image, piece: Piece) -> Any:
+    return task(replace(piece, source=image))
+
+
+def _survey_piece(recipe: Recipe, most: int, piece: Piece) -> np.ndarray:
+    return survey_block(recipe, piece.read(), piece.core, most)
+
+
+def _upscale_piece(
+    recipe: Recipe, iterations: int, measure: bool, encode: Encoder, area: Window, piece: Piece
+) -> tuple[Any, Residual]:
+    pixels, residual = upscale_block(recipe, piece.read(), piece.core, iterations, measure)
+    window = piece.block.within(area).scaled(recipe.model.scale)
+    return encode(piece.index, window, pixels), residual
+
+
+class Passes:
+    """Sums are exact, so neither the order of the tasks nor an interruption changes a result."""
+
+    def __init__(
+        self, plan: Plan, writer: Writer, workers: Workers, work: float = 1, label: str = ""
+    ) -> None:
+        """In a run of several images, ``work`` is this one's share and ``label`` is its name."""
+        self._plan, self._writer, self._workers = plan, writer, workers
+        self._surveyed, self._placed = bytearray(len(plan)), bytearray(len(plan))
+        self._surveys: Any = Residual()
+        self._residual = Residual()
+        self._map = TileMap(label or plan.image.name, *plan.grid)
+        self._work = work / len(plan) / (1 if plan.options.ibp_tolerance is None else 2)
+        self._label = label
+
+    def restore(self, entry: Entry) -> None:
+        """Take a task from the ledger of an earlier run."""
+        if "tile" in entry:
+            self._writer.restore(*self._plan.target(entry["tile"]), entry["receipt"])
+        self._count(entry)
+        self._workers.progress.expect(work=-self._work)
+
+    def _count(self, entry: Entry) -> None:
+        if "survey" in entry:
+            self._surveyed[entry["survey"]] = True
+            self._surveys = np.array(list(map(_unpack, entry["residuals"]))) + self._surveys
+        else:
+            self._placed[entry["tile"]] = True
+            self._residual += (residual := _unpack(entry["residual"]))
+            self._map.mark(entry["tile"], residual.rms, residual.count)
+
+    def run(self, record: Callable[[Entry], None] = lambda _: None, measure: bool = True) -> Report:
+        """Do what is left. ``record`` takes an entry for each task, after its pixels are placed."""
+        plan, options, progress = self._plan, self._plan.options, self._workers.progress
+        progress.maps.append(self._map)
+        iterations = options.most_iterations
+        if options.ibp_tolerance is not None:
+            task: Function = partial(_survey_piece, plan.recipe, iterations)
+            halo, names = plan.recipe.halo(options.counts), ("survey", "Choosing IBP iterations")
+            with closing(self._pass(task, halo, self._surveyed, *names)) as results:
+                for number, survey in results:
+                    self._count(entry := {"survey": number, "residuals": list(map(_pack, survey))})
+                    record(entry)
+                    progress.advance(self._work)
+            iterations = options.pick_iterations(self._surveys)
+
+        encode, halo = self._writer.encode, plan.recipe.halo([iterations])
+        task = partial(_upscale_piece, plan.recipe, iterations, measure, encode, plan.image.area)
+        with closing(self._pass(task, halo, self._placed, "upscale", "Upscaling")) as results:
+            for number, (encoded, residual) in results:
+                index, window = plan.target(number)
+                receipt = self._writer.place(index, window, encoded)
+                self._count(
+                    entry := {"tile": number, "residual": _pack(residual), "receipt": receipt}
+                )
+                record(entry)
+                progress.advance(self._work, math.prod(window.shape))
+        return Report.of(plan.recipe, iterations, self._residual)
+
+    def _pass(self, task: Function, halo: int, done: bytearray, name: str, title: str) -> Any:
+        """Yield the number and the result of each task that is not ``done``, as they end."""
+        plan, image, before = self._plan, self._plan.image, done.count(True)
+        blocks = (plan.block(number) for number in range(len(plan)) if not done[number])
+        pieces: Any = cut_pieces(image, blocks, halo, image.layout.bounds)
+        if image.random_access:  # Its tables and metadata go to each worker once.
+            task = partial(_with_image, task, image)
+            pieces = (replace(piece, source=None) for piece in pieces)
+        with (
+            closing(pieces),
+            closing(self._workers.completed(task, pieces, f"{name}_tile")) as ended,
+        ):
+            steps: Iterator[Any] = self._workers.track(
+                ended, len(plan), f"{title} {self._label}".strip(), "tile", before
+            )
+            for piece, future in steps:
+                number = plan.number(piece.index, piece.block)
+                if isinstance(error := future.exception(), Exception):
+                    self._map.mark(number, failed=True)
+                    raise _located(error, image.name, piece) from error
+                yield number, future.result()
+
+
+def _located(error: BaseException, name: str, piece: Piece) -> DasksrError:
+    cause = str(error)
+    if isinstance(error, WorkersDied):
+        cause = f"{name}: {cause}"
+    elif not isinstance(error, DasksrError):
+        cause = f"{name}: {redacted(cause)[:200] or 'failed'} ({type(error).__name__})"
+    frame = f" of frame {', '.join(map(str, piece.index))}" if piece.index else ""
+    return DasksrError(f"{cause}, in the tile at x={piece.block.left}, y={piece.block.top}{frame}")
