@@ -10,11 +10,16 @@ from dasksr.io.metadata import Metadata, Resolution
 DESCRIPTION, IPTC = 270, 1028
 _ORIENTATION, _ACROSS, _DOWN, _UNIT, _SOFTWARE = 274, 282, 283, 296, 305
 _WIDTH, _HEIGHT = 40962, 40963
-#: Document name, description, make, model, page name, date, artist, host, rating, copyright,
-#: and Windows' title, comment, author, keywords and subject.
-_DESCRIPTIVE = {269, 270, 271, 272, 285, 306, 315, 316, 18246, 18249, 33432, *range(40091, 40096)}
-_DESCRIPTIVE |= {ifd.EXIF, ifd.GPS}
-TAGS = {*_DESCRIPTIVE, _ORIENTATION, _ACROSS, _DOWN, _UNIT}
+#: Document name, description, make, model, page name and number, date, artist, host, rating,
+#: copyright, and Windows' title, comment, author, keywords and subject.
+DESCRIPTIVE = {269, 270, 271, 272, 285, 297, 306, 315, 316, 18246, 18249, 33432}
+DESCRIPTIVE |= {*range(40091, 40096), ifd.EXIF, ifd.GPS}
+DISPLAY = {_ORIENTATION, _ACROSS, _DOWN, _UNIT}
+#: All else that a photograph's block holds, but for TIFF's own tags, GeoTIFF's and DNG's mark.
+_PRIVATE = {*range(40_000, 2**16)} - {42112, 42113, 50706, 50844}
+_IN_BLOCKS = DESCRIPTIVE | DISPLAY | _PRIVATE
+#: The largest block that a JPEG holds.
+_LARGEST_BLOCK = 65_500
 #: The focal plane's resolution, and the subject's area and place. They count in pixels.
 _FOCAL_PLANE, _SUBJECT = (41486, 41487), (37396, 41492)
 #: Photoshop's resolution, guides, thumbnails, slices and copies of other metadata.
@@ -26,7 +31,7 @@ def _number(fields: ifd.Directory, code: int, default: int) -> Any:
 
 
 def interpret(fields: ifd.Directory) -> dict[str, Any]:
-    """The `Metadata` fields that a directory of `TAGS` gives."""
+    """The `Metadata` fields that a directory gives."""
     across, unit = _number(fields, _ACROSS, 0), _number(fields, _UNIT, 2)
     resolution = Resolution(across, _number(fields, _DOWN, across), unit if unit in (1, 3) else 2)
     is_stated = 0 < min(resolution) <= max(resolution) < 2**32 and resolution != (1, 1, 1)
@@ -34,13 +39,19 @@ def interpret(fields: ifd.Directory) -> dict[str, Any]:
     return {
         "resolution": resolution if is_stated else None,
         "orientation": int(orientation) if orientation in range(1, 9) else 1,
-        "exif": {code: field for code, field in fields.items() if code in _DESCRIPTIVE},
+        "exif": {
+            code: field
+            for code, field in fields.items()
+            if code in _IN_BLOCKS and code not in DISPLAY
+        },
     }
 
 
 def parse(block: bytes) -> dict[str, Any]:
     """As :func:`interpret`, from a photograph's EXIF block."""
-    return interpret(ifd.read(BytesIO(block.removeprefix(b"Exif\0\0")), TAGS) if block else {})
+    return interpret(
+        ifd.read(BytesIO(block.removeprefix(b"Exif\0\0")), _IN_BLOCKS) if block else {}
+    )
 
 
 def display_fields(resolution: Resolution | None, orientation: int) -> ifd.Directory:
@@ -66,7 +77,10 @@ def descriptive_fields(metadata: Metadata, size: tuple[int, int]) -> ifd.Directo
 def block(metadata: Metadata, size: tuple[int, int]) -> bytes:
     fields = descriptive_fields(metadata, size)
     fields |= display_fields(metadata.resolution, metadata.orientation)
-    return ifd.header(8, big=False) + ifd.pack([fields], 8)
+    others = len(ifd.pack([fields], 2**16, placed=2**16))
+    lead_in = ifd.lead_in(fields, _LARGEST_BLOCK - others)
+    start = len(lead_in)
+    return ifd.header(start, big=False) + lead_in[8:] + ifd.pack([fields], start, placed=start)
 
 
 def parse_resources(data: bytes) -> dict[int, bytes]:

@@ -19,6 +19,7 @@ _KINDS = {
     RATIONAL: (np.dtype("<u4"), 2),
     10: (np.dtype("<i4"), 2),
 }  # fmt: skip
+_MAKER_NOTE = 37500
 _LARGEST_FIELD = 64 * 1024**2
 #: Longer values go after all the directories, so that a reader over HTTP finds those together.
 _LONG_VALUE = 512
@@ -28,6 +29,8 @@ class Field(NamedTuple):
     kind: int
     #: Little-endian.
     data: bytes
+    #: Where a maker note lay. It holds offsets of its own, which are right only there.
+    home: int = 0
 
     @property
     def numbers(self) -> list[Any]:
@@ -74,8 +77,19 @@ def header(first: int, big: bool) -> bytes:
     )
 
 
-def pack(chain: Sequence[Directory], start: int, big: bool = False) -> bytearray:
-    """Linked directories, as they are stored from the even offset ``start``."""
+def lead_in(directory: Directory, limit: int) -> bytes:
+    """The start of a file, up to ``limit`` bytes: room for a header, and any maker note at home."""
+    note = directory.get(EXIF, [{}])[0].get(_MAKER_NOTE)
+    if note is None or not 16 <= note.home <= limit - len(note.data):
+        return bytes(8)
+    return bytes(note.home) + note.data + bytes((note.home + len(note.data)) % 2)
+
+
+def pack(chain: Sequence[Directory], start: int, big: bool = False, placed: int = 0) -> bytearray:
+    """Linked directories, as they are stored from the even offset ``start``.
+
+    ``placed`` is the length of the file's :func:`lead_in`.
+    """
     count_format, word = ("<Q", "Q") if big else ("<H", "I")
     entry, pointer = struct.Struct(f"<HH{word}{struct.calcsize(word)}s"), struct.Struct(f"<{word}")
     packed = bytearray()
@@ -99,7 +113,9 @@ def pack(chain: Sequence[Directory], start: int, big: bool = False) -> bytearray
             count = len(field.data) // (dtype.itemsize * parts)
             entry.pack_into(packed, slot, code, field.kind, count, field.data[: pointer.size])
             slot += entry.size
-            if len(field.data) > _LONG_VALUE:
+            if field.home and field.home + len(field.data) <= placed:
+                pointer.pack_into(packed, slot - pointer.size, field.home)
+            elif len(field.data) > _LONG_VALUE:
                 postponed.append((slot - pointer.size, field.data))
             elif len(field.data) > pointer.size:
                 add_value(slot - pointer.size, field.data)
@@ -147,6 +163,8 @@ def read(file: IO[bytes], wanted: Collection[int], offset: int | None = None) ->
             if code in (EXIF, GPS, INTEROPERABILITY):
                 if data and depth < 2 and (inner := directory_at(number(data), depth + 1)):
                     found[code] = [inner]
+            elif code == _MAKER_NOTE and len(data) > 8:
+                found[code] = Field(BLOB, data, number(inline))
             elif data:
                 found[code] = numbers(kind, np.frombuffer(data, dtype.newbyteorder(order)))
         return found

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import IO
 
-from dasksr.io import exif, ifd
+from dasksr.io import exif
 from dasksr.io.image import Layout
 from dasksr.io.metadata import Metadata, Resolution
 from dasksr.io.output import JPEG_SEGMENT
@@ -45,7 +45,9 @@ def read_metadata(file: IO[bytes]) -> Metadata:
             data[len(start) :] for m, data in segments if m == marker and data.startswith(start)
         ]
 
-    comment = "\n".join(ifd.decode_text(data.rstrip(b"\0")) for data in find(_COMMENT))
+    comment = b"\n".join(data.rstrip(b"\0") for data in find(_COMMENT)).decode(
+        errors="surrogateescape"
+    )
     metadata = Metadata(
         xmp=b"".join(find(_XMP)[:1]),
         photoshop=exif.parse_resources(b"".join(find(_PHOTOSHOP))),
@@ -78,7 +80,7 @@ def new_header(file: IO[bytes], layout: Layout, metadata: Metadata) -> bytes:
         (_XMP, metadata.xmp),
         *((_ICC, bytes([n, len(parts)]) + part) for n, part in enumerate(parts, 1)),
         (_PHOTOSHOP, exif.pack_resources(metadata.photoshop)),
-        (_COMMENT, metadata.text.get("Comment", "").encode()),
+        (_COMMENT, metadata.text.get("Comment", "").encode(errors="surrogateescape")),
     ]
     return _START + b"".join(
         struct.pack(">BBH", 0xFF, marker, 2 + len(start) + len(data)) + start + data

@@ -8,6 +8,8 @@ from dasksr.imaging.window import Window
 from dasksr.io import geo
 from dasksr.io.ifd import Directory
 
+#: TIFF's transfer function, white point, primaries, ink set, ink names and ICC profile.
+COLOR_TAGS = (301, 318, 319, 332, 333, 34675)
 #: The units of OME-Zarr, each with its symbol in OME-XML and its size in metres or seconds.
 UNITS = {
     "picometer": ("pm", 1e-12),
@@ -100,6 +102,8 @@ class Metadata:
     # Who made it, when and where.
     #: Descriptive TIFF tags, with the EXIF and GPS directories.
     exif: Directory = field(default_factory=dict)
+    #: For each page of a document, if they differ: those tags, its colour tags and its profile.
+    page_tags: tuple[Directory, ...] = ()
     xmp: bytes = b""
     #: Photoshop's resources by number. IPTC is one of them.
     photoshop: dict[int, bytes] = field(default_factory=dict)
@@ -170,6 +174,10 @@ class Metadata:
         return replace(
             self,
             exif={},
+            page_tags=tuple(
+                {code: field for code, field in page.items() if code in COLOR_TAGS}
+                for page in self.page_tags
+            ),
             photoshop={},
             text={},
             zarr_attributes={},

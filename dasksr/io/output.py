@@ -235,6 +235,7 @@ def _held_by(name: str, layout: Layout, metadata: Metadata) -> tuple[Metadata, t
         "tiff_color_tags": ("TIFF's primaries or inks", _TIFFS),
         "timing": ("the animation's timing", ("WebP",)),
         "exif": ("EXIF fields and descriptive tags", in_jpeg(exif_size)),
+        "page_tags": ("the tags of pages after the first", ("TIFF",)),
         "xmp": ("XMP", in_jpeg(len(metadata.xmp))),
         "photoshop": ("IPTC and Photoshop's fields", {*resources} - {"WebP"}),
         "text": ("comments and text chunks", ("PNG", "JPEG")[: 1 + is_comment]),

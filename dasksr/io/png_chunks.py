@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import IO
 
-from dasksr.io import exif
+from dasksr.io import exif, ifd
 from dasksr.io.image import Layout
 from dasksr.io.metadata import Metadata, Resolution
 
@@ -42,13 +42,25 @@ def _inflate(data: bytes) -> bytes:
 
 
 def _text(kind: bytes, data: bytes) -> tuple[str, str]:
-    key, _, rest = data.partition(b"\0")
+    """The key of a translation is followed by its language and its own key, after NULs."""
+    name, _, rest = data.partition(b"\0")
+    key = name.decode("latin-1")
     if kind != b"iTXt":
-        value = (_inflate(rest[1:]) if kind == b"zTXt" else rest).decode("latin-1")
-    else:
-        body = rest[2:].split(b"\0", 2)[-1]
-        value = (_inflate(body) if rest[:1] == b"\1" else body).decode(errors="replace")
-    return key.decode("latin-1"), value
+        return key, (_inflate(rest[1:]) if kind == b"zTXt" else rest).decode("latin-1")
+    language, translated, body = [*rest[2:].split(b"\0", 2), b"", b""][:3]
+    if language and key != _XMP:
+        key += b"\0".join([b"", language, translated]).decode(errors="replace")
+    return key, (_inflate(body) if rest[:1] == b"\1" else body).decode(errors="replace")
+
+
+def _text_chunk(key: str, value: str) -> tuple[bytes, bytes]:
+    name, _, translation = key.partition("\0")
+    body = ifd.decode_text(value.encode(errors="surrogateescape")).encode()
+    if body.isascii() and not translation and key != _XMP:
+        return b"tEXt", name.encode("latin-1") + b"\0" + body
+    return b"iTXt", name.encode("latin-1") + bytes(3) + (
+        translation or "\0"
+    ).encode() + b"\0" + body
 
 
 def _raw_profile(text: dict[str, str], *names: str) -> bytes:
@@ -72,7 +84,9 @@ def read_metadata(file: IO[bytes]) -> Metadata:
         if kind != b"IDAT" and length <= _LARGEST:
             chunks[kind] = data = file.read(length)
             try:
-                text.update([_text(kind, data)] if kind in (b"tEXt", b"zTXt", b"iTXt") else [])
+                if kind in (b"tEXt", b"zTXt", b"iTXt"):
+                    key, value = _text(kind, data)
+                    text[key] = f"{text[key]}\n{value}" if key in text else value
             except zlib.error:
                 unread.add("a damaged text chunk")
     old_exif, resources = _raw_profile(text, "exif", "APP1"), _raw_profile(text, "iptc", "8bim")
@@ -138,9 +152,6 @@ def new_header(file: IO[bytes], layout: Layout, metadata: Metadata) -> bytes:
         text[_XMP] = metadata.xmp.decode(errors="replace")
     if resources := exif.pack_resources(metadata.photoshop):
         text[f"{_RAW}iptc"] = f"\niptc\n{len(resources):8}\n{resources.hex()}\n"
-    for key, value in text.items():
-        is_plain = value.isascii() and key != _XMP
-        kind, gap = (b"tEXt", b"\0") if is_plain else (b"iTXt", bytes(5))
-        chunks.append((kind, key.encode("latin-1") + gap + value.encode()))
+    chunks += [_text_chunk(key, value) for key, value in text.items()]
     start = SIGNATURE + _chunk(b"IHDR", header) + metadata.png_color_chunks
     return start + b"".join(_chunk(kind, data) for kind, data in chunks)

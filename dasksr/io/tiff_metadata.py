@@ -5,21 +5,22 @@ from dataclasses import replace
 from typing import IO, Any
 
 from dasksr.io import exif, geo, ifd
-from dasksr.io.metadata import UNITS, Axis, Metadata
+from dasksr.io.metadata import COLOR_TAGS, UNITS, Axis, Metadata
 
 COLOR_MAP, XMP, IPTC, PHOTOSHOP, ICC_PROFILE = 320, 700, 33723, 34377, 34675
-#: Transfer function, white point, primaries, ink set and ink names.
-_COLOR_TAGS = (301, 318, 319, 332, 333)
-_WANTED = {*exif.TAGS, *geo.TAGS, *_COLOR_TAGS, XMP, IPTC, PHOTOSHOP, ICC_PROFILE}
+_WANTED = {*exif.DESCRIPTIVE, *exif.DISPLAY, *COLOR_TAGS, XMP, IPTC, PHOTOSHOP}
+#: Beside the standard's own: nodata, depth, ImageJ's blocks and LERC's settings.
+_UNDERSTOOD = {*_WANTED, *geo.TAGS, geo.NODATA_TAG, 32997, 32998, 50838, 50839, 50674}
 _UNIT_NAMES = {symbol: name for name, (symbol, _) in UNITS.items()} | {name: name for name in UNITS}
 _UNIT_NAMES |= dict.fromkeys(("um", "micron", "microns", r"\u00B5m", "\u03bcm"), "micrometer")
 _UNIT_NAMES |= {"sec": "second", "msec": "millisecond", "hr": "hour", "inches": "inch"}
 _IMAGEJ_SHAPES = ("ROI", "Overlays", "Plot")
 
 
-def from_tags(file: IO[bytes], offset: int) -> Metadata:
-    """Of the page whose directory lies at ``offset``."""
-    fields = ifd.read(file, _WANTED, offset)
+def from_tags(file: IO[bytes], page: Any) -> Metadata:
+    fields = ifd.read(file, _WANTED, page.offset)
+    codes = {*page.tags.keys()}
+    private = sorted(code for code in codes - _UNDERSTOOD if code >= 2**15)
 
     def data(code: int) -> bytes:
         return fields[code].data if code in fields else b""
@@ -31,12 +32,21 @@ def from_tags(file: IO[bytes], offset: int) -> Metadata:
         resources[exif.IPTC] = iptc if iptc.startswith(b"\x1c") else b"".join(words)
     return Metadata(
         icc_profile=data(ICC_PROFILE) or None,
-        tiff_color_tags={code: fields[code] for code in _COLOR_TAGS if code in fields},
+        tiff_color_tags={code: fields[code] for code in COLOR_TAGS[:-1] if code in fields},
         xmp=data(XMP).rstrip(b"\0"),
         photoshop=resources,
-        geo_tags=geo.from_fields(fields),
+        geo_tags=geo.from_fields(ifd.read(file, geo.TAGS, page.offset))
+        if codes & {*geo.TAGS}
+        else {},
+        unread=(f"the private TIFF tags {', '.join(map(str, private))}",) if private else (),
         **exif.interpret(fields),
     )
+
+
+def own_tags(page: Metadata) -> ifd.Directory:
+    """What can differ from page to page of a document, and be copied as it is."""
+    profile = {ICC_PROFILE: ifd.Field(ifd.BLOB, page.icc_profile)} if page.icc_profile else {}
+    return page.exif | page.tiff_color_tags | profile
 
 
 def with_description(metadata: Metadata, description: str | None) -> Metadata:

@@ -116,19 +116,19 @@ def _document(
     details = []
     for page in pages:
         tiff_pages.check_tables(page, tiff.filehandle.size)
-        details.append(tiff_metadata.from_tags(file, page.offset))
+        details.append(tiff_metadata.from_tags(file, page))
     described = tuple(
         Page((p.imagelength, p.imagewidth), p.photometric in _GREYS, d.resolution, d.orientation)
         for p, d in zip(pages, details, strict=True)
     )
     typical = min(pages, key=lambda page: page.photometric in _GREYS)
-    metadata = replace(details[0], icc_profile=details[pages.index(typical)].icc_profile)
+    metadata, tags = details[0], [tiff_metadata.own_tags(page) for page in details]
+    if any(page != tags[0] for page in tags):
+        metadata = replace(metadata, page_tags=tuple(tags))
     if len({*described}) > 1:
         is_mixed = typical.photometric not in _GREYS
         listed = tuple(page._replace(is_grey=page.is_grey and is_mixed) for page in described)
         metadata = replace(metadata, pages=listed)
-    if any(page.exif and page.exif != metadata.exif for page in details):
-        others += ("the descriptive tags of pages after the first",)
     size = max(page.imagelength for page in pages), max(page.imagewidth for page in pages)
     masks = [p for p in every if p.is_mask and (p.imagelength, p.imagewidth) == size]
     if masks and len(pages) > 1:
@@ -136,7 +136,7 @@ def _document(
     table = np.array([(0, page.offset, 0, page.index) for page in pages])
     frames = (len(pages),) if len(pages) > 1 else ()
     mask = masks[0].offset if masks else 0
-    metadata = replace(metadata, unread=others)
+    metadata = replace(metadata, unread=metadata.unread + others)
     return Stack(
         (location.absolute(),), table, frames, "I" * len(frames), size, metadata, mask
     ), typical
@@ -180,7 +180,7 @@ def _series(
         lead -= 1
     frames, axes = series.shape[:lead], series.axes[:lead]
     own = page if page.parent is tiff else tiff.pages.first
-    metadata = tiff_metadata.from_tags(file, own.offset)
+    metadata = tiff_metadata.from_tags(file, own)
     if xml and series.kind == "ome":
         described, sizes = ome.read_xml(xml, number)
         sizes["C"] //= page.samplesperpixel

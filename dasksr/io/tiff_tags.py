@@ -1,13 +1,14 @@
 """An output's metadata as TIFF tags."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 
 from dasksr.io import exif, geo, ifd, ome
 from dasksr.io.image import Index
 from dasksr.io.output import Output
-from dasksr.io.tiff_metadata import COLOR_MAP, ICC_PROFILE, IPTC, PHOTOSHOP, XMP
+from dasksr.io.tiff_metadata import COLOR_MAP, IPTC, PHOTOSHOP, XMP, own_tags
 from dasksr.io.tiff_tiles import PHOTOMETRIC
 
 _IMAGEJ_BLOCKS = ("Info", "Labels", "Ranges", "LUTs", "Properties")
@@ -31,9 +32,12 @@ def display_fields(output: Output, index: Index, level: int) -> ifd.Directory:
     metadata, layout = output.metadata, output.layout
     page = metadata.pages[index[0]] if metadata.pages else metadata
     resolution = page.resolution and page.resolution.scaled(0.5**level)
-    fields = exif.display_fields(resolution, page.orientation) | metadata.tiff_color_tags
-    if metadata.icc_profile and not getattr(page, "is_grey", False):
-        fields[ICC_PROFILE] = ifd.Field(ifd.BLOB, metadata.icc_profile)
+    fields = exif.display_fields(resolution, page.orientation)
+    if metadata.page_tags:
+        fields |= metadata.page_tags[index[0]]
+        fields |= {k: v for k, v in metadata.tiff_color_tags.items() if k == PHOTOMETRIC}
+    else:
+        fields |= own_tags(replace(metadata, exif={}))
     if metadata.palette:
         colors = np.zeros((2 ** (8 * layout.dtype.itemsize), 3), np.uint16)
         given = np.frombuffer(metadata.palette, np.uint8).reshape(-1, 4)[: len(colors), :3]

@@ -60,7 +60,8 @@ class TiffWriter(TiledWriter):
         self._sizes = [np.zeros(shape, np.uint32) for shape in shapes]
         self._path = Path(str(draft.path))
         self._file = reopen(draft.scratch / "tiles" if self._is_cog else self._path)
-        self._found, self._end = size_of(self._file), _HEADER_SIZE
+        self._lead_in = ifd.lead_in(metadata.exif, 2**20).ljust(_HEADER_SIZE, b"\0")
+        self._found, self._end = size_of(self._file), len(self._lead_in)
 
     def _keep(
         self, first: int, index: Index, window: Window, stored: list[list[bytes]]
@@ -106,9 +107,10 @@ class TiffWriter(TiledWriter):
         start = self._end + self._end % 2
         self._file.truncate(self._end)  # An earlier run may have got further.
         self._file.seek(start)
-        self._file.write(ifd.pack(list(self._directories(self._offsets, big)), start, big))
+        directories, header = list(self._directories(self._offsets, big)), ifd.header(start, big)
+        self._file.write(ifd.pack(directories, start, big, len(self._lead_in)))
         self._file.seek(0)
-        self._file.write(ifd.header(start, big))
+        self._file.write(header + self._lead_in[len(header) :])
         self._file.flush()
 
     def _write_cog(self, file: IO[bytes], big: bool) -> None:
