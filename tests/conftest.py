@@ -1,8 +1,13 @@
 """Small models and images that the tests share. None needs the optional data folder."""
 
+import json
 import os
+import shutil
+import socket
 import subprocess
 import sys
+import time
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -101,3 +106,51 @@ def read_pixels(path):
     if path.suffix == ".zarr":
         return zarr.open_array(path, mode="r")[...]
     return tifffile.imread(path) if path.suffix == ".tif" else imagecodecs.imread(path)
+
+
+def exiftool(path, *options):
+    """Every field that exiftool finds, as numbers where it can, under "Group:Name"."""
+    if not shutil.which("exiftool"):
+        pytest.skip("exiftool is not installed")
+    return json.loads(subprocess.check_output(["exiftool", "-j", "-n", "-G", *options, path]))[0]
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    """moto's S3 server, in a process of its own on loopback."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    arguments = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    with subprocess.Popen(
+        arguments, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL
+    ) as server:
+        try:
+            while server.poll() is None:
+                with socket.socket() as probe:
+                    if probe.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                time.sleep(0.1)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch, tmp_path_factory):
+    """The URL of an empty bucket. Processes that the test starts can reach it too."""
+    import s3fs
+
+    settings = {
+        "AWS_ENDPOINT_URL": s3_server,
+        "AWS_ACCESS_KEY_ID": "testing",
+        "AWS_SECRET_ACCESS_KEY": "a-secret-for-testing",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "NO_PROXY": "127.0.0.1",
+        "XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache")),
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    s3fs.S3FileSystem().mkdir(bucket := f"bucket-{uuid.uuid4().hex}")
+    return f"s3://{bucket}"

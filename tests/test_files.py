@@ -9,9 +9,6 @@ import xarray
 import zarr
 from conftest import read_pixels
 from PIL import Image, ImageCms, PngImagePlugin
-from rasterio.control import GroundControlPoint
-from rasterio.rpc import RPC
-from rasterio.transform import Affine, RPCTransformer
 
 import dasksr
 from dasksr import DasksrError, io
@@ -125,56 +122,6 @@ def test_profile_resolution_and_orientation_are_kept(source, target, photo, tmp_
         assert (tags[274], tags[282]) == (6, pytest.approx(600, abs=0.1))
         assert report.model in tags[305]
         assert (tags[315], report.dropped) == (exif[315], ())
-
-
-def write_geotiff(path, image, point=False, **profile):
-    height, width = image.shape
-    with rasterio.open(path, "w", "GTiff", width, height, 1, dtype=image.dtype, **profile) as file:
-        file.update_tags(AREA_OR_POINT="Point" if point else "Area")
-        file.write(image, 1)
-
-
-@pytest.mark.parametrize("point", [False, True])
-@pytest.mark.parametrize("rotation", [0, 20])
-def test_geotiff_covers_the_same_ground(rotation, point, photo, tmp_path):
-    transform = Affine(30, 0, 5e5, 0, -30, 4e6) @ Affine.rotation(rotation)
-    write_geotiff(tmp_path / "in.tif", photo[..., 0], point, crs="EPSG:32612", transform=transform)
-    assert upscale_file(tmp_path / "in.tif", tmp_path / "out.tif", scale=3).dropped == ()
-    with rasterio.open(tmp_path / "out.tif") as result:
-        assert result.crs == "EPSG:32612"
-        assert result.transform.almost_equals(transform @ Affine.scale(1 / 3))
-    with pytest.raises(DasksrError, match=r"PNG cannot hold georeferencing; write \.tif"):
-        upscale_file(tmp_path / "in.tif", tmp_path / "out.png")
-    report = upscale_file(tmp_path / "in.tif", tmp_path / "out.png", strip_metadata=True)
-    assert "georeferencing" in report.dropped[0]
-
-
-def test_control_points_and_rpcs_follow_the_pixels(photo, tmp_path):
-    one, latitude, longitude = np.eye(20)[[0, 2, 1]].tolist()
-    rpcs = RPC(0, 100, 40, 0.1, one, latitude, 60, 60, -110, 0.1, one, longitude, 66, 66)
-    gcps = [GroundControlPoint(*p, *p) for p in [(0, 0), (10.5, 80), (90, 7)]]
-    write_geotiff(tmp_path / "in.tif", photo[..., 0], crs="EPSG:4326", gcps=gcps, rpcs=rpcs)
-    upscale_file(tmp_path / "in.tif", tmp_path / "out.tif", scale=4)
-    with rasterio.open(tmp_path / "out.tif") as result:
-        assert [(p.row, p.col) for p in result.gcps[0]] == [(4 * p.row, 4 * p.col) for p in gcps]
-        before, after = (
-            RPCTransformer(r).rowcol(-110.03, 40.02, op=float) for r in (rpcs, result.rpcs)
-        )
-    assert after == pytest.approx(np.multiply(before, 4))
-
-
-def test_nodata_neither_bleeds_nor_spreads(photo, tmp_path):
-    image = np.where(photo[..., 0] > 128, 200, 1).astype(np.uint8)
-    gap = np.zeros(image.shape, bool)
-    gap[40:70, 50:] = True
-    results = []
-    for nodata in (0, 255):
-        write_geotiff(tmp_path / "in.tif", np.where(gap, np.uint8(nodata), image), nodata=nodata)
-        upscale_file(tmp_path / "in.tif", tmp_path / "out.tif", overwrite=True)
-        with rasterio.open(tmp_path / "out.tif") as result:
-            results.append(result.read(1, masked=True))
-        assert np.array_equal(results[-1].mask, gap.repeat(2, 0).repeat(2, 1))
-    assert np.array_equal(*(result.filled(9).clip(1, 254) for result in results))
 
 
 def test_zarr_axes_and_attributes(photo, tmp_path):

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,18 +24,21 @@ def upscale_container(
         from dasksr.engine.xarrays import upscale_xarray
 
         return upscale_xarray(image, meaning, model, enlarge)
-    is_masked = np.ma.isMaskedArray(getattr(image, "_meta", image))
-    source = ArrayImage(
-        _each_block(_gaps_to_nan, image) if is_masked else image,
-        meaning.channel_axis,
-        meaning.alpha,
-    )
-    source.layout = replace(source.layout, labels=bool(meaning.labels))
-    result, report = enlarge(source)
-    if is_masked:
-        fill_value = getattr(image, "_meta", image).fill_value
-        result = _each_block(lambda block: _nan_to_gaps(block, image.dtype, fill_value), result)
-    return result, report
+
+    def plain(array: Any) -> tuple[Any, Any]:
+        source = ArrayImage(array, meaning.channel_axis, meaning.alpha)
+        source.layout = replace(source.layout, labels=bool(meaning.labels))
+        return enlarge(source)
+
+    if not np.ma.isMaskedArray(sample := getattr(image, "_meta", image)):
+        return plain(image)
+    if meaning.labels:  # Floats cannot hold every class, so the mask goes on its own.
+        values, report = plain(_each_block(np.ma.getdata, image))
+        gaps, _ = plain(_each_block(np.ma.getmaskarray, image).astype(np.uint8))
+        kind = sys.modules["dask.array"].ma if hasattr(image, "dask") else np.ma
+        return kind.masked_array(values, gaps != 0, fill_value=sample.fill_value), report
+    floats, report = plain(_each_block(_gaps_to_nan, image))
+    return _each_block(partial(_nan_to_gaps, sample.dtype, sample.fill_value), floats), report
 
 
 def _each_block(function: Callable[[Any], Any], array: Any) -> Any:
@@ -47,7 +51,7 @@ def _gaps_to_nan(block: np.ma.MaskedArray) -> np.ndarray:
     return np.ma.filled(block.astype(np.promote_types(block.dtype, np.float32)), np.nan)
 
 
-def _nan_to_gaps(block: np.ndarray, dtype: np.dtype, fill_value: Any) -> np.ma.MaskedArray:
+def _nan_to_gaps(dtype: np.dtype, fill_value: Any, block: np.ndarray) -> np.ma.MaskedArray:
     gaps = np.isnan(block)
     values = to_dtype(np.where(gaps, 0, block), dtype)
     return np.ma.MaskedArray(values, gaps, fill_value=fill_value)

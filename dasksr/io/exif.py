@@ -4,7 +4,7 @@ import struct
 from io import BytesIO
 from typing import Any
 
-from dasksr.io import ifd
+from dasksr.io import geo, ifd
 from dasksr.io.metadata import Metadata, Resolution
 
 DESCRIPTION, IPTC = 270, 1028
@@ -16,7 +16,7 @@ DESCRIPTIVE = {269, 270, 271, 272, 285, 297, 306, 315, 316, 18246, 18249, 33432}
 DESCRIPTIVE |= {*range(40091, 40096), ifd.EXIF, ifd.GPS}
 DISPLAY = {_ORIENTATION, _ACROSS, _DOWN, _UNIT}
 #: All else that a photograph's block holds, but for TIFF's own tags, GeoTIFF's and DNG's mark.
-_PRIVATE = {*range(40_000, 2**16)} - {42112, 42113, 50706, 50844}
+_PRIVATE = {*range(40_000, 2**16)} - {*geo.TAGS, geo.NODATA_TAG, 50706}
 _IN_BLOCKS = DESCRIPTIVE | DISPLAY | _PRIVATE
 #: The largest block that a JPEG holds.
 _LARGEST_BLOCK = 65_500

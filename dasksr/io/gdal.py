@@ -57,6 +57,7 @@ class GdalImage(Image):
                 if labels:
                     metadata = replace(metadata, palette=palette.tobytes())
                 else:
+                    palette[np.arange(len(palette)) == nodata, 3] = 0
                     self._palette = palette[:, : 3 if palette[:, 3].min() == 255 else 4]
                     meanings = (*_RGB, ColorInterp.alpha)[: self._palette.shape[1]]
                     nodata, bands, dtype = None, len(meanings), palette.dtype

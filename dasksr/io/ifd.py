@@ -133,7 +133,10 @@ def pack(chain: Sequence[Directory], start: int, big: bool = False, placed: int 
 
 
 def read(file: IO[bytes], wanted: Collection[int], offset: int | None = None) -> Directory:
-    """These tags of a directory, by default the first. Fields that are damaged are left out."""
+    """These tags of a TIFF page's directory or, with no ``offset``, of an EXIF block.
+
+    Damage to EXIF is common and changes no pixel, so such fields are left out.
+    """
     file.seek(0)
     start = file.read(16)
     order: Any = "<" if start[:2] == b"II" else ">"
@@ -160,6 +163,8 @@ def read(file: IO[bytes], wanted: Collection[int], offset: int | None = None) ->
             dtype, parts = _KINDS[kind]
             length = count * parts * dtype.itemsize
             data = inline[:length] if length <= size else fetch(number(inline), length)
+            if length and not data and offset is not None and depth == 0:
+                raise ValueError(f"its tag {code} runs past the end of the file")
             if code in (EXIF, GPS, INTEROPERABILITY):
                 if data and depth < 2 and (inner := directory_at(number(data), depth + 1)):
                     found[code] = [inner]

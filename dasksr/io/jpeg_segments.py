@@ -29,10 +29,33 @@ def _walk(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
         marker = file.read(1) if byte == b"\xff" else b""
         if marker == b"\xff":  # Padding.
             file.seek(-1, 1)
-        elif marker == bytes([_SCAN]):
-            return
         elif marker > b"\1":
             yield marker[0], file.read(max(int.from_bytes(file.read(2)) - 2, 0))
+            if marker[0] == _SCAN:
+                return
+
+
+def _segment(marker: int, data: bytes) -> bytes:
+    return struct.pack(">BBH", 0xFF, marker, 2 + len(data)) + data
+
+
+def tidy_header(file: IO[bytes]) -> bytes:
+    """What to put before the rest of the file, if its own header would make libjpeg warn.
+
+    Phones and scanners leave stray bytes, and numbers that mean nothing. With those gone, any
+    warning is about the pixels.
+    """
+    segments = list(_walk(file))
+    end, is_sequential = file.tell(), any(marker in (0xC0, 0xC1) for marker, _ in segments)
+    header = bytearray(_START)
+    for marker, data in segments:
+        if (marker, data[:5]) == _JFIF:
+            data = data[:5] + b"\1" + data[6:]  # The major version.
+        elif marker == _SCAN and is_sequential:
+            data = data[:-3] + b"\0\x3f\0"  # Which coefficients the scan holds.
+        header += _segment(marker, data)
+    file.seek(0)
+    return b"" if file.read(end) == header else bytes(header)
 
 
 def read_metadata(file: IO[bytes]) -> Metadata:
@@ -82,8 +105,4 @@ def new_header(file: IO[bytes], layout: Layout, metadata: Metadata) -> bytes:
         (_PHOTOSHOP, exif.pack_resources(metadata.photoshop)),
         (_COMMENT, metadata.text.get("Comment", "").encode(errors="surrogateescape")),
     ]
-    return _START + b"".join(
-        struct.pack(">BBH", 0xFF, marker, 2 + len(start) + len(data)) + start + data
-        for (marker, start), data in segments
-        if data
-    )
+    return _START + b"".join(_segment(m, start + data) for (m, start), data in segments if data)

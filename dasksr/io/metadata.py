@@ -169,7 +169,7 @@ class Metadata:
         return dict(zip("XY", steps or [Axis(), Axis()], strict=True))
 
     def stripped(self) -> "Metadata":
-        """Without what can tell who made it, when and where. Measurements stay."""
+        """Without what can tell who made it, when and where, OME-XML apart. Measurements stay."""
         imagej = {k: v for k, v in self.imagej.items() if k not in ("Info", "Labels", "Properties")}
         return replace(
             self,
@@ -183,7 +183,6 @@ class Metadata:
             zarr_attributes={},
             xmp=b"",
             name=None,
-            ome_xml="",
             imagej=imagej,
             geo_tags=geo.without_free_text(self.geo_tags),
         )

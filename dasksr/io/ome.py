@@ -22,6 +22,8 @@ _STEPS = {letter: (f"PhysicalSize{letter}", "\u00b5m") for letter in "XYZ"}
 _STEPS["T"] = ("TimeIncrement", "s")
 #: These refer to the file's other images, or to positions in the old pixels.
 _STALE = ("Plate", "Screen", "Dataset", "Project", "Folder", "ROI", "ROIRef")
+#: The elements that can name a person, a sample or a day.
+_PERSONAL = r"Experiment.*|.*Annotation.*|AcquisitionDate|Description|Rights|Microbeam.*"
 PIXEL_TYPES = {name: name for name in ("uint8", "uint16", "uint32", "int8", "int16", "int32")}
 PIXEL_TYPES |= {"float32": "float", "float64": "double"}
 
@@ -87,6 +89,17 @@ def read_xml(xml: str, number: int = 0) -> tuple[Metadata, dict[str, int]]:
     kept = ElementTree.tostring(root, "unicode")
     metadata = Metadata(grid=grid, channels=channels, name=image.get("Name"), ome_xml=kept)
     return replace(metadata, unread=unread), sizes
+
+
+def stripped(xml: str) -> str:
+    if not xml:
+        return xml
+    root = _parse(xml)
+    for parent in list(root.iter()):
+        parent[:] = [element for element in parent if not re.fullmatch(_PERSONAL, element.tag)]
+        parent.attrib.pop("SerialNumber", None)
+    root.findall("Image")[0].attrib.pop("Name", None)
+    return ElementTree.tostring(root, "unicode")
 
 
 def write_xml(layout: Layout, metadata: Metadata, page_per_channel: bool, notes: str | None) -> str:

@@ -62,7 +62,7 @@ class Output:
         if problem := next(_obstacles(name, layout, metadata, options), None):
             raise DasksrError(f"{location}: {problem}")
         if options.strip_metadata:
-            metadata = metadata.stripped()
+            metadata = replace(metadata.stripped(), ome_xml=ome.stripped(metadata.ome_xml))
         if name in _TIFFS and not metadata.resolution:
             metadata = replace(metadata, resolution=resolution_of(metadata.grid))
         held, dropped = _held_by(name, layout, metadata)
@@ -250,7 +250,7 @@ def _held_by(name: str, layout: Layout, metadata: Metadata) -> tuple[Metadata, t
         if getattr(metadata, field) and name not in formats
     }
     is_described = is_ome or (name == "TIFF" and (metadata.ome_xml or metadata.imagej))
-    is_measured = any(axis.unit or axis.edge for axis in metadata.grid.values())
+    is_measured = any(axis.unit for axis in metadata.grid.values())
     is_planar = layout.channel_axis in (None, len(layout.shape) - 3, len(layout.shape) - 1)
     others = {
         "the resolution": not fits or (resolution and name == "Zarr"),

@@ -1,13 +1,11 @@
 """Reading PNG, JPEG and WebP."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyvips
 
 from dasksr.errors import blaming
 from dasksr.imaging.window import Window
@@ -16,12 +14,6 @@ from dasksr.io.image import Image, Index, Layout, Reader
 from dasksr.io.metadata import Metadata
 from dasksr.io.spool import check_memory, check_space, spooling
 from dasksr.location import Location
-
-#: libjpeg's warnings about files that phones and scanners write, and that decode rightly.
-_HARMLESS = (
-    r"extraneous bytes before marker 0x(c.|d[9abd]|e.|fe)|unknown JFIF revision"
-    r"|Invalid SOS parameters|Unknown Adobe color transform|bad ICC marker"
-)
 
 
 class PictureImage(Image):
@@ -81,31 +73,26 @@ class _Decoder:
         self._image = image
         self._rows: vips.Rows | None = None
         self._next_row, self._step = 0, 1
-        # libjpeg only warns of missing data, and makes it grey.
-        self._fail_on = "warning" if image.format_name == "JPEG" else "error"
 
     def _start(self) -> vips.Rows:
-        image = self._image
+        image, start = self._image, b""
         options: dict[str, Any] = {"n": -1} if image.layout.frames else {}
-        if image.metadata.palette:
-            with image._location.open("rb") as file:
+        with image._location.open("rb") as file:
+            if image.format_name == "JPEG":
+                # libjpeg only warns of missing data, and makes it grey.
+                start, options["fail_on"] = jpeg_segments.tidy_header(file), "warning"
+            elif image.metadata.palette:
                 start, bits = png_chunks.header_as_grey(file)
-                options |= {"start": start, "skip": file.tell()}
-            self._step = 255 // (2**bits - 1)  # libvips stretches grey to 8 bits.
-        loaded = vips.load(image.format_name, image._location, fail_on=self._fail_on, **options)
+                self._step = 255 // (2**bits - 1)  # libvips stretches grey to 8 bits.
+            skip = file.tell() if start else 0
+        loaded = vips.load(image.format_name, image._location, start, skip, **options)
         return vips.Rows(loaded, image.layout.dtype)
 
     def read(self, index: Index, window: Window) -> np.ndarray:
         above = index[0] * self._image.layout.bounds.bottom if index else 0
-        try:
-            if self._rows is None or above + window.top < self._next_row:
-                self._rows = self._start()
-            pixels = self._rows.read(window, above)
-        except pyvips.Error as error:
-            if self._fail_on == "error" or not re.search(_HARMLESS, str(error)):
-                raise
-            self._rows, self._fail_on = None, "error"
-            return self.read(index, window)
+        if self._rows is None or above + window.top < self._next_row:
+            self._rows = self._start()
+        pixels = self._rows.read(window, above)
         self._next_row = above + window.bottom
         return pixels // self._step if self._step > 1 else pixels
 

@@ -64,9 +64,9 @@ def _text_chunk(key: str, value: str) -> tuple[bytes, bytes]:
 
 
 def _raw_profile(text: dict[str, str], *names: str) -> bytes:
-    """ImageMagick's and exiftool's form: a name, a length and then hexadecimal digits."""
+    """ImageMagick's and exiftool's form: three lines of header, then hexadecimal digits."""
     found = [text.pop(_RAW + name) for name in names if _RAW + name in text]
-    return bytes.fromhex("".join(found[0].split()[2:])) if found else b""
+    return bytes.fromhex("".join(found[0].split("\n")[3:])) if found else b""
 
 
 def _per_inch(per_metre: int) -> float:

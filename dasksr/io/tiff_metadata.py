@@ -8,9 +8,11 @@ from dasksr.io import exif, geo, ifd
 from dasksr.io.metadata import COLOR_TAGS, UNITS, Axis, Metadata
 
 COLOR_MAP, XMP, IPTC, PHOTOSHOP, ICC_PROFILE = 320, 700, 33723, 34377, 34675
-_WANTED = {*exif.DESCRIPTIVE, *exif.DISPLAY, *COLOR_TAGS, XMP, IPTC, PHOTOSHOP}
-#: Beside the standard's own: nodata, depth, ImageJ's blocks and LERC's settings.
-_UNDERSTOOD = {*_WANTED, *geo.TAGS, geo.NODATA_TAG, 32997, 32998, 50838, 50839, 50674}
+_WANTED = {*exif.DESCRIPTIVE, *exif.DISPLAY, *geo.TAGS, *COLOR_TAGS, XMP, IPTC, PHOTOSHOP}
+#: tifffile decodes without these if they are cut off: depth, palette, kinds of samples, and so on.
+_NEEDED = {258, COLOR_MAP, 338, 339, 347, 529, 532, geo.NODATA_TAG}
+#: Beside those: the depth of a volume, ImageJ's blocks and LERC's settings.
+_UNDERSTOOD = {*_WANTED, *_NEEDED, 32997, 32998, 50838, 50839, 50674}
 _UNIT_NAMES = {symbol: name for name, (symbol, _) in UNITS.items()} | {name: name for name in UNITS}
 _UNIT_NAMES |= dict.fromkeys(("um", "micron", "microns", r"\u00B5m", "\u03bcm"), "micrometer")
 _UNIT_NAMES |= {"sec": "second", "msec": "millisecond", "hr": "hour", "inches": "inch"}
@@ -18,9 +20,8 @@ _IMAGEJ_SHAPES = ("ROI", "Overlays", "Plot")
 
 
 def from_tags(file: IO[bytes], page: Any) -> Metadata:
-    fields = ifd.read(file, _WANTED, page.offset)
-    codes = {*page.tags.keys()}
-    private = sorted(code for code in codes - _UNDERSTOOD if code >= 2**15)
+    fields = ifd.read(file, _WANTED | _NEEDED, page.offset)
+    private = sorted(code for code in {*page.tags.keys()} - _UNDERSTOOD if code >= 2**15)
 
     def data(code: int) -> bytes:
         return fields[code].data if code in fields else b""
@@ -35,9 +36,7 @@ def from_tags(file: IO[bytes], page: Any) -> Metadata:
         tiff_color_tags={code: fields[code] for code in COLOR_TAGS[:-1] if code in fields},
         xmp=data(XMP).rstrip(b"\0"),
         photoshop=resources,
-        geo_tags=geo.from_fields(ifd.read(file, geo.TAGS, page.offset))
-        if codes & {*geo.TAGS}
-        else {},
+        geo_tags=geo.from_fields(fields),
         unread=(f"the private TIFF tags {', '.join(map(str, private))}",) if private else (),
         **exif.interpret(fields),
     )

@@ -26,7 +26,8 @@ def read_header(location: Location, offset: int, _token: object) -> Any:
         if page.offset != offset:
             tiff.filehandle.seek(offset)
             page = tifffile.TiffPage(tiff, index=1)
-        _ = page.decode, page.colormap, page.is_final  # These may read the file on first use.
+        # These may read the file on first use.
+        _ = page.decode, page.is_final, [page.tags.valueof(code) for code in (320, 529, 532)]
         return page
 
 
@@ -36,9 +37,9 @@ def decodes_to_rgb(page: Any) -> bool:
 
 
 def needs_libtiff(page: Any) -> bool:
-    """tifffile does not convert plain YCbCr, and decodes only whole strips."""
+    """tifffile does not decode subsampled YCbCr, and decodes only whole strips."""
     if page.photometric == PHOTOMETRIC.YCBCR:
-        return not decodes_to_rgb(page)
+        return not decodes_to_rgb(page) and page.subsampling != (1, 1)
     return (
         not page.is_tiled
         and segment_bytes(page) > SMALL
@@ -49,6 +50,25 @@ def needs_libtiff(page: Any) -> bool:
         and page.bitspersample == 8 * page.dtype.itemsize
         and EXTRASAMPLE.ASSOCALPHA not in page.extrasamples
     )
+
+
+def ycbcr_to_rgb(page: Any, samples: np.ndarray) -> np.ndarray:
+    """As section 21 of the TIFF standard gives it."""
+    top = 2**page.bitspersample - 1
+    half = top // 2
+
+    def rationals(code: int, default: list[float]) -> Any:
+        found = page.tags.valueof(code)
+        return default if found is None else np.divide(found[::2], found[1::2])
+
+    red, green, blue = rationals(529, [0.299, 0.587, 0.114])
+    black, white = np.reshape(rationals(532, [0, top, half + 1, top, half + 1, top]), (3, 2)).T
+    luma, cb, cr = np.moveaxis(
+        (samples[..., :3] - black) * [top, half, half] / (white - black), -1, 0
+    )
+    r, b = luma + cr * (2 - 2 * red), luma + cb * (2 - 2 * blue)
+    rgb = np.dstack([r, (luma - red * r - blue * b) / green, b])
+    return np.dstack([np.rint(rgb).clip(0, top).astype(samples.dtype), samples[..., 3:]])
 
 
 def is_raw(page: Any) -> bool:

@@ -46,9 +46,10 @@ class TiffImage(Image):
         with blaming(location, _DAMAGED):
             stack, page = find_stack(location, series)
             metadata = stack.metadata
-            nodata = page.tags.valueof(NODATA_TAG)
+            text = page.tags.valueof(NODATA_TAG)
+            self._nodata = nodata = float(text.replace(",", ".")) if text else None
             is_mapped = is_placed or metadata.is_georeferenced
-            self._is_data = bool(is_mapped or labels or nodata)
+            self._is_data = bool(is_mapped or labels or text)
             if page.photometric == PHOTOMETRIC.PALETTE and not metadata.pages:
                 # A microscope's palette only colours its intensities.
                 is_intensity = bool(metadata.imagej or metadata.ome_xml)
@@ -56,11 +57,10 @@ class TiffImage(Image):
                 if labels or is_intensity:
                     metadata = replace(metadata, palette=_palette(page).tobytes())
                 else:
-                    nodata = None
-            nodata = float(nodata.replace(",", ".")) if nodata else None
+                    nodata = None  # It is an index and not a colour, so it becomes a mask.
             layout, metadata = self._describe(location, stack, page, metadata)
             layout = replace(layout, nodata=nodata, labels=bool(labels))
-            if stack.mask and not layout.alpha:
+            if (stack.mask or (text and nodata is None)) and not layout.alpha:
                 layout, metadata = layout.with_mask(), replace(metadata, axes=None)
         super().__init__(str(location), "TIFF", layout, metadata)
         self.files, self._stack = stack.files, replace(stack, metadata=Metadata())
@@ -148,7 +148,9 @@ class _Decoder:
         )
         stored = Window(rows.min(), columns.min(), rows.max() + 1, columns.max() + 1)
         if not tiff_pages.needs_libtiff(page):
-            samples = tiff_pages.read_samples(page, file, stored, image.layout.nodata, shift)
+            samples = tiff_pages.read_samples(page, file, stored, image._nodata, shift)
+            if page.photometric == PHOTOMETRIC.YCBCR and not tiff_pages.decodes_to_rgb(page):
+                samples = tiff_pages.ycbcr_to_rgb(page, samples)
         else:
             from dasksr.io import vips
 
@@ -160,8 +162,11 @@ class _Decoder:
         if stored != window:
             pixels = pixels[np.ix_(rows - stored.top, columns - stored.left)]
         if image.layout.alpha == "mask":
-            mask_page = tiff_pages.read_header(location, stack.mask, image._token)
-            mask = tiff_pages.read_samples(mask_page, file, window, None)[..., :1] != 0
+            if stack.mask:
+                mask_page = tiff_pages.read_header(location, stack.mask, image._token)
+                mask = tiff_pages.read_samples(mask_page, file, window, None)[..., :1] != 0
+            else:
+                mask = samples[..., :1] != image._nodata
             return np.dstack([pixels, mask * pixels.dtype.type(image.layout.opaque)])
         return pixels.repeat(3, axis=-1) if pixels.shape[-1] < image.layout.channels else pixels
 

@@ -25,6 +25,8 @@ _CHANNEL_NAMES = {"c", "s", "channel", "channels", "band", "bands", "rgb"}
 _ROW_NAMES, _COLUMN_NAMES = {"y", "lat", "latitude", "row"}, {"x", "lon", "longitude", "column"}
 #: The attribute in which an output records what its channels mean, and what made it.
 RECORD = "dasksr"
+#: The coordinate system and transform as GeoZarr names them, and the system as GDAL does.
+GEO_ATTRIBUTES = ("proj:wkt2", "spatial:transform", "_CRS")
 
 
 def store_at(location: Location, read_only: bool) -> Any:
@@ -59,7 +61,8 @@ class ZarrImage(Image):
                 metadata = _array_metadata(node)
             attributes = dict(metadata.zarr_attributes)
             record = attributes.pop(RECORD, {})
-            attributes.pop("_FillValue", None)
+            for made in ("_FillValue", *(GEO_ATTRIBUTES if "geotiff" in record else ())):
+                attributes.pop(made, None)  # A writer makes these again.
             tags = {
                 int(code): v if isinstance(v, str) else tuple(v)
                 for code, v in record.get("geotiff", {}).items()

@@ -25,7 +25,7 @@ from dasksr.io import ngff, pyramid
 from dasksr.io.image import Index, Layout
 from dasksr.io.output import Output
 from dasksr.io.pyramid import LevelEncoder, TiledWriter
-from dasksr.io.zarr_reader import RECORD, array_at
+from dasksr.io.zarr_reader import GEO_ATTRIBUTES, RECORD, array_at
 from dasksr.location import Location
 
 CHUNK = 512
@@ -243,11 +243,10 @@ def _write(location: Location, data: bytes) -> None:
 
 
 def _geo_attributes(output: Output) -> dict[str, Any]:
-    """As GeoZarr's conventions name them. GDAL reads the coordinate system from ``_CRS``."""
     if not output.metadata.is_georeferenced:
         return {}
     from dasksr.io.gdal import crs_and_transform
 
     wkt, transform = crs_and_transform(output.metadata.geo_tags)
-    found = {"proj:wkt2": wkt, "_CRS": wkt and {"wkt": wkt}, "spatial:transform": transform}
-    return {name: value for name, value in found.items() if value}
+    values = zip(GEO_ATTRIBUTES, (wkt, transform, wkt and {"wkt": wkt}), strict=True)
+    return {name: value for name, value in values if value}

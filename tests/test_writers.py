@@ -1,0 +1,185 @@
+"""Writers: any order of blocks, resuming, pyramids and codecs. No model is involved."""
+
+import json
+import pickle
+import random
+from contextlib import closing
+from itertools import pairwise
+
+import imagecodecs
+import numpy as np
+import pytest
+import rasterio
+import tensorstore
+import tifffile
+import zarr
+
+from dasksr import DasksrError, io
+from dasksr.destination import Draft
+from dasksr.io.image import Layout
+from dasksr.io.metadata import Metadata
+from dasksr.io.pyramid import halve
+
+pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+
+OUTPUTS = [
+    ("out.tif", {}),
+    ("out.tif", {"pyramid": True, "compression": "zstd"}),
+    ("out.cog.tif", {}),
+    ("out.ome.tif", {"compression": "lzw"}),
+    ("out.zarr", {"compression": "lz4"}),
+    ("out.zarr", {"shard": True}),
+    ("out.ome.zarr", {}),
+    ("out.ome.zarr", {"shard": True, "compression": "none"}),
+    ("out.ome.zarr", {"ome_version": "0.4"}),
+    ("out.png", {}),
+    ("out.webp", {}),
+]
+
+
+@pytest.fixture(scope="module")
+def wide(photo):
+    """Odd sizes, several blocks, and levels beyond those that a worker makes."""
+    return np.tile(photo, (9, 33, 1))[:1031, :4301]
+
+
+def plan(path, pixels, **options):
+    layout = Layout.of_array(pixels, "test")
+    return io.Output.plan(path, layout, Metadata(software="test"), io.OutputOptions(**options))
+
+
+def levels_of(path):
+    if path.suffix == ".zarr":
+        node = zarr.open(path, mode="r")
+        driver = "zarr3" if node.metadata.zarr_format == 3 else "zarr"
+        is_group = isinstance(node, zarr.Group)
+        paths = [path / name for name in sorted(node)] if is_group else [path]
+        arrays = (tensorstore.open({"driver": driver, "kvstore": f"file://{p}"}) for p in paths)
+        levels = [array.result().read().result() for array in arrays]
+        return [np.moveaxis(level, 0, -1) for level in levels] if is_group else levels
+    if path.suffix == ".tif":
+        with tifffile.TiffFile(path) as tiff:
+            return [level.asarray() for level in tiff.series[0].levels]
+    return [imagecodecs.imread(path)]
+
+
+def plain_half(pixels):
+    padded = np.pad(pixels, [(0, n % 2) for n in pixels.shape[:2]] + [(0, 0)], "edge")
+    return np.rint(sum(padded[y::2, x::2] / 4 for y in (0, 1) for x in (0, 1)))
+
+
+@pytest.mark.parametrize(("name", "options"), OUTPUTS)
+def test_blocks_in_any_order_across_crashes(name, options, wide, tmp_path):
+    pixels = wide[:300, :700] if name.endswith(("png", "webp")) else wide
+    output, draft = plan(tmp_path / name, pixels, **options), Draft(tmp_path / name, tmp_path)
+
+    def place(writer, window):
+        encode = pickle.loads(pickle.dumps(writer.encode))
+        return json.dumps(writer.place((), window, encode((), window, pixels[window.slices])))
+
+    with closing(output.open(draft)) as writer:
+        windows = list(output.layout.bounds.split(max(writer.chunk, 256)))
+        random.Random(0).shuffle(windows)
+        receipts = {window: place(writer, window) for window in windows[::2]}
+        writer.sync()
+        place(writer, windows[1])  # This one is not recorded.
+    with pytest.raises(DasksrError):
+        io.open_image(draft.path)
+    for _ in range(2):  # The second time, the crash came after finishing.
+        with closing(output.open(draft)) as writer:
+            for window, receipt in receipts.items():
+                writer.restore((), window, json.loads(receipt))
+            receipts |= {w: place(writer, w) for w in windows if w not in receipts}
+            writer.finish()
+        levels = levels_of(draft.path)
+        assert np.array_equal(levels[0], pixels)
+    assert len(levels) == (6 if output.options.pyramid else 1)
+    for larger, smaller in pairwise(levels):
+        assert np.array_equal(smaller, plain_half(larger))
+
+
+@pytest.mark.parametrize("name", ["out.tif", "out.cog.tif", "out.ome.zarr", "out.png"])
+def test_a_draft_that_lost_pixels_is_not_resumed(name, photo, tmp_path):
+    output, draft = plan(tmp_path / name, photo), Draft(tmp_path / name, tmp_path)
+    window = output.layout.bounds
+    with closing(output.open(draft)) as writer:
+        receipt = writer.place((), window, writer.encode((), window, photo))
+    for path in tmp_path.rglob("*"):
+        if path.is_file():
+            path.unlink()
+    with closing(output.open(draft)) as writer, pytest.raises(DasksrError, match="has lost"):
+        writer.restore((), window, receipt)
+
+
+def write(path, pixels, **options):
+    output = plan(path, pixels, **options)
+    with closing(output.open(Draft(path, path.parent))) as writer:
+        window = output.layout.bounds
+        writer.place((), window, writer.encode((), window, np.atleast_3d(pixels)))
+        writer.finish()
+
+
+@pytest.mark.parametrize("compression", ["deflate", "zstd", "lzw", "none"])
+@pytest.mark.parametrize("dtype", ["u1", ">i2", "u4", "f4", ">f8"])
+def test_gdal_reads_every_lossless_codec(dtype, compression, photo, tmp_path):
+    write(tmp_path / "out.tif", pixels := photo.astype(dtype), compression=compression)
+    with rasterio.open(tmp_path / "out.tif") as result:
+        assert np.array_equal(np.moveaxis(result.read(), 0, -1), pixels)
+        assert (result.compression.name if result.compression else "none") == compression
+
+
+@pytest.mark.parametrize("bands", [slice(None), 0])
+def test_jpeg_tiles_follow_the_quality(bands, photo, tmp_path):
+    errors = []
+    for quality in (30, 95):
+        write(
+            path := tmp_path / f"{quality}.tif",
+            photo[..., bands],
+            compression="jpeg",
+            quality=quality,
+        )
+        with rasterio.open(path) as result:
+            pixels = np.moveaxis(result.read(), 0, -1).squeeze()
+        errors.append(np.abs(pixels.astype(int) - photo[..., bands]).mean())
+    assert errors[1] < 2.5 < errors[0] < 7
+
+
+def test_a_large_output_is_a_bigtiff(monkeypatch, photo, tmp_path):
+    monkeypatch.setattr("dasksr.io.tiff_writer._BIG", 1000)
+    for name in ("out.tif", "out.cog.tif", "out.ome.tif"):
+        write(tmp_path / name, pixels := np.tile(photo, (3, 3, 1)))
+        with tifffile.TiffFile(tmp_path / name) as tiff, rasterio.open(tmp_path / name) as result:
+            assert tiff.is_bigtiff
+            assert np.array_equal(np.moveaxis(result.read(), 0, -1), pixels)
+
+
+def test_levels_leave_out_what_is_missing():
+    square = np.array([[10, 0, 0, 0], [20, 0, 0, 0]], np.uint8)[..., None]
+    assert halve(square, Layout((2, 4), square.dtype, nodata=0)).tolist() == [[[15], [0]]]
+    assert halve(square, Layout((2, 4), square.dtype, labels=True)).tolist() == [[[10], [0]]]
+    floats = np.where(square, square, np.nan)
+    np.testing.assert_equal(halve(floats, Layout((2, 4), floats.dtype)), [[[15], [np.nan]]])
+    hidden = np.dstack([np.where(square, square, 99), np.where(square, np.uint8(255), 0)])
+    for alpha, expected in (("straight", 128), ("mask", 255)):
+        half = halve(hidden, Layout((2, 4, 2), hidden.dtype, 2, alpha=alpha))
+        assert half[0, 0].tolist() == [15, expected]
+        assert half[0, 1, 1] == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "cause"),
+    [
+        ("out.png", {"compression": "zstd"}, "compression does not apply to PNG"),
+        ("out.tif", {"compression": "lz4"}, "must be one of deflate"),
+        ("out.tif", {"quality": 80}, "without --compression jpeg"),
+        ("out.jpg", {"quality": 0}, "from 1 to 100"),
+        ("out.jpg", {"pyramid": True}, "pyramid does not apply"),
+        ("out.zarr", {"cog": True}, "must end in .tif"),
+        ("out.tif", {"ome_version": "0.4"}, "ome_version does not apply"),
+        ("out.zarr", {"ome_version": "0.3"}, "must be one of"),
+        ("out.zarr", {"ome_version": "0.4", "shard": True}, "shard does not apply to OME-Zarr 0.4"),
+    ],
+)
+def test_options_that_do_not_fit_the_format_are_refused(name, options, cause, photo, tmp_path):
+    with pytest.raises(DasksrError, match=cause):
+        plan(tmp_path / name, photo, **options)

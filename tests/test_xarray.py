@@ -1,0 +1,102 @@
+"""xarray objects and masked arrays come back as what they were."""
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+import rioxarray
+import xarray as xr
+from rasterio.transform import Affine
+
+from dasksr import DasksrError, upscale
+
+
+@pytest.fixture
+def scene(photo):
+    coordinates = {"band": [1, 2, 3], "y": 4e6 - 30 * np.arange(20), "x": 500 + 30 * np.arange(24)}
+    bands = np.moveaxis(photo[:20, :24], -1, 0)
+    return xr.DataArray(bands, coordinates, tuple(coordinates), "red", {"units": "W"})
+
+
+def test_coordinates_move_to_the_new_pixel_centres(scene):
+    scene.x.attrs["units"] = "m"
+    scene = scene.assign_coords(lon=scene.x * 2 + scene.y, name=("x", list("abcdefgh" * 3)), time=7)
+    result, report = upscale(scene, 3, return_report=True)
+    assert (result.dims, result.name, result.units, result.x.units) == (scene.dims, "red", "W", "m")
+    assert report.model in result.attrs["dasksr"]
+    assert np.array_equal(result, upscale(scene.values, 3))
+    np.testing.assert_allclose(result.x, 490 + 10 * np.arange(72))
+    np.testing.assert_allclose(result.y, 4e6 + 10 - 10 * np.arange(60))
+    np.testing.assert_allclose(result.lon, result.x * 2 + result.y)
+    assert ("".join(result["name"].values[:6]), result.time) == ("aaabbb", 7)
+
+
+@pytest.mark.parametrize("rotation", [0, 30])
+@pytest.mark.parametrize("rows", [1, 20])
+def test_rioxarray_sees_the_same_ground(rotation, rows, scene, tmp_path):
+    transform = Affine(30, 0, 5e5, 0, -30, 4e6) @ Affine.rotation(rotation)
+    bare = scene[:, :rows].drop_vars(["x", "y"]).where(lambda a: a > 40, 0)
+    bare.rio.write_crs(32612).rio.write_transform(transform).rio.write_nodata(0).rio.to_raster(
+        tmp_path / "in.tif"
+    )
+    with rioxarray.open_rasterio(tmp_path / "in.tif") as source:
+        result = upscale(source)
+        assert result.rio.crs == source.rio.crs
+        assert result.rio.transform().almost_equals(transform @ Affine.scale(0.5))
+        assert result.rio.bounds() == pytest.approx(source.rio.bounds())
+        assert np.array_equal(result == 0, (source == 0).values.repeat(2, 1).repeat(2, 2))
+        if not rotation:
+            assert result.y[0] == 4e6 - 7.5
+
+
+def test_names_decide_the_axes(scene, photo):
+    turned = scene.transpose("x", "band", "y")
+    assert upscale(turned).identical(upscale(scene).transpose(*turned.dims))
+    colors = upscale(photo[:20, :24])
+    for rgb in (
+        scene.assign_coords(band=["red", "green", "blue"]),
+        scene.transpose("y", "x", "band"),
+    ):
+        assert np.array_equal(upscale(rgb).transpose("y", "x", "band"), colors)
+    assert np.array_equal(upscale(xr.DataArray(photo[:20, :24])), colors)
+    with pytest.raises(DasksrError, match="is y, not channels"):
+        upscale(scene, channel_axis=1)
+
+
+def test_a_dataset_stays_lazy_and_keeps_its_other_variables(scene):
+    classes = (scene[0].drop_vars("band") // 64).assign_attrs(flag_values=[0, 1, 2, 3])
+    variables = {
+        "bands": scene,
+        "classes": classes,
+        "clear": classes > 1,
+        "gain": ("band", [1, 2, 4]),
+    }
+    dataset = xr.Dataset(variables, attrs={"title": "scene"}).chunk(x=12)
+    with dask.config.set(scheduler=lambda *_, **__: pytest.fail("computed")):
+        result = upscale(dataset)
+    assert (result.title, list(result.gain.values)) == ("scene", [1, 2, 4])
+    assert np.array_equal(result.bands, upscale(scene))
+    assert np.array_equal(result.classes, classes.values.repeat(2, 0).repeat(2, 1))
+    assert np.array_equal(result.clear, result.classes > 1)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_a_masked_array_keeps_its_mask_and_ignores_what_it_hides(dtype, photo):
+    gaps = np.zeros((20, 24), bool)
+    gaps[5:9, 7:] = True
+    first, second = (
+        np.ma.array(np.where(gaps, v, photo[:20, :24, 0]), dtype, mask=gaps, fill_value=9)
+        for v in (0, 255)
+    )
+    result = upscale(first)
+    assert (result.dtype, result.fill_value) == (dtype, 9)
+    assert np.array_equal(result.mask, gaps.repeat(2, 0).repeat(2, 1))
+    lazy = upscale(da.from_array(second, 12, asarray=False))
+    assert np.array_equal(lazy.compute().filled(0), result.filled(0))
+
+
+def test_labels_are_repeated_exactly():
+    ids = np.array([[2**62 + 1, 5], [0, 2**62 + 2]])
+    for array in (ids, da.from_array(ids, 1), np.ma.masked_equal(ids, 5)):
+        result = upscale(array, 3, labels=True)
+        assert np.array_equal(np.ma.getdata(np.asanyarray(result)), ids.repeat(3, 0).repeat(3, 1))
