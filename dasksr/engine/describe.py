@@ -29,7 +29,7 @@ def describe(
         }
     if unfinished := Unfinished(as_location(path)).describe():
         return unfinished
-    image = io.open_image(Path(path), channel_axis)
+    image = io.open_image(as_location(path), channel_axis)
     layout, metadata = image.layout, image.metadata
     per_inch = metadata.resolution and metadata.resolution.per_inch
     height, width = layout.bounds.shape
@@ -40,12 +40,22 @@ def describe(
         "height": height,
         "channels": layout.channels,
         "shape": layout.shape,
+        "axes": metadata.axes and " ".join(metadata.axes),
         "dtype": layout.dtype.name,
         "color": layout.color,
         "alpha": layout.alpha,
         "nodata": layout.nodata,
+        "labels": layout.labels,
+        "channel_names": [channel.name for channel in metadata.channels if channel.name] or None,
+        "spacing": {
+            letter.lower(): f"{axis.step:g} {axis.unit}"
+            for letter, axis in metadata.grid.items()
+            if axis.unit
+        }
+        or None,
         "orientation": metadata.orientation,
         "pixels_per_inch": per_inch and [round(n, 3) for n in per_inch],
         "icc_profile": metadata.icc_profile is not None,
         "georeferenced": metadata.is_georeferenced,
+        "not_read": list(metadata.unread) or None,
     }
