@@ -12,7 +12,7 @@ from dasksr import methods
 from dasksr.engine.sources import open_sources
 from dasksr.engine.training import sample_pairs
 from dasksr.engine.workers import Threads
-from dasksr.methods.base import unit_rows
+from dasksr.methods.patches.method import unit_rows
 from dasksr.methods.sparse.omp import Pursuit
 
 PSF = "taps:1,3,5,7,5,3,1"

@@ -11,6 +11,7 @@ from dasksr.cli.options import (
     PSF_HELP,
     AsJson,
     BoundaryIterations,
+    Halo,
     IbpIterations,
     Images,
     ModelName,
@@ -19,6 +20,7 @@ from dasksr.cli.options import (
     Scheduler,
     Search,
     Weights,
+    WhiteLevel,
     Workers,
     given,
 )
@@ -30,7 +32,7 @@ def demo(
         Path | None, Option(help="[default: dasksr-demo.png, or the next free number]")
     ] = None,
     scale: int = 3,
-    model: ModelName = "neighbor",
+    model: ModelName = "general",
     overwrite: Overwrite = False,
 ) -> None:
     """Upscale a sample picture, and save it before and after."""
@@ -41,13 +43,13 @@ def demo(
     scores = run_demo(out, loaded, overwrite)
     display.say(f"Saved {out}: {PANELS}")
     ours, plain = scores["model"]["psnr"], scores["lanczos"]["psnr"]
-    display.say(f"PSNR at x{scale}: {loaded.method} {ours:.2f} dB, Lanczos {plain:.2f} dB")
+    display.say(f"PSNR at x{scale}: {model} {ours:.2f} dB, Lanczos {plain:.2f} dB")
 
 
 def train(
     images: Images,
     out: Annotated[Path, Option(help="Where to save the model, such as model.zarr.")],
-    method: Annotated[str, Option(help="neighbor or sparse.")] = "neighbor",
+    method: Annotated[str, Option(help="neighbor, sparse or conv.")] = "neighbor",
     scale: Annotated[int, Option(help="From 2 to 8.")] = 2,
     psf: Annotated[str, Option(help=PSF_HELP)] = "bicubic",
     seed: int = 0,
@@ -65,11 +67,26 @@ def train(
     weights: Weights = None,
     atoms: Annotated[int | None, Option(help="sparse: dictionary size. [default: 1000]")] = None,
     sparsity: Annotated[int | None, Option(help="sparse: atoms per patch. [default: 3]")] = None,
+    minutes: Annotated[float | None, Option(help="conv: the time budget. [default: 10]")] = None,
+    steps: Annotated[
+        int | None, Option(help="conv: a number of steps, in place of a time.")
+    ] = None,
+    start_from: Annotated[
+        str | None, Option(help="conv: a model, or scratch. [default: clean; general if mixed]")
+    ] = None,
+    mixed: Annotated[
+        bool, Option("--mixed", help="conv: also learn other blurs, noise and JPEG.")
+    ] = False,
+    width: Annotated[
+        int | None, Option(help="conv: channels between blocks. [default: 16]")
+    ] = None,
+    codes: Annotated[int | None, Option(help="conv: channels in a block. [default: 32]")] = None,
+    depth: Annotated[int | None, Option(help="conv: blocks. [default: 3]")] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Make a model from your own images, scale and PSF."""
+    """Make a model from your own images, scale and PSF. A stopped conv training resumes."""
     from dasksr.io import find_images
 
     sources = [found for path in images for found in find_images(path)]
@@ -85,25 +102,37 @@ def train(
         weights=weights,
         atoms=atoms,
         sparsity=sparsity,
+        minutes=minutes,
+        steps=steps,
+        mixed=mixed or None,
+        width=width,
+        codes=codes,
+        depth=depth,
     )
+    checkpoint = out.with_name(f"{out.name}.checkpoint.npz") if method == "conv" else None
     model = dasksr.train(
         images,
         method,
         scale,
         psf,
         seed,
+        start_from=start_from,
+        checkpoint=checkpoint,
         workers=workers,
         client=scheduler,
         progress=True,
         **settings,
     )
     model.save(out, overwrite)
-    display.say(f"Wrote {out}: {model!r}, from {model.training['pairs']:,} pairs")
+    if checkpoint:
+        checkpoint.unlink(missing_ok=True)
+    work = "after {steps:,} steps on {device}" if checkpoint else "from {pairs:,} pairs"
+    display.say(f"Wrote {out}: {model!r}, {work.format(**model.training)}")
 
 
 def evaluate(
     images: Images,
-    model: ModelName = "neighbor",
+    model: ModelName = "general",
     scale: Scale = None,
     psf: Annotated[str | None, Option(help=f"{PSF_HELP} [default: the model's]")] = None,
     as_json: AsJson = False,
@@ -111,6 +140,8 @@ def evaluate(
     boundary_iterations: BoundaryIterations = None,
     weights: Weights = None,
     search: Search = None,
+    halo: Halo = None,
+    white_level: WhiteLevel = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:
@@ -124,6 +155,12 @@ def evaluate(
         workers=workers,
         client=scheduler,
         progress=True,
-        **given(boundary_iterations=boundary_iterations, weights=weights, search=search),
+        **given(
+            boundary_iterations=boundary_iterations,
+            weights=weights,
+            search=search,
+            halo=halo,
+            white_level=white_level,
+        ),
     )
     (display.show_json if as_json else display.show_scores)(scores)

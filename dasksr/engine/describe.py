@@ -6,7 +6,7 @@ from typing import Any
 from dasksr import io
 from dasksr.engine.unfinished import Unfinished
 from dasksr.location import as_location
-from dasksr.models import BUILTIN_NAMES, load_model
+from dasksr.models import BUILTIN_NAMES, is_onnx, load_model
 from dasksr.models.store import holds_model
 
 
@@ -14,15 +14,18 @@ def describe(
     path: str, scale: int | None = None, channel_axis: int | None = None
 ) -> dict[str, Any]:
     """Of an image, only the header is read. A model is read whole and verified."""
-    if path in BUILTIN_NAMES or holds_model(Path(path)):
+    if path in BUILTIN_NAMES or is_onnx(Path(path)) or holds_model(Path(path)):
         model = load_model(path, scale)
+        groups = model.dictionaries.items()
         return {
             "kind": "model",
             "method": model.method,
             "scale": model.scale,
             "psf": model.degradation.psf,
             "halo": model.halo,
-            "atoms": {name: len(pair["details"]) for name, pair in model.dictionaries.items()},
+            "atoms": {name: len(pair["details"]) for name, pair in groups if "details" in pair}
+            or None,
+            "ibp_iterations": model.ibp_iterations,
             "settings": model.settings,
             "training": model.training,
             "hash": model.hash,

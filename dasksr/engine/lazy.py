@@ -8,7 +8,7 @@ import numpy as np
 from dask.array.overlap import ensure_minimum_chunksize, overlap
 
 from dasksr.engine.plan import Options, Report
-from dasksr.engine.tile import Recipe, Residual, survey_block, upscale_block
+from dasksr.engine.tile import Origin, Recipe, Residual, survey_block, upscale_block
 from dasksr.imaging.window import Window
 from dasksr.io.image import Layout
 
@@ -57,11 +57,17 @@ def _at_least(size: int, chunks: tuple[int, ...]) -> tuple[int, ...]:
     return ensure_minimum_chunksize(size, chunks) if sum(chunks) > size else (sum(chunks),)
 
 
-def _core(halo: int, sizes: tuple[tuple[int, ...], ...], block_id: tuple[int, ...]) -> Window:
-    """Where a chunk lies in its padded block. Chunks at the top and left have no halo there."""
+def _core(
+    halo: int, sizes: tuple[tuple[int, ...], ...], block_id: tuple[int, ...]
+) -> tuple[Window, Origin]:
+    """Where a chunk lies in its padded block, and where that lies in the image.
+
+    Chunks at the top and left have no halo there.
+    """
     row, column = block_id[-3:-1]
     top, left = halo * (row > 0), halo * (column > 0)
-    return Window(top, left, top + sizes[0][row], left + sizes[1][column])
+    origin = sum(sizes[0][:row]) - top, sum(sizes[1][:column]) - left
+    return Window(top, left, top + sizes[0][row], left + sizes[1][column]), origin
 
 
 def _box(value: Any, ndim: int) -> np.ndarray:
@@ -74,8 +80,10 @@ def _box(value: Any, ndim: int) -> np.ndarray:
 def _survey_chunk(
     chunk: np.ndarray, recipe: Recipe, most: int, halo: int, sizes: Any, block_id: Any = None
 ) -> np.ndarray:
-    core = _core(halo, sizes, block_id)
-    surveys = (survey_block(recipe, chunk[i], core, most) for i in np.ndindex(chunk.shape[:-3]))
+    core, origin = _core(halo, sizes, block_id)
+    surveys = (
+        survey_block(recipe, chunk[i], core, most, origin) for i in np.ndindex(chunk.shape[:-3])
+    )
     return _box(sum(surveys, next(surveys)), chunk.ndim)
 
 
@@ -88,9 +96,10 @@ def _upscale_chunk(
     sizes: Any,
     block_id: Any = None,
 ) -> np.ndarray:
-    core, frames = _core(halo, sizes, block_id), chunk.shape[:-3]
+    (core, origin), frames = _core(halo, sizes, block_id), chunk.shape[:-3]
     results = [
-        upscale_block(recipe, chunk[i], core, iterations, measure) for i in np.ndindex(frames)
+        upscale_block(recipe, chunk[i], core, iterations, measure, origin)
+        for i in np.ndindex(frames)
     ]
     pixels, residuals = zip(*results, strict=True)
     stacked = np.array(pixels, chunk.dtype).reshape(frames + pixels[0].shape)

@@ -36,13 +36,15 @@ def _with_image(task: Function, image: Image, piece: Piece) -> Any:
 
 
 def _survey_piece(recipe: Recipe, most: int, piece: Piece) -> np.ndarray:
-    return survey_block(recipe, piece.read(), piece.core, most)
+    return survey_block(recipe, piece.read(), piece.core, most, piece.window[:2])
 
 
 def _upscale_piece(
     recipe: Recipe, iterations: int, measure: bool, encode: Encoder, area: Window, piece: Piece
 ) -> tuple[Any, Residual]:
-    pixels, residual = upscale_block(recipe, piece.read(), piece.core, iterations, measure)
+    pixels, residual = upscale_block(
+        recipe, piece.read(), piece.core, iterations, measure, piece.window[:2]
+    )
     window = piece.block.within(area).scaled(recipe.model.scale)
     return encode(piece.index, window, pixels), residual
 

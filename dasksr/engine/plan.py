@@ -47,7 +47,9 @@ class Options:
 
     @property
     def most_iterations(self) -> int:
-        return DEFAULT_ITERATIONS if self.ibp_iterations is None else self.ibp_iterations
+        if self.ibp_iterations is not None:
+            return self.ibp_iterations
+        return self.model.ibp_iterations if self.ibp_tolerance is None else DEFAULT_ITERATIONS
 
     @property
     def counts(self) -> Sequence[int]:

@@ -32,7 +32,10 @@ class Trial:
         """For the pixels that `with_gaps_as_nan` returns, with each block as one tile."""
         shape = (*self.area.shape, self.layout.color_channels)
         floats = Layout(shape, np.dtype(np.float32), 2, self.layout.color)
-        return Recipe(options.model, floats, tile=max(shape))
+        model = options.model
+        if (unit := model.upscaler.unit(self.layout.dtype)) != 1:
+            model = model.with_settings(white_level=unit)  # As for the image's own dtype.
+        return Recipe(model, floats, tile=max(shape))
 
     def halo(self, options: Options, degradation: Degradation) -> int:
         """In pixels of the sharp image."""
@@ -63,7 +66,9 @@ def score_piece(options: Options, degradation: Degradation, job: tuple[Trial, Pi
 
     filled = each_band(lambda band: fill_invalid(band, np.isnan(band), 3), recorded)
     results = [each_band(plain(scale), filled)[shown.slices] for plain in (bicubic, lanczos)]
-    ours, _ = upscale_block(trial.recipe(options), recorded, needed, options.most_iterations, False)
+    origin = piece.window.top // scale, piece.window.left // scale
+    recipe, iterations = trial.recipe(options), options.most_iterations
+    ours, _ = upscale_block(recipe, recorded, needed, iterations, False, origin)
     truth = trial.scored_planes(np.where(np.isnan(ours), np.nan, sharp[shown.slices]))
 
     def counted(values: np.ndarray, border: int) -> tuple[float, int]:

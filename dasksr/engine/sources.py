@@ -1,13 +1,16 @@
 """The sharp images that training and evaluation start from."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dasksr import io
+from dasksr.engine.pieces import Block, split_frames
 from dasksr.errors import DasksrError
+from dasksr.imaging.color import luma
 from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.validity import find_invalid
 from dasksr.imaging.window import Window
@@ -31,6 +34,10 @@ def open_sources(sources: Any) -> list[Image]:
     return images
 
 
+def named(images: list[Image]) -> str:
+    return images[0].name + (f" and {len(images) - 1} more" if len(images) > 1 else "")
+
+
 def read_degradation(psf: Any, scale: int) -> Degradation:
     """``psf`` is a description, the path of a kernel, or a 2-D array."""
     psf = os.fspath(psf) if isinstance(psf, os.PathLike) else psf
@@ -41,6 +48,32 @@ def whole_blocks(layout: Layout, scale: int) -> Window:
     """The part of an image that degrades to whole pixels."""
     height, width = layout.bounds.shape
     return Window(0, 0, height - height % scale, width - width % scale)
+
+
+def pick_blocks(
+    images: list[Image],
+    scale: int,
+    side: int,
+    cost: Callable[[Layout, Window], float],
+    rng: np.random.Generator,
+) -> list[list[Block]]:
+    """Blocks of each image, taken at random until their costs add up to one."""
+    side -= side % scale
+    blocks = [split_frames(image, whole_blocks(image.layout, scale), side) for image in images]
+    pairs = zip(images, blocks, strict=True)
+    costs = np.array([cost(image.layout, window) for image, own in pairs for _, window in own])
+    turns = rng.permutation(len(costs))
+    spent = np.cumsum(costs[np.argsort(turns)])
+    kept = iter(spent[turns] - costs < 1)
+    return [[block for block in own if next(kept)] for own in blocks]
+
+
+def training_planes(pixels: np.ndarray, layout: Layout) -> list[np.ndarray]:
+    """The luma of RGB, and otherwise every band. Gaps are NaN."""
+    values = with_gaps_as_nan(pixels, layout)
+    if layout.color == "rgb":
+        return [luma(values)]
+    return [np.ascontiguousarray(band) for band in np.moveaxis(values, -1, 0)]
 
 
 def with_gaps_as_nan(pixels: np.ndarray, layout: Layout) -> np.ndarray:

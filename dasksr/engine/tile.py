@@ -16,13 +16,17 @@ from dasksr.imaging import color
 from dasksr.imaging.backprojection import BackProjection
 from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.metrics import sum_of_squares
-from dasksr.imaging.resampling import bicubic, repeat_pixels
-from dasksr.imaging.validity import fill_invalid, find_invalid, to_dtype
+from dasksr.imaging.resampling import lanczos, repeat_pixels
+from dasksr.imaging.validity import COMMON_TYPES, fill_invalid, find_invalid, to_dtype
 from dasksr.imaging.window import Window
 from dasksr.io.image import Layout
 from dasksr.models.model import Model
 
+#: Where the first pixel of an array lies in its image, as a row and a column.
+Origin = tuple[int, int]
+
 _back_projection = lru_cache(maxsize=256)(BackProjection)
+_lanczos = lru_cache(lanczos)
 
 
 @dataclass(frozen=True)
@@ -49,10 +53,15 @@ class Recipe:
     #: The side of the windows that the model computes, in input pixels, without their halo.
     tile: int
 
+    @property
+    def model_reach(self) -> int:
+        """How far the model looks, or the interpolation of chroma beside it."""
+        return max(self.model.halo, _lanczos(self.model.scale).radius)
+
     def reach(self, counts: Sequence[int]) -> int:
         """How far an output pixel looks, for any of these numbers of IBP iterations."""
         projections = (_back_projection(self.model.degradation, count) for count in counts)
-        return self.model.halo + max(projection.halo for projection in projections)
+        return self.model_reach + max(projection.halo for projection in projections)
 
     def halo(self, counts: Sequence[int]) -> int:
         """The input that a tile needs around it."""
@@ -61,11 +70,17 @@ class Recipe:
             return 0
         may_have_gaps = layout.dtype.kind == "f" or layout.alpha or layout.nodata is not None
         # Degrading the output again looks a little further, and so does filling a gap.
-        return reach + self.model.degradation.radius + (reach if may_have_gaps else 0)
+        extra = self.model.degradation.radius + (reach if may_have_gaps else 0)
+        return reach + extra + self.model.upscaler.period - 1
 
 
 def upscale_block(
-    recipe: Recipe, pixels: np.ndarray, core: Window, iterations: int, measure: bool = True
+    recipe: Recipe,
+    pixels: np.ndarray,
+    core: Window,
+    iterations: int,
+    measure: bool = True,
+    origin: Origin = (0, 0),
 ) -> tuple[np.ndarray, Residual]:
     """Enlarge ``core`` of (rows, columns, channels) ``pixels``, which include its halo."""
     scale = recipe.model.scale
@@ -77,19 +92,21 @@ def upscale_block(
         for channel in {*range(pixels.shape[2])}.difference(*groups):
             target[..., channel] = repeat_pixels(pixels[tile.slices][..., channel], scale)
         for group in groups:
-            estimate = _Estimate(recipe, pixels, tile, group, [iterations])
-            residual += estimate.finish(iterations, target, measure)
+            estimate = _Estimate(recipe, pixels, origin, tile, group, [iterations], measure)
+            residual += estimate.finish(iterations, target)
     return output, residual
 
 
-def survey_block(recipe: Recipe, pixels: np.ndarray, core: Window, most: int) -> np.ndarray:
+def survey_block(
+    recipe: Recipe, pixels: np.ndarray, core: Window, most: int, origin: Origin = (0, 0)
+) -> np.ndarray:
     """The `Residual` that :func:`upscale_block` would give for 0, 1 ... ``most`` iterations."""
     counts = range(most + 1)
     residuals = np.full(len(counts), Residual())
     for tile in core.split(recipe.tile):
         for group in _modelled_groups(recipe.layout, pixels[tile.slices]):
-            estimate = _Estimate(recipe, pixels, tile, group, counts)
-            residuals += [estimate.finish(count, None, measure=True) for count in counts]
+            estimate = _Estimate(recipe, pixels, origin, tile, group, counts, measure=True)
+            residuals += [estimate.finish(count, None) for count in counts]
     return residuals
 
 
@@ -117,17 +134,23 @@ class _Estimate:
     """The model's result for one group of channels of one tile, before back-projection."""
 
     def __init__(
-        self, recipe: Recipe, pixels: np.ndarray, tile: Window, group: range, counts: Sequence[int]
+        self,
+        recipe: Recipe,
+        pixels: np.ndarray,
+        origin: Origin,
+        tile: Window,
+        group: range,
+        counts: Sequence[int],
+        measure: bool,
     ) -> None:
-        model, layout, bounds = recipe.model, recipe.layout, Window.covering(pixels.shape)
+        model, bounds, reach = recipe.model, Window.covering(pixels.shape), recipe.reach(counts)
         self._degradation: Degradation = model.degradation
-        self._group, self._layout = group, layout
-        reach = recipe.reach(counts)
+        self._group, self._layout, self._measure = group, recipe.layout, measure
         # Each step works on a smaller window than the one before: what later steps still need.
-        filled = tile.grown(recipe.halo(counts), bounds)
-        modelled = tile.grown(reach + model.degradation.radius, bounds)
-        refined = tile.grown(reach + model.degradation.radius - model.halo, bounds)
-        measured = tile.grown(model.degradation.radius, bounds)
+        measured = tile.grown(model.degradation.radius * measure, bounds)
+        refined = measured.grown(reach - recipe.model_reach, bounds)
+        modelled = measured.grown(reach, bounds).snapped(model.upscaler.period, origin)
+        modelled, filled = modelled.clipped(bounds), tile.grown(recipe.halo(counts), bounds)
         self._measured, self._tile = measured.within(refined), tile.within(measured)
         self._source = pixels[tile.slices]
 
@@ -135,12 +158,18 @@ class _Estimate:
         planes = [fill_invalid(around[..., c], self._invalid(around, c), reach) for c in group]
         planes = [plane[modelled.within(filled).slices] for plane in planes]
         self._bands = [plane[tile.within(modelled).slices] for plane in planes]
-        detailed, *chroma = color.split(*planes) if len(group) == 3 else planes
 
-        inner = refined.within(modelled)
-        self._recorded = [plane[inner.slices] for plane in (detailed, *chroma)]
-        smooth = (bicubic(model.scale)(plane)[inner.scaled(model.scale).slices] for plane in chroma)
-        self._enlarged = [model(detailed, inner), *smooth]
+        inner, unit = refined.within(modelled), model.upscaler.unit(pixels.dtype)
+        self._is_split = len(group) == 3 and not model.upscaler.takes_rgb
+        if self._is_split:
+            planes = color.split(*planes)
+            chroma = (_lanczos(model.scale)(plane, inner) for plane in planes[1:])
+            self._enlarged = [model(planes[0], inner, unit), *chroma]
+        elif len(group) == 3:
+            self._enlarged = [*model(np.array(planes), inner, unit)]
+        else:
+            self._enlarged = [model(planes[0], inner, unit)]
+        self._recorded = [plane[inner.slices] for plane in planes]
 
     def _nodata(self, channel: int) -> float | None:
         is_alpha = self._layout.alpha and channel == self._layout.channels - 1
@@ -150,23 +179,30 @@ class _Estimate:
         invalid = find_invalid(pixels[..., channel], self._nodata(channel))
         return invalid | (pixels[..., -1] == 0) if self._layout.alpha else invalid
 
-    def finish(self, iterations: int, output: np.ndarray | None, measure: bool) -> Residual:
+    def _rounded(self, iterations: int) -> list[np.ndarray]:
+        """The channels as they are stored, over the tile and what degrading it looks at."""
+        refine = _back_projection(self._degradation, iterations).refine
+        area, dtype = self._measured.scaled(self._degradation.scale), self._source.dtype
+        planes = [plane[area.slices] for plane in map(refine, self._enlarged, self._recorded)]
+        if self._is_split and self._layout.nodata is None and dtype in COMMON_TYPES:
+            return color.merge_rounded(*planes, dtype=dtype)
+        bands = zip(self._group, color.merge(*planes) if self._is_split else planes, strict=True)
+        return [to_dtype(band, dtype, self._nodata(channel)) for channel, band in bands]
+
+    def finish(self, iterations: int, output: np.ndarray | None) -> Residual:
         """Back-project and round. Write the channels to ``output``, and measure them, as asked."""
-        degradation, scale = self._degradation, self._degradation.scale
-        projection = _back_projection(degradation, iterations)
-        refined = map(projection.refine, self._enlarged, self._recorded)
-        planes = [plane[self._measured.scaled(scale).slices] for plane in refined]
-        residual = Residual()
-        bands = color.merge(*planes) if len(planes) == 3 else planes
-        for channel, band, recorded in zip(self._group, bands, self._bands, strict=True):
-            values = to_dtype(band, self._source.dtype, self._nodata(channel))
+        scale, residual = self._degradation.scale, Residual()
+        bands = zip(self._group, self._rounded(iterations), self._bands, strict=True)
+        for channel, values, recorded in bands:
             invalid = self._invalid(self._source, channel)
-            if measure:
-                errors = (recorded - degradation(values)[self._tile.slices])[~invalid]
+            has_gaps = invalid.any()
+            if self._measure:
+                errors = recorded - self._degradation(values)[self._tile.slices]
+                errors = errors[~invalid] if has_gaps else errors
                 residual += Residual(sum_of_squares(errors), errors.size)
             if output is not None:
                 output[..., channel] = values[self._tile.scaled(scale).slices]
-                if invalid.any():
+                if has_gaps:
                     marks = repeat_pixels(self._source[..., channel], scale)
                     np.copyto(output[..., channel], marks, where=repeat_pixels(invalid, scale))
         return residual

@@ -61,7 +61,7 @@ def upscale(
     tile
         The side of the windows that the model computes, in input pixels. It changes no pixel.
     ibp_iterations
-        The number of back-projection iterations, 20 by default.
+        The number of back-projection iterations. Each model has its own default.
     ibp_tolerance
         Use the fewest iterations, up to ``ibp_iterations``, that bring the whole image's
         back-projection error within this. It costs a second pass.

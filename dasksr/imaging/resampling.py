@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from dasksr.imaging.window import Window
 from dasksr.jit import inline, kernel
 
 
@@ -174,15 +175,19 @@ class Interpolator:
         taps = function(self.offsets - positions[:, None])
         self.taps = taps / taps.sum(axis=1, keepdims=True)
 
-    def __call__(self, plane: np.ndarray) -> np.ndarray:
-        (height, width), scale, radius = plane.shape, self.scale, self.radius
-        columns = mirror(np.arange(-radius, width + radius), width)
+    def __call__(self, plane: np.ndarray, wanted: Window | None = None) -> np.ndarray:
+        """Enlarge a plane, or a part of it."""
+        scale, radius, bounds = self.scale, self.radius, Window.covering(plane.shape)
+        wanted = wanted or bounds
+        (height, width), first = wanted.shape, max(wanted.top - radius, 0)
+        band = as_plane(plane[first : wanted.bottom + radius])
+        columns = mirror(np.arange(wanted.left - radius, wanted.right + radius), bounds.right)
         starts = (self.offsets + radius).astype(np.uintp)
-        wide, result = _floats(height, width * scale), _floats(height * scale, width * scale)
+        wide, result = _floats(len(band), width * scale), _floats(height * scale, width * scale)
         scratch = _floats(len(columns)), _floats(width)
-        _widen(as_plane(plane), columns, starts, self.taps, *scratch, wide)
-        rows = mirror(np.add.outer(np.arange(height), self.offsets), height)
-        starts = rows.reshape(len(result), -1) * np.uintp(width * scale)
+        _widen(band, columns, starts, self.taps, *scratch, wide)
+        rows = mirror(np.add.outer(np.arange(wanted.top, wanted.bottom), self.offsets), len(plane))
+        starts = (rows.reshape(len(result), -1) - np.uintp(first)) * np.uintp(width * scale)
         _heighten(wide.ravel(), starts, self.taps, result)
         return result
 

@@ -4,6 +4,8 @@ import numpy as np
 
 from dasksr.jit import kernel
 
+#: The dtypes of nearly all images, which have compiled rounding.
+COMMON_TYPES = (np.dtype(np.uint8), np.dtype(np.uint16))
 _UNREACHED = 1 << 14
 #: Beyond this a float is a fill value, such as -3.4e38, and float32 arithmetic would overflow.
 _LARGEST_DATUM = np.float64(1e30)
@@ -31,6 +33,10 @@ def find_invalid(plane: np.ndarray, nodata: float | None) -> np.ndarray:
 
 def to_dtype(plane: np.ndarray, dtype: np.dtype, nodata: float | None = None) -> np.ndarray:
     """Round and clip. A value that lands on ``nodata`` moves to the next one."""
+    if nodata is None and dtype in COMMON_TYPES and plane.ndim == 2 and plane.dtype == np.float32:
+        values = np.empty(plane.shape, dtype)
+        _round(plane, np.float32(np.iinfo(dtype).max), values)
+        return values
     if dtype.kind == "f":
         highest = min(float(np.finfo(dtype).max), float(np.finfo(plane.dtype).max))
         lowest, rounded = -highest, plane
@@ -47,6 +53,14 @@ def to_dtype(plane: np.ndarray, dtype: np.dtype, nodata: float | None = None) ->
         else:
             values[landed] = int(marker) + np.where(upwards, 1, -1).astype(object)
     return values
+
+
+@kernel
+def _round(plane: np.ndarray, highest: float, values: np.ndarray) -> None:
+    for y in range(len(plane)):
+        row, rounded = plane[y], values[y]
+        for x in range(len(row)):
+            rounded[x] = np.int32(np.rint(min(max(row[x], np.float32(0)), highest)))
 
 
 def fill_invalid(plane: np.ndarray, invalid: np.ndarray, reach: int) -> np.ndarray:

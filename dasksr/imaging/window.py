@@ -35,6 +35,18 @@ class Window(NamedTuple):
     def clipped(self, bounds: "Window") -> "Window":
         return self.grown(0, bounds)
 
+    def snapped(self, step: int, origin: tuple[int, int] = (0, 0)) -> "Window":
+        """Widen until every edge, with ``origin`` added, is a multiple of ``step``."""
+        top, left, bottom, right = (
+            edge + start for edge, start in zip(self, origin * 2, strict=True)
+        )
+        return Window(
+            self.top - top % step,
+            self.left - left % step,
+            self.bottom + -bottom % step,
+            self.right + -right % step,
+        )
+
     def within(self, outer: "Window") -> "Window":
         """The same pixels, counted from the corner of ``outer``."""
         top, left = outer.top, outer.left

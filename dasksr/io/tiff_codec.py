@@ -2,6 +2,7 @@
 
 import imagecodecs
 import numpy as np
+from isal import isal_zlib
 
 
 def predictor(dtype: np.dtype) -> int:
@@ -25,5 +26,5 @@ def predicted_tile(pixels: np.ndarray, side: int) -> bytes:
 
 def deflate_tile(pixels: np.ndarray, side: int) -> bytes:
     """A zlib stream of :func:`predicted_tile`."""
-    # After the predictor, higher levels take twice as long and save a few percent.
-    return bytes(imagecodecs.deflate_encode(predicted_tile(pixels, side), level=1))
+    # ISA-L is twice as fast as libdeflate's lowest level, for files about 3% larger.
+    return isal_zlib.compress(predicted_tile(pixels, side), 2)

@@ -1,23 +1,17 @@
-"""What a patch method must provide. Sampling, stitching and boundary correction are shared."""
+"""What every method provides."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from dasksr.errors import DasksrError, check_range
 from dasksr.imaging.degradation import Degradation
-from dasksr.methods.patches import Codes, PatchGrid
+from dasksr.imaging.window import Window
 
-#: One trained dictionary pair. Every method has ``analysis``, which turns a window of the
-#: interpolated plane into features, and ``details``, the high-resolution half of each atom.
+#: One named group of a model's arrays.
 Arrays = dict[str, np.ndarray]
-Coder = Callable[[np.ndarray], Codes]
-
-MAX_BOUNDARY_ITERATIONS = 20
 
 
 class Runner(Protocol):
@@ -31,115 +25,50 @@ class Runner(Protocol):
 
 
 @dataclass(frozen=True)
-class PatchSettings:
-    """Settings that every patch method has. Zero picks the method's default for a size."""
-
-    pairs: int = 0
-    patch_size: int = 0
-    stride: int = 0
-    boundary_iterations: int = 0
-    taper: bool = False
+class Settings:
+    """A method's settings. They are stored with a model, so each has a JSON type."""
 
     #: The settings that may be changed after training.
-    RUN_TIME: ClassVar[tuple[str, ...]] = ("boundary_iterations", "taper")
-
-    def __post_init__(self) -> None:
-        check_range("pairs", self.pairs, 0, 5_000_000)
-        check_range("patch_size", self.patch_size, 0, 32)
-        check_range("stride", self.stride, 0, 8)
-        check_range("boundary_iterations", self.boundary_iterations, 0, MAX_BOUNDARY_ITERATIONS)
-        if self.taper not in (False, True):
-            raise DasksrError(f"taper must be True or False, not {self.taper!r}")
+    RUN_TIME: ClassVar[tuple[str, ...]] = ()
 
 
-class PatchMethod(ABC):
+class Upscaler(ABC):
+    """A method's arrays, made ready to run."""
+
+    #: An output pixel depends on no input pixel further away than this.
+    halo: int
+    #: The stored groups of arrays, with those that follow from them.
+    dictionaries: dict[str, Arrays]
+    #: Results are the same only in windows that start at multiples of this.
+    period = 1
+    #: Whether it enlarges red, green and blue together, as a stack of three planes.
+    takes_rgb = False
+
+    @abstractmethod
+    def __call__(self, recorded: np.ndarray, wanted: Window) -> np.ndarray:
+        """Enlarge the ``wanted`` part of a float32 plane, which is mirrored at its edges."""
+
+    def unit(self, dtype: np.dtype) -> float:
+        """What to divide pixels by. A method without biases works in any units."""
+        return 1.0
+
+
+class Method(ABC):
     """A method, set up for one degradation and one choice of settings."""
 
     name: ClassVar[str]
-    Settings: ClassVar[type[PatchSettings]]
+    Settings: ClassVar[type[Settings]]
+    #: For a model whose training did not measure a count of its own.
+    ibp_iterations: ClassVar[int] = 0
 
     def __init__(self, degradation: Degradation, settings: Any) -> None:
         self.degradation = degradation
-        self.settings = self.complete(settings)
-        size, stride, scale = self.settings.patch_size, self.settings.stride, degradation.scale
-        if scale % stride or size < max(stride, 3):
-            raise DasksrError(
-                f"the stride ({stride}) must divide the scale ({scale}), "
-                f"and patch_size ({size}) must be at least the stride and at least 3"
-            )
-        if self.learns_correction and (size % scale or stride != scale or size == scale):
-            raise DasksrError(
-                f"boundary correction needs patches aligned to the input grid: a stride of {scale} "
-                f"and a patch_size of {2 * scale}, {3 * scale} or another multiple of {scale}"
-            )
-        self.grid = PatchGrid(size, stride, bool(self.settings.taper))
+        self.settings = settings
 
     @abstractmethod
-    def complete(self, settings: Any) -> Any:
-        """Fill in the settings whose defaults depend on the scale or on each other."""
+    def upscaler(self, stored: dict[str, Arrays]) -> Upscaler:
+        """It must refuse arrays that do not fit together, since kernels do not check bounds."""
 
-    @property
-    @abstractmethod
-    def learns_correction(self) -> bool:
-        """Whether training also makes the dictionary pair for boundary correction."""
-
-    @property
-    @abstractmethod
-    def fewest_pairs(self) -> int:
-        """The fewest training pairs that the settings can work with."""
-
-    @abstractmethod
-    def interpolate(self, recorded: np.ndarray) -> np.ndarray:
-        """The smooth enlargement that patches are cut from."""
-
-    @property
-    @abstractmethod
-    def interpolation_halo(self) -> int:
-        """How far :meth:`interpolate` reaches, in input pixels."""
-
-    @property
-    def margin(self) -> int:
-        """How far features look outside a patch, in output pixels."""
-        return 0
-
-    @cached_property
-    def window(self) -> int:
-        """The side of a patch with its margin."""
-        return self.grid.size + 2 * self.margin
-
-    def foundation(self, interpolated: np.ndarray) -> np.ndarray:
-        """The plane that the stitched details are added to."""
-        return interpolated
-
-    @abstractmethod
-    def fit(
-        self, windows: np.ndarray, residuals: np.ndarray, rng: np.random.Generator, runner: Runner
-    ) -> Arrays:
-        """Learn a dictionary pair from interpolated windows and what their patches lack."""
-
-    def unpack(self, stored: Arrays) -> Arrays:
-        """Add the arrays that follow from those that :meth:`fit` returned."""
-        return stored
-
-    @abstractmethod
-    def coder(self, arrays: Arrays) -> Coder:
-        """The function from features to codes, for unpacked arrays.
-
-        It must refuse arrays that do not fit together, since kernels do not check bounds.
-        """
-
-
-def principal_axes(windows: np.ndarray, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """PCA of ``windows @ features``: the matrix from windows to components, and their energies."""
-    flat = windows.reshape(len(windows), -1)
-    moments = sum(part.T.astype(np.float64) @ part for part in in_batches(flat))
-    energies, axes = np.linalg.eigh(features.T @ moments @ features)
-    return (features @ axes[:, ::-1]).astype(np.float32), energies[::-1]
-
-
-def in_batches(rows: np.ndarray, size: int = 25_000) -> list[np.ndarray]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
-
-
-def unit_rows(rows: np.ndarray) -> np.ndarray:
-    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
+    def objection(self, stored: dict[str, Arrays], training: dict[str, Any]) -> str | None:
+        """Why a trained model cannot run with these settings, if it cannot."""
+        return None

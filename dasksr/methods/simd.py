@@ -270,6 +270,33 @@ def transpose_rows(builder: Any, table: Any, numbers: Any, offset: Any, result: 
         builder.store(vector, _address(builder, result, offset.type(row * LANES)), align=4)
 
 
+def matrix_block(count: int, row_step: int, span: int) -> Any:
+    """Make ``f(rows, at, span_step, spans, matrix, start)``, a small matrix product.
+
+    It multiplies ``count`` rows by a matrix that is 16 wide. Rows begin ``row_step`` apart, and
+    each is made of ``spans`` runs of ``span`` values, which begin ``span_step`` apart.
+    """
+
+    @_primitive(lambda *_: types.UniTuple(_FLOATS, count))
+    def block(builder: Any, *arguments: Any) -> Any:
+        rows, at, span_step, spans, matrix, start = arguments
+        kind, wide = ir.VectorType(ir.FloatType(), LANES), at.type
+        sums = [cgutils.alloca_once_value(builder, kind(None)) for _ in range(count)]
+        with cgutils.for_range(builder, spans) as loop:
+            left = builder.gep(rows, [builder.add(at, builder.mul(loop.index, span_step))])
+            down = builder.add(start, builder.mul(loop.index, wide(span * LANES)))
+            for lane in range(span):
+                place = _address(builder, matrix, builder.add(down, wide(lane * LANES)))
+                weights = builder.load(place, align=4)
+                for row, total in enumerate(sums):
+                    value = builder.load(builder.gep(left, [wide(row * row_step + lane)]))
+                    terms = weights, _vector(builder, value), builder.load(total)
+                    builder.store(_llvm(builder, "llvm.fmuladd.v16f32", kind, *terms), total)
+        return cgutils.pack_array(builder, [builder.load(total) for total in sums])
+
+    return block
+
+
 def _define(symbol: Any, result: Callable[..., Any], emit: Callable[..., Any]) -> None:
     """Give vectors a Python operator."""
     apply = _primitive(result)(emit)

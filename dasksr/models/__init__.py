@@ -5,13 +5,16 @@ from pathlib import Path
 
 from dasksr.destination import PathLike
 from dasksr.errors import DasksrError
-from dasksr.imaging.degradation import check_scale
+from dasksr.imaging.degradation import Degradation, check_scale
 from dasksr.models.model import Model
 
 BUILTIN_FOLDER = Path(__file__).parent / "builtin"
-BUILTIN_NAMES = ("neighbor", "sparse")
+CONV_NAMES = ("general", "clean", "fast")
+BUILTIN_NAMES = (*CONV_NAMES, "neighbor", "sparse")
 BUILTIN_SCALES = (2, 3, 4)
-DEFAULT_MODEL = "neighbor"
+#: The scales that a conv model reaches in two passes. The smaller goes first, which costs less.
+TWO_PASSES = {6: (2, 3), 8: (2, 4)}
+DEFAULT_MODEL = "general"
 DEFAULT_SCALE = 2
 
 
@@ -21,8 +24,11 @@ def builtin_path(name: str, scale: int) -> Path:
 
 @cache
 def _load_builtin(name: str, scale: int) -> Model:
+    passes = TWO_PASSES if name in CONV_NAMES else {}
+    if scale in passes:
+        return _in_two_passes(*(_load_builtin(name, step) for step in passes[scale]))
     if scale not in BUILTIN_SCALES:
-        scales = ", ".join(f"x{known}" for known in BUILTIN_SCALES)
+        scales = ", ".join(f"x{known}" for known in (*BUILTIN_SCALES, *passes))
         raise DasksrError(
             f"the built-in model {name} has no x{scale}, only {scales}; "
             f"make one with: dasksr train --scale {scale}"
@@ -30,8 +36,27 @@ def _load_builtin(name: str, scale: int) -> Model:
     return Model.load(builtin_path(name, scale))
 
 
+def _in_two_passes(first: Model, second: Model) -> Model:
+    degradation = Degradation.from_psf("bicubic", first.scale * second.scale)
+    networks = {"pass1": first.dictionaries["pass1"], "pass2": second.dictionaries["pass1"]}
+    record = {"passes": [repr(first), repr(second)]}
+    return Model("conv", degradation, first.settings, networks, record)
+
+
+def is_onnx(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx"
+
+
+def _load_path(path: Path) -> Model:
+    if not is_onnx(path):
+        return Model.load(path)
+    from dasksr.models.imported import import_onnx
+
+    return import_onnx(path)
+
+
 def load_model(model: Model | PathLike = DEFAULT_MODEL, scale: int | None = None) -> Model:
-    """Load a built-in model by name, or a saved one by path.
+    """Load a built-in model by name, or a saved one or an ONNX network by path.
 
     Without ``scale``, a built-in model is x2 and a saved model has the scale it was trained for.
     """
@@ -42,7 +67,7 @@ def load_model(model: Model | PathLike = DEFAULT_MODEL, scale: int | None = None
     if not isinstance(model, Model) and not Path(model).exists():
         names = ", ".join(BUILTIN_NAMES)
         raise DasksrError(f"{model}: no such model; give a path or one of {names}")
-    loaded = model if isinstance(model, Model) else Model.load(Path(model))
+    loaded = model if isinstance(model, Model) else _load_path(Path(model))
     if scale not in (None, loaded.scale):
         raise DasksrError(f"{model}: the model has no x{scale}; it was trained for x{loaded.scale}")
     return loaded

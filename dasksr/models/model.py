@@ -14,11 +14,7 @@ from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.resampling import as_plane
 from dasksr.imaging.window import Window
 from dasksr.methods.base import Arrays
-from dasksr.methods.upscaler import PatchUpscaler
 from dasksr.models import store
-
-#: The key in `Model.training` of the most boundary iterations that are safe, if there is a most.
-ITERATION_LIMIT = "boundary_iteration_limit"
 
 
 class Model:
@@ -37,11 +33,13 @@ class Model:
         self.degradation = degradation
         self.settings = asdict(configured.settings)
         self._stored = dictionaries
-        #: The seed, and how many images and pairs were used.
+        #: How it was made: the seed, the number of images, and so on.
         self.training = training
-        self._upscaler = PatchUpscaler(configured, dictionaries)
-        #: The arrays of the ``plain`` dictionary pair and, if there is one, the ``mirrored`` pair.
-        self.dictionaries = self._upscaler.dictionaries
+        #: The default number of back-projection iterations.
+        self.ibp_iterations: int = training.get("ibp_iterations", configured.ibp_iterations)
+        self.upscaler = configured.upscaler(dictionaries)
+        #: The arrays, by group.
+        self.dictionaries = self.upscaler.dictionaries
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Workers are sent the stored arrays alone, and rebuild their tables from them.
@@ -51,9 +49,17 @@ class Model:
     def __repr__(self) -> str:
         return f"{self.method} x{self.scale} [{self.hash[:12]}]"
 
-    def __call__(self, plane: np.ndarray, wanted: Window | None = None) -> np.ndarray:
-        """Enlarge a plane, or a part of it, without the final back-projection."""
-        return self._upscaler(as_plane(plane), wanted or Window.covering(plane.shape))
+    def __call__(
+        self, plane: np.ndarray, wanted: Window | None = None, unit: float = 1
+    ) -> np.ndarray:
+        """Enlarge a plane, or a part of it, without the final back-projection.
+
+        The method sees values in ``unit``, which matters only to an ONNX network.
+        """
+        plane, wanted = as_plane(plane), wanted or Window.covering(plane.shape[-2:])
+        if unit == 1:
+            return self.upscaler(plane, wanted)
+        return self.upscaler(plane / np.float32(unit), wanted) * np.float32(unit)
 
     @property
     def scale(self) -> int:
@@ -62,24 +68,22 @@ class Model:
     @property
     def halo(self) -> int:
         """An output pixel depends on no input pixel further away than this."""
-        return self._upscaler.halo
+        return self.upscaler.halo
 
     def with_settings(self, **changes: Any) -> "Model":
-        """The same dictionaries under other run-time settings."""
+        """The same arrays under other run-time settings."""
         allowed = methods.METHODS[self.method].Settings.RUN_TIME
         for key in changes:
+            if not allowed:
+                raise DasksrError(f"{self!r} has no setting {key}; name a model that has it")
             check_choice(f"a run-time setting of {self.method}", key, allowed)
         settings = self.settings | changes
         if settings == self.settings:
             return self
-        if settings["boundary_iterations"] and "mirrored" not in self._stored:
-            raise DasksrError(f"{self!r} was trained without boundary correction")
-        changed = Model(self.method, self.degradation, settings, self._stored, self.training)
-        if settings["boundary_iterations"] > (limit := self.training.get(ITERATION_LIMIT, np.inf)):
-            raise DasksrError(
-                f"{self!r}: boundary correction diverges for its PSF after {limit} iterations"
-            )
-        return changed
+        configured = methods.set_up(self.method, self.degradation, settings)
+        if objection := configured.objection(self._stored, self.training):
+            raise DasksrError(f"{self!r}: {objection}")
+        return Model(self.method, self.degradation, settings, self._stored, self.training)
 
     def _contents(self) -> tuple[dict[str, Any], Arrays]:
         header = {

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from dasksr.methods.base import in_batches, unit_rows
 from dasksr.methods.neighbor.search import ROUTE_LEVELS
-from dasksr.methods.products import multiply
+from dasksr.methods.patches.method import in_batches, unit_rows
+from dasksr.methods.patches.products import multiply
 from dasksr.methods.simd import LANES
 
 ROUTE_ROWS = sum(LANES**level for level in range(ROUTE_LEVELS))

@@ -18,13 +18,14 @@ from dasksr.imaging.backprojection import DEFAULT_ITERATIONS, BackProjection
 from dasksr.imaging.degradation import transform
 from dasksr.imaging.resampling import bicubic
 from dasksr.methods import simd
-from dasksr.methods.base import Arrays, Coder, PatchMethod, PatchSettings, Runner, principal_axes
+from dasksr.methods.base import Arrays, Runner
 from dasksr.methods.neighbor.graph import ROUTE_ROWS, build_graph, build_routes
 from dasksr.methods.neighbor.jkc import select_prototypes
 from dasksr.methods.neighbor.search import search_exactly, search_graph
 from dasksr.methods.neighbor.weights import solve_weights
-from dasksr.methods.patches import Codes
-from dasksr.methods.products import multiply
+from dasksr.methods.patches.grid import Codes
+from dasksr.methods.patches.method import Coder, PatchMethod, PatchSettings, principal_axes
+from dasksr.methods.patches.products import multiply
 from dasksr.methods.simd import LANES
 
 

@@ -5,8 +5,9 @@ from functools import partial
 import numpy as np
 
 from dasksr.jit import kernel
-from dasksr.methods.base import Runner, in_batches, unit_rows
-from dasksr.methods.patches import Codes
+from dasksr.methods.base import Runner
+from dasksr.methods.patches.grid import Codes
+from dasksr.methods.patches.method import in_batches, unit_rows
 from dasksr.methods.sparse.omp import Pursuit
 
 

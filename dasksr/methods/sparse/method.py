@@ -10,8 +10,9 @@ import numpy as np
 
 from dasksr.errors import DasksrError, check_range
 from dasksr.imaging.resampling import bicubic
-from dasksr.methods.base import Arrays, Coder, PatchMethod, PatchSettings, Runner, principal_axes
-from dasksr.methods.products import multiply
+from dasksr.methods.base import Arrays, Runner
+from dasksr.methods.patches.method import Coder, PatchMethod, PatchSettings, principal_axes
+from dasksr.methods.patches.products import multiply
 from dasksr.methods.sparse.ksvd import code_all, learn_atoms
 from dasksr.methods.sparse.omp import Pursuit
 

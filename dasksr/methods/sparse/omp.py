@@ -8,7 +8,7 @@ import numpy as np
 
 from dasksr.jit import inline, kernel
 from dasksr.methods import simd
-from dasksr.methods.products import GROUP, Product, multiply_group
+from dasksr.methods.patches.products import GROUP, Product, multiply_group
 from dasksr.methods.simd import LANES, Vector
 
 #: Relative to the first correlation, or to a unit atom, anything smaller is float32 rounding.

@@ -1,0 +1,41 @@
+"""The state of an unfinished training, as one ``.npz`` file of plain arrays."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from dasksr.errors import DasksrError, blaming
+from dasksr.methods.base import Arrays
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    #: Of the images, the PSF, the seed and the network that training started from.
+    fingerprint: str
+
+    def read(self) -> Arrays | None:
+        if not self.path.exists():
+            return None
+        with blaming(self.path, "is not a training checkpoint"), np.load(self.path) as file:
+            state = dict(file)
+            version, fingerprint = int(state.pop("format")), str(state.pop("fingerprint"))
+        if version > FORMAT_VERSION:
+            raise DasksrError(f"{self.path}: is from a newer dasksr; upgrade it")
+        if fingerprint != self.fingerprint:
+            raise DasksrError(
+                f"{self.path}: is the checkpoint of a training with other images or settings; "
+                "delete it to start again"
+            )
+        return state
+
+    def write(self, state: Arrays) -> None:
+        draft = self.path.with_name(f".{self.path.name}.partial")
+        with blaming(self.path, "cannot be written"):
+            with draft.open("wb") as file:
+                header = {"format": FORMAT_VERSION, "fingerprint": self.fingerprint}
+                np.savez(file, **header, **state)  # type: ignore[arg-type]
+            draft.replace(self.path)

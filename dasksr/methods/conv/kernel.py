@@ -1,0 +1,177 @@
+"""The network's forward pass, compiled.
+
+It sweeps down the plane one row of cells at a time, and takes that row through every layer. Each
+layer keeps only its last two rows of cells, in a ring, so memory follows the width. A layer's cells
+are centred on the corners of those before it, so it has one row and one column of cells fewer.
+`dasksr.methods.conv.layers` lays out the arrays.
+"""
+
+import numpy as np
+
+from dasksr.jit import inline, kernel
+from dasksr.methods import simd
+from dasksr.methods.conv import winograd
+from dasksr.methods.conv.winograd import CELL, POINTS, RUN, RUN_SIZE
+from dasksr.methods.simd import LANES
+
+#: The window of the first layer, and of bicubic interpolation.
+RADIUS = 2
+SIDE = 2 * RADIUS + 1
+RING_ROWS = 2 * CELL
+
+_row_products = simd.matrix_block(RUN, 1, SIDE - 1)
+_column_products = simd.matrix_block(RUN, 1, 1)
+_pixel_products = simd.matrix_block(RUN, LANES, LANES)
+
+
+@kernel
+def sweep(
+    steps: np.ndarray,
+    columns: int,
+    top: int,
+    left: int,
+    weights: tuple,
+    vectors: np.ndarray,
+    rings: np.ndarray,
+    scratch: np.ndarray,
+    blocks: np.ndarray,
+    sums: np.ndarray,
+    levels: np.ndarray,
+    enlarged: np.ndarray,
+) -> None:
+    """Enlarge the pixels in ``levels``, which start at (top, left) of the last layer's cells."""
+    first, filters, last, bicubic = weights
+    layers, products, points, pitch = len(vectors) - 1, scratch[0], scratch[1:], rings.shape[1]
+    for time in range((steps.shape[1] - 2 * RADIUS) // CELL):
+        _first_layer(steps, time * CELL, columns * CELL, first, vectors[0], rings)
+        # The first rings of the last two layers, and where this one's filters start.
+        earlier = source = at = 0
+        for layer in range(1, min(time, layers) + 1):
+            inputs, outputs, y = vectors[layer - 1], vectors[layer], (time - layer) * CELL
+            target, size = source + inputs, inputs * POINTS * LANES**2
+            for x in range(0, (columns - layer) * CELL, RUN * CELL):
+                for i in range(inputs):
+                    upper = _place(rings, source + i, y + 1, x + 1)
+                    lower = _place(rings, source + i, y + CELL, x + 1)
+                    winograd.run_to_points(rings, upper, lower, pitch, points, i * RUN_SIZE)
+                for i in range(outputs):
+                    winograd.multiply_points(points, inputs, filters, at + i * size, products)
+                    result = _place(rings, target + i, y, x)
+                    if layer % 2 == 0 or layer == 1:  # Codes, or the start of the stream.
+                        _store(products, rings, result, -np.inf if layer == 1 else 0.0)
+                    else:
+                        stream = _place(rings, earlier + i, y + CELL, x + CELL)
+                        _add(products, rings, result, stream)
+            earlier, source, at = source, target, at + outputs * size
+        row, margin = (time - layers) * CELL, layers * CELL // 2
+        for y in range(max(row, top), min(row + CELL, top + len(sums))):
+            codes = _place(rings, source, y, left)
+            stream = _place(rings, earlier, y + CELL // 2, left + CELL // 2)
+            window = (y + margin) * steps.shape[2] + left + margin
+            done, inputs_at = y - top, (codes, stream, window)
+            results = blocks[done % 2], sums[done, 1:]
+            _last_layer(rings, steps, inputs_at, vectors, last, bicubic, *results)
+            # A row waits for the sums of the next, unless it is the last.
+            for ready in range(max(done - 1, 0), done + (done == len(levels) - 1)):
+                _deal(blocks[ready % 2], sums, ready, levels, enlarged)
+
+
+@inline
+def _place(rings: np.ndarray, ring: int, y: int, x: int) -> int:
+    return (ring * RING_ROWS + (y & (RING_ROWS - 1))) * rings.shape[1] + x * LANES
+
+
+@inline
+def _filter_windows(steps: np.ndarray, at: int, filters: np.ndarray, vector: int) -> tuple:
+    """For `RUN` windows side by side: the terms of their rows, and of their middle columns."""
+    _, height, pitch = steps.shape
+    across = vector * (SIDE**2 - 1) * LANES
+    down = across + SIDE * (SIDE - 1) * LANES
+    return (
+        _row_products(steps, at, pitch, SIDE, filters, across),
+        _column_products(steps, at + height * pitch + RADIUS, pitch, SIDE - 1, filters, down),
+    )
+
+
+@inline
+def _first_layer(
+    steps: np.ndarray, top: int, width: int, filters: np.ndarray, vectors: int, rings: np.ndarray
+) -> None:
+    for vector in range(vectors):
+        for y in range(top, top + CELL):
+            for x in range(0, width, RUN):
+                rows, column = _filter_windows(steps, y * steps.shape[2] + x, filters, vector)
+                for i in range(RUN):
+                    codes = simd.maximum(rows[i] + column[i], 0.0)
+                    simd.store(rings, _place(rings, vector, y, x + i), codes)
+
+
+@inline
+def _store(products: np.ndarray, rings: np.ndarray, result: int, floor: float) -> None:
+    for cell in range(RUN):
+        pixels = winograd.points_to_cell(products, cell)
+        for x in range(CELL):
+            for y in range(CELL):
+                at = y * rings.shape[1] + (cell * CELL + x) * LANES
+                simd.store(rings, result + at, simd.maximum(pixels[x][y], floor))
+
+
+@inline
+def _add(products: np.ndarray, rings: np.ndarray, result: int, stream: int) -> None:
+    for cell in range(RUN):
+        pixels = winograd.points_to_cell(products, cell)
+        for x in range(CELL):
+            for y in range(CELL):
+                at = y * rings.shape[1] + (cell * CELL + x) * LANES
+                simd.store(rings, result + at, pixels[x][y] + simd.load(rings, stream + at))
+
+
+@inline
+def _last_layer(
+    rings: np.ndarray,
+    steps: np.ndarray,
+    inputs_at: tuple,
+    vectors: np.ndarray,
+    matrix: np.ndarray,
+    bicubic: np.ndarray,
+    blocks: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """One row's details, with bicubic added, and the sums of the details alone."""
+    (codes, stream, window), stride = inputs_at, RING_ROWS * rings.shape[1]
+    for vector in range(len(blocks)):
+        own = vector * (vectors[0] + vectors[1]) * LANES**2
+        rest, size = own + vectors[0] * LANES**2, blocks.shape[2]
+        for x in range(0, blocks.shape[1] - LANES, RUN):
+            some = _pixel_products(rings, codes + x * LANES, stride, vectors[0], matrix, own)
+            more = _pixel_products(rings, stream + x * LANES, stride, vectors[1], matrix, rest)
+            rows, column = _filter_windows(steps, window + x, bicubic, vector)
+            for i in range(RUN):
+                details = some[i] + more[i]
+                sums[x + i] += simd.total(details)
+                # Lanes past the block's size are overwritten by the next pixel's.
+                simd.store(blocks[vector], (x + i) * size, details + rows[i] + column[i])
+
+
+@inline
+def _deal(
+    blocks: np.ndarray, sums: np.ndarray, y: int, levels: np.ndarray, enlarged: np.ndarray
+) -> None:
+    """Lay out one row's blocks as squares of ``enlarged``.
+
+    The details' local mean is taken off each pixel's level, which keeps the image's brightness.
+    """
+    (height, width), scale, level = levels.shape, len(enlarged) // len(levels), levels[y]
+    above, own, below = sums[max(y - 1, 0)], sums[y], sums[min(y + 1, height - 1)]
+    own[0], own[width + 1] = own[1], own[width]
+    below[0], below[width + 1] = below[1], below[width]
+    for x in range(width):
+        left = above[x] + own[x] + own[x] + below[x]
+        middle = above[x + 1] + own[x + 1] + own[x + 1] + below[x + 1]
+        right = above[x + 2] + own[x + 2] + own[x + 2] + below[x + 2]
+        level[x] -= (left + middle + middle + right) / np.float32(16 * scale * scale)
+    for phase in range(scale * scale):
+        values = blocks[phase // LANES, :, phase % LANES]
+        places = enlarged[y * scale + phase // scale, phase % scale :: scale]
+        for x in range(width):
+            places[x] = level[x] + values[x]

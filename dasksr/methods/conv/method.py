@@ -1,0 +1,92 @@
+"""The method ``conv``: its settings, its arrays, and their use on a plane.
+
+A 5 x 5 layer turns differences between pixels into non-negative codes. Each block then projects the
+codes onto a narrow stream, which sums over the blocks, and expands the stream into new codes, both
+3 x 3. A last 1 x 1 layer turns codes and stream into the details that bicubic lacks. There are no
+biases, so ``f(a x + b) = a f(x) + b`` for any positive ``a``.
+"""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+
+from dasksr.errors import DasksrError, check_range
+from dasksr.imaging.window import Window
+from dasksr.methods.base import Arrays, Method, Settings, Upscaler
+from dasksr.methods.conv.kernel import SIDE
+from dasksr.methods.conv.layers import Layers
+from dasksr.methods.conv.winograd import CELL
+from dasksr.methods.simd import LANES
+
+
+@dataclass(frozen=True)
+class ConvSettings(Settings):
+    #: The channels of the stream, the codes, and the number of blocks.
+    width: int = 16
+    codes: int = 32
+    depth: int = 3
+    #: Whether examples also get other blurs, noise and JPEG.
+    mixed: bool = False
+    minutes: float = 10
+    #: If not zero, training takes this many steps, whatever the time.
+    steps: int = 0
+
+    def __post_init__(self) -> None:
+        for name, channels in (("width", self.width), ("codes", self.codes)):
+            check_range(name, channels, LANES, 256)
+            if channels % LANES:
+                raise DasksrError(f"{name} must be a multiple of {LANES}, not {channels}")
+        check_range("depth", self.depth, 1, 16)
+        check_range("steps", self.steps, 0, 10**9)
+        if not isinstance(self.minutes, Real) or not 0 < self.minutes < math.inf:
+            raise DasksrError(f"minutes must be a number above zero, not {self.minutes!r}")
+        if self.mixed not in (False, True):
+            raise DasksrError(f"mixed must be True or False, not {self.mixed!r}")
+
+
+class Conv(Method):
+    """Its models hold the network ``pass1``. A second, ``pass2``, enlarges the first's result."""
+
+    name = "conv"
+    Settings = ConvSettings
+
+    def new_weights(self, rng: np.random.Generator) -> Arrays:
+        """Each is a stack of (outputs, inputs) matrices. Inputs go by row, column and channel."""
+        width, codes, depth = self.settings.width, self.settings.codes, self.settings.depth
+
+        def noise(gain: float, *shape: int) -> np.ndarray:
+            return rng.normal(0, gain / math.sqrt(shape[-1]), shape).astype(np.float32)
+
+        return {
+            "first": noise(1, 1, codes, SIDE**2 - 1),
+            "project": noise(0.3, depth, width, 9 * codes),
+            "expand": noise(1, depth, codes, 9 * width),
+            "last": noise(0.01, 1, self.degradation.scale**2, codes + width),
+        }
+
+    def upscaler(self, stored: dict[str, Arrays]) -> Upscaler:
+        first = Layers(stored["pass1"])
+        upscaler = TwoPasses(first, Layers(stored["pass2"])) if "pass2" in stored else first
+        if upscaler.scale != self.degradation.scale:
+            raise ValueError("its layers do not fit its scale")
+        upscaler.dictionaries = stored
+        return upscaler
+
+
+class TwoPasses(Upscaler):
+    period = CELL
+
+    def __init__(self, first: Layers, second: Layers) -> None:
+        self._first, self._second = first, second
+        self.scale = first.scale * second.scale
+        self._between = math.ceil(second.halo / first.scale)
+        self.halo = first.halo + self._between
+
+    def __call__(self, recorded: np.ndarray, wanted: Window) -> np.ndarray:
+        bounds = Window.covering(recorded.shape)
+        # The second pass's cells must lie on the image's grid too.
+        area = wanted.grown(self._between, bounds).snapped(CELL).clipped(bounds)
+        halfway = self._first(recorded, area)
+        return self._second(halfway, wanted.within(area).scaled(self._first.scale))

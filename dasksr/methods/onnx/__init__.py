@@ -1,0 +1,1 @@
+"""A user's own network, run by ONNX Runtime."""

@@ -1,0 +1,73 @@
+"""Reading an ONNX file into one self-contained graph that takes windows of any size."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import onnx
+from google.protobuf.message import Message
+from onnx.external_data_helper import load_external_data_for_tensor, uses_external_data
+
+from dasksr.errors import DasksrError, blaming
+from dasksr.methods.onnx.method import channel_axis
+
+#: A protocol buffer holds no more.
+MAX_BYTES = 2 * 1024**3
+_FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
+
+
+def read_graph(path: Path) -> bytes:
+    """Weights in other files are taken in, so that the hash covers them and workers get them."""
+    with blaming(path, "is damaged or is not an ONNX file"):
+        _check_size(path, [path])
+        model = onnx.load(path, "protobuf", load_external_data=False)
+        if not model.graph.node:
+            raise ValueError("it holds no graph")
+        outside = list(external_tensors(model))
+    with blaming(path, "its external weights cannot be read"):
+        _check_size(path, [path, *{_weights_file(path, tensor) for tensor in outside}])
+        for tensor in outside:
+            load_external_data_for_tensor(tensor, str(path.parent))
+        _free_sides(path, model.graph)
+        return model.SerializeToString()
+
+
+def _check_size(path: Path, files: list[Path]) -> None:
+    if sum(file.stat().st_size for file in files) >= MAX_BYTES:
+        raise DasksrError(f"{path}: the network is larger than the limit of 2 GiB")
+
+
+def external_tensors(part: Any) -> Iterator[Any]:
+    """At any depth: in subgraphs, functions, attributes and sparse tensors too."""
+    if isinstance(part, onnx.TensorProto):
+        yield from [part] * uses_external_data(part)
+        return
+    for field, value in part.ListFields():
+        if field.message_type:
+            for child in [value] if isinstance(value, Message) else value:
+                yield from external_tensors(child)
+
+
+def _weights_file(path: Path, tensor: Any) -> Path:
+    location = {entry.key: entry.value for entry in tensor.external_data}["location"]
+    file = (path.parent / location).resolve()
+    if not file.is_relative_to(path.parent.resolve()):
+        raise DasksrError(f"{path}: points at {location}, which is outside its own folder")
+    return file
+
+
+def _free_sides(path: Path, graph: Any) -> None:
+    """Exporters fix the size of the sample that they traced, though few networks depend on it."""
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs = [value.type.tensor_type for value in graph.input if value.name not in weights]
+    shape = [side.dim_value for side in inputs[0].shape.dim] if len(inputs) == 1 else []
+    if len(shape) != 4 or inputs[0].elem_type not in _FLOATS:
+        raise DasksrError(f"{path}: is not an upscaler: it must take one 4-D tensor of floats")
+    if shape[channel_axis(shape)] not in (1, 3):
+        raise DasksrError(f"{path}: is not an upscaler: its input must have 1 or 3 channels")
+    for axis, side in enumerate(inputs[0].shape.dim):
+        if axis != channel_axis(shape):
+            side.dim_param = f"dasksr_axis_{axis}"
+    for output in graph.output:
+        output.type.tensor_type.ClearField("shape")
+    del graph.value_info[:]

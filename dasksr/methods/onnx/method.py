@@ -1,0 +1,101 @@
+"""Running a network that was trained elsewhere."""
+
+import math
+import os
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+
+from dasksr.errors import DasksrError, blaming, check_range
+from dasksr.imaging.color import split
+from dasksr.imaging.window import Window
+from dasksr.methods.base import Arrays, Method, Settings, Upscaler
+
+MAX_HALO = 1024
+_FLOATS = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
+
+
+@dataclass(frozen=True)
+class OnnxSettings(Settings):
+    halo: int = 0
+    #: The sides and the position of a window are multiples of this.
+    period: int = 1
+    #: The pixel value that the network is shown as 1. Zero means the dtype's largest, or 1.0.
+    white_level: float = 0
+
+    RUN_TIME: ClassVar[tuple[str, ...]] = ("halo", "white_level")
+
+    def __post_init__(self) -> None:
+        check_range("halo", self.halo, 0, MAX_HALO)
+        check_range("period", self.period, 1, 64)
+        if not isinstance(self.white_level, Real) or not 0 <= self.white_level < math.inf:
+            raise DasksrError(f"white_level must be a positive number, not {self.white_level!r}")
+
+
+class Network:
+    """A graph as a function of (channels, rows, columns) arrays, on one core."""
+
+    def __init__(self, graph: bytes) -> None:
+        # Official builds report to their maker unless this is set before they load.
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        import onnxruntime
+
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 4  # Errors reach us as exceptions.
+        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        (self._input,) = self._session.get_inputs()
+        self._dtype = _FLOATS[self._input.type]
+        self._axis = channel_axis(self._input.shape)
+
+    def __call__(self, planes: np.ndarray) -> np.ndarray:
+        batch = np.moveaxis(planes[None], 1, self._axis).astype(self._dtype, order="C")
+        result = self._session.run(None, {self._input.name: batch})[0]
+        return np.moveaxis(result, self._axis, 1)[0].astype(np.float32, copy=False)
+
+    @property
+    def channels(self) -> int:
+        return self._input.shape[self._axis]
+
+
+def channel_axis(shape: list[Any]) -> int:
+    """Of an input that is either NCHW or NHWC."""
+    return 1 if shape[1] in (1, 3) else 3
+
+
+class OnnxUpscaler(Upscaler):
+    def __init__(self, settings: OnnxSettings, scale: int, stored: dict[str, Arrays]) -> None:
+        self.dictionaries, self.halo, self.period = stored, settings.halo, settings.period
+        self._white_level, self._scale = settings.white_level, scale
+        self._network = Network(stored["network"]["graph"].tobytes())
+        self.takes_rgb = self._network.channels == 3
+
+    def unit(self, dtype: np.dtype) -> float:
+        return self._white_level or (1.0 if dtype.kind == "f" else float(np.iinfo(dtype).max))
+
+    def __call__(self, recorded: np.ndarray, wanted: Window) -> np.ndarray:
+        """The network sees the edges of an image as they are, and pads them in its own way."""
+        planes = np.broadcast_to(recorded, (self._network.channels, *recorded.shape[-2:]))
+        padding = [(0, 0), *((0, -side % self.period) for side in planes.shape[1:])]
+        planes = np.pad(planes, padding, "symmetric")
+        with blaming("the ONNX network", f"failed on a window of {planes.shape[1:]} pixels"):
+            result = self._network(planes)
+            if result.shape[1:] != tuple(side * self._scale for side in planes.shape[1:]):
+                raise ValueError(f"it gave {result.shape[1:]}")
+            if not np.isfinite(result).all():
+                raise ValueError("it gave values that are not finite; check --white-level")
+        result = result[:, *wanted.scaled(self._scale).slices]
+        if recorded.ndim == 3:
+            return result
+        return split(*result)[0] if self.takes_rgb else result[0]
+
+
+class Onnx(Method):
+    name = "onnx"
+    Settings = OnnxSettings
+
+    def upscaler(self, stored: dict[str, Arrays]) -> Upscaler:
+        return OnnxUpscaler(self.settings, self.degradation.scale, stored)

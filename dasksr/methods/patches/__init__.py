@@ -1,0 +1,1 @@
+"""What the two patch methods share: cutting, training, stitching and boundary correction."""
