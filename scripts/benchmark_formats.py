@@ -48,7 +48,6 @@ WRITERS = {
 #: For codecs that run on one thread, once the tiles are done: libvips alone, with our settings.
 CODECS = {
     "JPEG": ".jpg[Q=95]",
-    "PNG": ".png[compression=3,filter=paeth]",
     "WebP, quality 90": ".webp[Q=90,effort=2]",
     "WebP, lossless": ".webp[lossless,Q=25,effort=1]",
 }

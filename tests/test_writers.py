@@ -144,6 +144,16 @@ def test_jpeg_tiles_follow_the_quality(bands, photo, tmp_path):
     assert errors[1] < 2.5 < errors[0] < 7
 
 
+@pytest.mark.parametrize("name", ["out.jpg", "out.webp", "out.png"])
+@pytest.mark.parametrize("bands", [slice(None), 0])
+def test_a_large_picture_is_streamed_to_its_codec(name, bands, photo, monkeypatch, tmp_path):
+    write(whole := tmp_path / f"whole-{name}", photo[..., bands])
+    monkeypatch.setattr("dasksr.io.vips.SMALL", 0)
+    monkeypatch.setattr("dasksr.io.picture_writer._BAND_BYTES", 999)
+    write(tmp_path / name, photo[..., bands])
+    assert np.array_equal(imagecodecs.imread(tmp_path / name), imagecodecs.imread(whole))
+
+
 def test_a_large_output_is_a_bigtiff(monkeypatch, photo, tmp_path):
     monkeypatch.setattr("dasksr.io.tiff_writer._BIG", 1000)
     for name in ("out.tif", "out.cog.tif", "out.ome.tif"):

@@ -1,7 +1,8 @@
-"""Writing PNG, JPEG and WebP. Blocks are gathered in a spool, which libvips then encodes."""
+"""Writing PNG, JPEG and WebP. Blocks are gathered in a spool, and then encoded in order."""
 
 import os
 import shutil
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,15 +13,15 @@ import pyvips
 from dasksr.destination import Draft
 from dasksr.errors import DasksrError
 from dasksr.imaging.window import Window
-from dasksr.io import exif, jpeg_segments, png_chunks
+from dasksr.io import exif, jpeg_segments, png_chunks, vips
 from dasksr.io.image import Index
 from dasksr.io.output import Output
 from dasksr.io.spool import Spool, check_memory, check_space, reopen
 from dasksr.io.writer import Writer
 
-_MEANINGS = {"bands": ("b-w", "grey16"), "rgb": ("srgb", "rgb16"), "cmyk": ("cmyk",)}
+_BAND_BYTES = 1024**2
 #: The memory that libwebp takes for each pixel, measured for lossless encoding.
-_WEBP_BYTES = 24
+_WEBP_BYTES = 36
 
 
 def _stretch(bits: int, _index: Index, _window: Window, pixels: np.ndarray) -> np.ndarray:
@@ -62,31 +63,33 @@ class PictureWriter(Writer):
 
     def finish(self) -> None:
         output, layout = self._output, self._output.layout
-        width, wide = layout.bounds.right, layout.dtype.itemsize - 1
-        image = pyvips.Image.rawload(
-            os.fsencode(self._path),
-            width,
-            layout.nbytes // (width * layout.channels << wide),
-            layout.channels,
-            format=("uchar", "ushort")[wide],
-            interpretation=_MEANINGS[layout.color][wide],
-            revalidate=True,  # Or libvips may answer with an earlier file of this name.
-        )
         with Path(str(self._draft.path)).open("wb") as file:
-            if output.format_name == "WebP":
-                return _save_webp(image, file.fileno(), output)
-            # libvips' own header is swapped for one with all the metadata.
-            with (self._draft.scratch / "encoded").open("w+b", buffering=0) as plain:
-                target = pyvips.Target.new_to_descriptor(plain.fileno())
-                if output.format_name == "PNG":
-                    row_filter = "none" if layout.labels else "paeth"
-                    image.pngsave_target(target, compression=3, filter=row_filter, keep="none")
-                    file.write(png_chunks.new_header(plain, layout, output.metadata))
-                else:
+            if output.format_name == "PNG":
+                png_chunks.write(file, layout, output.metadata, self._bands())
+            elif output.format_name == "WebP":
+                _save_webp(self._as_vips(), file.fileno(), output)
+            else:  # libvips' own header is swapped for one with all the metadata.
+                with (self._draft.scratch / "encoded").open("w+b", buffering=0) as plain:
+                    target = pyvips.Target.new_to_descriptor(plain.fileno())
                     quality = output.options.quality or 95
-                    image.jpegsave_target(target, Q=quality, subsample_mode="auto", keep="none")
+                    self._as_vips().jpegsave_target(target, Q=quality, keep="none")
                     file.write(jpeg_segments.new_header(plain, layout, output.metadata))
-                shutil.copyfileobj(plain, file)
+                    shutil.copyfileobj(plain, file)
+
+    def _bands(self) -> Iterator[np.ndarray]:
+        layout = self._output.layout
+        height, width = layout.bounds.shape
+        step = 1 + _BAND_BYTES * height // layout.nbytes
+        for top in range(0, height, step):
+            band = Window(top, 0, min(top + step, height), width)
+            yield self._spool.read((0,) * len(layout.frames), band)
+
+    def _as_vips(self) -> Any:
+        """Frames lie one below the other."""
+        layout = self._output.layout
+        width, channels = layout.bounds.right, layout.channels
+        image = vips.load_raw(self._path, layout.nbytes // (width * channels), width, channels)
+        return image.copy(interpretation={"bands": "b-w", "rgb": "srgb"}.get(layout.color, "cmyk"))
 
 
 def _save_webp(image: Any, descriptor: int, output: Output) -> None:

@@ -1,10 +1,13 @@
-"""A PNG file's metadata. libvips handles its pixels, and only some of its chunks."""
+"""A PNG file's chunks. libvips decodes the pixels, but knows only some of the metadata."""
 
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import IO
+
+import numpy as np
+from isal import isal_zlib
 
 from dasksr.io import exif, ifd
 from dasksr.io.image import Layout
@@ -19,10 +22,14 @@ _AS_IN_SRGB = (
 _XMP, _RAW = "XML:com.adobe.xmp", "Raw profile type "
 _LARGEST = 16 * 1024**2
 _GREY, _INDEXED = b"\0", b"\3"
+#: By number of channels.
+_COLOR_TYPES = {1: _GREY, 2: b"\4", 3: b"\2", 4: b"\6"}
+_LESS_THE_ROW_ABOVE = 2
 
 
 def _chunk(kind: bytes, data: bytes) -> bytes:
-    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+    checksum = isal_zlib.crc32(data, isal_zlib.crc32(kind))
+    return b"".join([len(data).to_bytes(4), kind, data, checksum.to_bytes(4)])
 
 
 def _walk(file: IO[bytes]) -> Iterator[tuple[bytes, int]]:
@@ -116,24 +123,35 @@ def read_metadata(file: IO[bytes]) -> Metadata:
     return replace(metadata, png_color_chunks=b"".join(shown))
 
 
-def _skip_to_pixels(file: IO[bytes]) -> bytes:
-    """Go to the first chunk of pixels, and return the data of the header chunk."""
+def header_as_grey(file: IO[bytes]) -> tuple[bytes, int]:
+    """A start for the rest of the file under which its palette indices decode, and their bits."""
     file.seek(len(SIGNATURE) + 8)
     header = file.read(13)
     next(kind for kind, _ in _walk(file) if kind == b"IDAT")
     file.seek(-8, 1)
-    return header
-
-
-def header_as_grey(file: IO[bytes]) -> tuple[bytes, int]:
-    """A start for the rest of the file under which its palette indices decode, and their bits."""
-    header = _skip_to_pixels(file)
     return SIGNATURE + _chunk(b"IHDR", header[:9] + _GREY + header[10:]), header[8]
 
 
-def new_header(file: IO[bytes], layout: Layout, metadata: Metadata) -> bytes:
-    """What to put before the rest of a file that libvips wrote."""
-    header, chunks = _skip_to_pixels(file), []
+def write(file: IO[bytes], layout: Layout, metadata: Metadata, bands: Iterable[np.ndarray]) -> None:
+    """ISA-L deflates four times as fast as libvips' PNG writer, for a tenth more bytes."""
+    file.write(_header(layout, metadata))
+    deflate, above = isal_zlib.compressobj(2), None
+    for band in bands:
+        rows = band.astype(band.dtype.newbyteorder(">"), copy=False)
+        rows = rows.view(np.uint8).reshape(len(band), -1)
+        lines = np.empty((len(rows), 1 + rows.shape[1]), np.uint8)
+        lines[:, 0] = _LESS_THE_ROW_ABOVE
+        lines[0, 1:] = rows[0] if above is None else rows[0] - above
+        np.subtract(rows[1:], rows[:-1], out=lines[1:, 1:])
+        above = rows[-1]
+        if data := deflate.compress(lines):
+            file.write(_chunk(b"IDAT", data))
+    file.write(_chunk(b"IDAT", deflate.flush()) + _chunk(b"IEND", b""))
+
+
+def _header(layout: Layout, metadata: Metadata) -> bytes:
+    size = struct.pack(">IIB", *layout.bounds.shape[::-1], 8 * layout.dtype.itemsize)
+    header, chunks = size + _COLOR_TYPES[layout.channels] + bytes(3), []
     if metadata.icc_profile:
         chunks.append((b"iCCP", b"ICC profile\0\0" + zlib.compress(metadata.icc_profile)))
     if (palette := metadata.palette) and layout.channels == 1:

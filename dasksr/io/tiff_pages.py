@@ -113,6 +113,7 @@ def read_samples(
     samples = np.zeros((*window.shape, planes, interleaved), page.dtype)
     if page.dtype != bool and (marker := as_marker(nodata, page.dtype)) is not None:
         samples[...] = marker
+    decode = _decode_again if page.is_tiled and segment_bytes(page) <= 1024**2 else _decode
     for number in numbers:
         if not (size := page.databytecounts[number]):
             continue
@@ -121,13 +122,19 @@ def read_samples(
             raise ValueError("its pixel data runs past the end of the file")
         if page.compression == COMPRESSION.JPEG and not page.jpegheader and b"\xff\xd9" not in data:
             raise ValueError("a JPEG tile is cut short")  # The decoder would fill it with grey.
-        segment, (plane, _, top, left, _), _ = page.decode(
-            data, number, jpegtables=page.jpegtables, jpegheader=page.jpegheader
-        )
+        segment, (plane, _, top, left, _), _ = decode(page, number, data)
         whole = Window(top, left, top + rows, left + columns)
         part = whole.clipped(window)
         samples[*part.within(window).slices, plane] = segment[0][part.within(whole).slices]
     return samples.reshape(*window.shape, -1)
+
+
+def _decode(page: Any, number: int, data: bytes) -> Any:
+    return page.decode(data, number, jpegtables=page.jpegtables, jpegheader=page.jpegheader)
+
+
+#: A window's halo reaches into the tiles of its neighbours, which are read next.
+_decode_again = lru_cache(maxsize=24)(_decode)
 
 
 def _read_rows(page: Any, file: IO[bytes], window: Window, shift: int) -> np.ndarray:

@@ -69,6 +69,8 @@ class TiffImage(Image):
         self.random_access = page.is_tiled and not tiff_pages.needs_libtiff(page)
         is_streamed = tiff_pages.is_raw(page) or tiff_pages.needs_libtiff(page)
         self._held_whole = 0 if is_streamed else 3 * tiff_pages.segment_bytes(page)
+        if tiff_pages.needs_libtiff(page):  # It holds a strip, but does not decompress it at once.
+            self._held_whole = max(page.databytecounts)
         self._rows = 1 if is_streamed or page.is_tiled else page.rowsperstrip
         self._in_order = tiff_pages.needs_libtiff(page)
 

@@ -148,10 +148,11 @@ class ZarrWriter(TiledWriter):
             attributes = attributes | {
                 "_FillValue": encoded if layout.dtype.kind == "f" else int(marker)
             }
+        shuffle: Any = "bitshuffle" if layout.dtype.itemsize == 1 else "shuffle"
         blosc: list[Any] = [] if options.compression == "none" else [options.compression]
         settings: dict[str, Any] = {
             "compressors": [
-                *(BloscCodec(cname=n, clevel=1, shuffle="shuffle") for n in blosc),
+                *(BloscCodec(cname=n, clevel=1, shuffle=shuffle) for n in blosc),
                 Crc32cCodec(),
             ],
             "dimension_names": names,
@@ -160,7 +161,13 @@ class ZarrWriter(TiledWriter):
         if self._format == 2:
             settings = {
                 "compressors": [
-                    {"id": "blosc", "cname": n, "clevel": 1, "shuffle": 1} for n in blosc
+                    {
+                        "id": "blosc",
+                        "cname": n,
+                        "clevel": 1,
+                        "shuffle": 1 + (shuffle == "bitshuffle"),
+                    }
+                    for n in blosc
                 ]
                 or None,
                 "chunk_key_encoding": {"name": "v2", "separator": "/"},
