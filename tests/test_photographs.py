@@ -8,7 +8,7 @@ import pytest
 import rasterio
 import tifffile
 from conftest import exiftool, read_pixels
-from PIL import Image, ImageOps, ImageSequence
+from PIL import Image, ImageCms, ImageOps, ImageSequence
 
 from dasksr import DasksrError, upscale, upscale_file
 
@@ -136,6 +136,36 @@ def test_twelve_bits_keep_their_values_and_their_look(photo, tmp_path):
         assert np.array_equal(result.read(1), expected)
     upscale_file(tmp_path / "in.tif", tmp_path / "out.png")
     assert np.array_equal(read_pixels(tmp_path / "out.png"), np.rint(expected / 4095 * 65535))
+
+
+def test_jpeg_2000_keeps_its_profile_and_its_look(photo, tmp_path):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    data = bytes(
+        imagecodecs.jpeg2k_encode(photo[:40, :40] >> 4, bitspersample=4, codecformat="jp2")
+    )
+    # Swap the named colour space for the profile, in a header box that grows to match.
+    head, box = data.index(b"jp2h") - 4, data.index(b"colr") - 4
+    size = int.from_bytes(data[head : head + 4]) + len(profile) - 4
+    colr = (11 + len(profile)).to_bytes(4) + b"colr\2\0\0" + profile
+    parts = [data[:head], size.to_bytes(4), data[head + 4 : box], colr, data[box + 15 :]]
+    (tmp_path / "in.jp2").write_bytes(b"".join(parts))
+    upscale_file(tmp_path / "in.jp2", tmp_path / "out.png")
+    with Image.open(tmp_path / "out.png") as result:
+        assert result.info["icc_profile"] == profile
+        assert np.array_equal(result, upscale((photo[:40, :40] >> 4) * 17))
+
+
+@pytest.mark.parametrize("mode", ["YCbCr", "LA", "RGBA", "CMYK", "I;16"])
+def test_jpeg_2000_of_each_kind(mode, photo, tmp_path):
+    picture = (
+        Image.fromarray(photo[:40, :40]).convert("L" if mode == "I;16" else "RGB").convert(mode)
+    )
+    picture.save(tmp_path / "in.jp2")
+    upscale_file(tmp_path / "in.jp2", tmp_path / "out.tif")
+    with Image.open(tmp_path / "out.tif") as result:
+        assert result.mode == mode.replace("YCbCr", "RGB")
+        expected = np.asarray(picture.convert(result.mode), float)
+        assert np.mean(result, (0, 1)) == pytest.approx(expected.mean((0, 1)), abs=1.5)
 
 
 def test_pages_keep_their_own_size_kind_and_resolution(photo, tmp_path):

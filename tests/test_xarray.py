@@ -80,6 +80,12 @@ def test_a_dataset_stays_lazy_and_keeps_its_other_variables(scene):
     assert np.array_equal(result.clear, result.classes > 1)
 
 
+def test_cell_bounds_narrow_with_the_cells(scene):
+    scene.x.attrs["bounds"] = "edges"
+    result = upscale(xr.Dataset({"red": scene, "edges": scene.x + xr.Variable("side", [-15, 15])}))
+    np.testing.assert_allclose(result.edges, result.x + xr.Variable("side", [-7.5, 7.5]))
+
+
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
 def test_a_masked_array_keeps_its_mask_and_ignores_what_it_hides(dtype, photo):
     gaps = np.zeros((20, 24), bool)

@@ -55,6 +55,11 @@ def upscale_xarray(
             raise DasksrError(f"array: pixels must be integers or floats, not {array.dtype}")
         else:
             enlarged[name] = _resampled(array.variable, spatial, scale, area)
+    for dimension in {*spatial} & {*image.coords}:  # CF's cell bounds must narrow as well as move.
+        name = (image[dimension].attrs | image[dimension].encoding).get("bounds")
+        for group in (g for g in (coordinates, enlarged) if name in g):
+            middle = group[name].mean(group[name].dims[-1:])
+            group[name].data = ((group[name] - middle) / scale + middle).data
     if not is_single:
         return xr.Dataset(enlarged, coordinates, attributes), reports
     result = xr.DataArray(enlarged[image.name], coordinates, name=image.name, attrs=attributes)

@@ -1,4 +1,4 @@
-"""Reading an image as another dtype."""
+"""Changing values as they are read: to RGB, or to another dtype."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +10,26 @@ from dasksr.errors import DasksrError
 from dasksr.imaging.validity import as_marker, find_invalid, to_dtype
 from dasksr.imaging.window import Window
 from dasksr.io.image import Image, Index, Reader
+
+
+def ycbcr_to_rgb(
+    samples: np.ndarray,
+    bits: int,
+    weights: np.ndarray | None = None,
+    ranges: np.ndarray | None = None,
+) -> np.ndarray:
+    """As section 21 of the TIFF standard gives it. The defaults are JPEG's."""
+    top = 2**bits - 1
+    half = top // 2
+    red, green, blue = (0.299, 0.587, 0.114) if weights is None else weights
+    black, white = (
+        np.array([[0, half + 1, half + 1], [top] * 3]) if ranges is None else ranges.reshape(3, 2).T
+    )
+    scaled = (samples[..., :3] - black) * ([top, half, half] / (white - black))
+    luma, cb, cr = np.moveaxis(scaled, -1, 0)
+    r, b = luma + cr * (2 - 2 * red), luma + cb * (2 - 2 * blue)
+    rgb = np.dstack([r, (luma - red * r - blue * b) / green, b])
+    return np.dstack([np.rint(rgb).clip(0, top).astype(samples.dtype), samples[..., 3:]])
 
 
 class ConvertedImage(Image):

@@ -3,9 +3,10 @@
 import re
 import warnings
 from base64 import b64decode
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from html import unescape
 from io import BytesIO
 from pathlib import Path
@@ -17,7 +18,8 @@ from rasterio.enums import ColorInterp, MaskFlags
 
 from dasksr.errors import DasksrError, blaming
 from dasksr.imaging.window import Window
-from dasksr.io import geo, ifd
+from dasksr.io import geo, ifd, jp2_boxes
+from dasksr.io.convert import ycbcr_to_rgb
 from dasksr.io.image import Image, Index, Layout, Reader
 from dasksr.io.metadata import Metadata, Resolution
 from dasksr.io.spool import check_memory, check_space, spooling
@@ -44,51 +46,74 @@ def _opening(location: Location, format_name: str) -> Iterator[Any]:
 class GdalImage(Image):
     def __init__(self, location: Location, format_name: str, labels: bool | None) -> None:
         self._location = location.absolute()
+        #: What turns the stored values into those that are enlarged.
+        self._steps: list[Callable[[np.ndarray], np.ndarray]] = []
         members = _members(location, set()) if format_name == "VRT" else []
         with _opening(location, format_name) as dataset, blaming(location, "cannot be read"):
             if len({*dataset.dtypes}) != 1 or len({*map(str, dataset.nodatavals)}) != 1:
                 raise DasksrError(f"{location}: its bands differ in dtype or nodata value")
-            metadata = _metadata(dataset)
-            meanings, nodata, bands = dataset.colorinterp, dataset.nodata, dataset.count
-            dtype, self._palette = np.dtype(dataset.dtypes[0]), None
-            if meanings[0] == ColorInterp.palette:
-                palette = np.array(list(dataset.colormap(1).values()), np.uint8)
-                labels = metadata.is_georeferenced if labels is None else labels
-                if labels:
-                    metadata = replace(metadata, palette=palette.tobytes())
-                else:
-                    palette[np.arange(len(palette)) == nodata, 3] = 0
-                    self._palette = palette[:, : 3 if palette[:, 3].min() == 255 else 4]
-                    meanings = (*_RGB, ColorInterp.alpha)[: self._palette.shape[1]]
-                    nodata, bands, dtype = None, len(meanings), palette.dtype
-                    metadata = replace(metadata, geo_tags=_geo_tags(dataset, with_bands=False))
-            # JPEG 2000 files often leave their alpha unnamed.
-            is_picture = format_name == "JPEG 2000" and not metadata.is_georeferenced
-            is_unnamed = is_picture and bands == 4 and meanings[:3] == _RGB
+            if not all(dataset.mask_flag_enums):
+                raise DasksrError(f"{location}: a mask for each band is not supported")
+            metadata, meanings = _metadata(dataset), dataset.colorinterp
             layout = Layout(
-                (*dataset.shape, bands)[: 2 + (bands > 1)],
-                dtype,
-                2 if bands > 1 else None,
+                (*dataset.shape, dataset.count)[: 2 + (dataset.count > 1)],
+                np.dtype(dataset.dtypes[0]),
+                2 if dataset.count > 1 else None,
                 "rgb" if meanings[:3] == _RGB else "cmyk" if meanings[:4] == _CMYK else "bands",
-                "straight"
-                if bands > 1 and (meanings[-1] == ColorInterp.alpha or is_unnamed)
-                else None,
-                nodata,
+                "straight" if ColorInterp.alpha in meanings[1:][-1:] else None,
+                dataset.nodata,
                 bool(labels),
             )
-            flags = dataset.mask_flag_enums
-            if any(not each for each in flags):
-                raise DasksrError(f"{location}: a mask for each band is not supported")
-            if flags[0] == [MaskFlags.per_dataset] and not layout.alpha:
+            if meanings[0] == ColorInterp.palette:
+                layout, metadata = self._with_palette(dataset, layout, metadata, labels)
+            elif format_name == "JPEG 2000":
+                layout, metadata = self._with_jp2_colors(dataset, layout, metadata)
+            if MaskFlags.per_dataset in dataset.mask_flag_enums[0] and not layout.alpha:
                 layout = layout.with_mask()
-            bits = int(dataset.tags(1, "IMAGE_STRUCTURE").get("NBITS", 0))
-            if is_picture and 8 < bits < 16 and dtype.kind == "u" and not labels:
-                metadata = replace(metadata, bits=bits)
             self._rows, columns = dataset.block_shapes[0]
             # A VRT does not say how its sources are stored, and a PNG has no tiles.
             self.random_access = format_name == "JPEG 2000" and self._rows * columns <= 256**2
         super().__init__(str(location), format_name, layout, metadata)
         self.files = (self._location, *members)
+
+    def _with_palette(
+        self, dataset: Any, layout: Layout, metadata: Metadata, labels: bool | None
+    ) -> tuple[Layout, Metadata]:
+        palette = np.array(list(dataset.colormap(1).values()), np.uint8)
+        if labels or (labels is None and metadata.is_georeferenced):
+            return replace(layout, labels=True), replace(metadata, palette=palette.tobytes())
+        palette[np.arange(len(palette)) == layout.nodata, 3] = 0
+        alpha = None if palette[:, 3].min() == 255 else "straight"
+        self._steps.append(partial(_look_up, palette[:, : 3 + bool(alpha)]))
+        layout = Layout((*dataset.shape, 3 + bool(alpha)), palette.dtype, 2, "rgb", alpha)
+        return layout, replace(metadata, geo_tags=_geo_tags(dataset, with_bands=False))
+
+    def _with_jp2_colors(
+        self, dataset: Any, layout: Layout, metadata: Metadata
+    ) -> tuple[Layout, Metadata]:
+        with self._location.open("rb") as file:
+            space, profile = jp2_boxes.read_colors(file)
+        stated = dataset.tags(1, "IMAGE_STRUCTURE").get("NBITS")
+        bits = int(stated or 8 * layout.dtype.itemsize)
+        if space == "ycbcr":
+            self._steps.append(partial(ycbcr_to_rgb, bits=bits))
+        if space == "cmyk" and layout.channels >= 4:
+            layout = replace(
+                layout, color="cmyk", alpha=layout.alpha if layout.channels > 4 else None
+            )
+        elif space in ("rgb", "ycbcr") and layout.channels >= 3 and layout.color == "bands":
+            is_named = {*dataset.colorinterp} & {*_RGB}  # In another order.
+            layout = layout if is_named else replace(layout, color="rgb")
+        if not (metadata.is_georeferenced or layout.labels):
+            if layout.channels == 3 and space is None:
+                layout = replace(layout, color="rgb")
+            if layout.channels == 4 and layout.color == "rgb":  # Alpha is often left unnamed.
+                layout = replace(layout, alpha="straight")
+            if bits < 8:
+                self._steps.append(partial(_stretch, bits))
+            elif 8 < bits < 16 and layout.dtype.kind == "u":
+                metadata = replace(metadata, bits=bits)
+        return layout, replace(metadata, icc_profile=profile)
 
     def check_room(self) -> None:
         if not self.random_access:
@@ -109,8 +134,8 @@ class GdalImage(Image):
                         pixels = np.moveaxis(dataset.read(window=ranges), 0, -1)
                     except rasterio.RasterioIOError as error:  # Its own message says nothing.
                         raise error.__cause__ or error from None
-                    if self._palette is not None:
-                        pixels = self._palette.take(pixels[..., 0], axis=0, mode="clip")
+                    for step in self._steps:
+                        pixels = step(pixels)
                     if self.layout.alpha == "mask":
                         mask = dataset.read_masks(1, window=ranges) != 0
                         pixels = np.dstack([pixels, mask * pixels.dtype.type(self.layout.opaque)])
@@ -121,6 +146,14 @@ class GdalImage(Image):
             else:
                 with spooling(self.name, self.layout, decode, self._rows) as read:
                     yield read
+
+
+def _look_up(palette: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    return palette.take(pixels[..., 0], axis=0, mode="clip")
+
+
+def _stretch(bits: int, pixels: np.ndarray) -> np.ndarray:
+    return np.rint(pixels * (255 / (2**bits - 1))).clip(0, 255).astype(np.uint8)
 
 
 def _members(location: Location, seen: set[Path]) -> list[Path]:
@@ -171,7 +204,7 @@ def _geo_tags(dataset: Any, with_bands: bool = True) -> dict[int, Any]:
     with rasterio.MemoryFile() as memory:
         shape = {"width": 1, "height": 1, "count": dataset.count, "dtype": "uint8"}
         with memory.open(driver="GTiff", photometric="minisblack", **shape, **place) as small:
-            small.update_tags(**dataset.tags())
+            small.update_tags(**{k: v for k, v in dataset.tags().items() if k[:5] != "EXIF_"})
             for band in dataset.indexes if with_bands else ():
                 small.update_tags(band, **dataset.tags(band))
             if with_bands:

@@ -10,6 +10,8 @@ from dasksr.io.ifd import Directory
 
 #: TIFF's transfer function, white point, primaries, ink set, ink names and ICC profile.
 COLOR_TAGS = (301, 318, 319, 332, 333, 34675)
+#: Attributes that say what the values are, or where they lie.
+_MEASURES = r"(units|scale_factor|add_offset|_CRS|crs|(Geo)?[Tt]ransform)$|proj:|spatial:"
 #: The units of OME-Zarr, each with its symbol in OME-XML and its size in metres or seconds.
 UNITS = {
     "picometer": ("pm", 1e-12),
@@ -180,7 +182,9 @@ class Metadata:
             ),
             photoshop={},
             text={},
-            zarr_attributes={},
+            zarr_attributes={
+                k: v for k, v in self.zarr_attributes.items() if re.match(_MEASURES, k)
+            },
             xmp=b"",
             name=None,
             imagej=imagej,

@@ -1,5 +1,6 @@
 """OME-Zarr's metadata, in versions 0.4 and 0.5."""
 
+import re
 from copy import deepcopy
 from typing import Any
 
@@ -49,16 +50,21 @@ def read_image(name: object, own: dict[str, Any]) -> tuple[str, Metadata]:
         ):
             grid[letter] = Axis(step, axis.get("unit"), centre, edge)
     shown = own.get("omero", {}).get("channels", [])
-    channels = tuple(Channel(each.get("label"), each.get("color")) for each in shown)
+    channels = tuple(Channel(each.get("label"), _color(each.get("color"))) for each in shown)
     metadata = Metadata(
         axes=tuple(letters), grid=grid, channels=channels, name=image.get("name"), ngff=own
     )
     return level["path"], metadata
 
 
+def _color(text: object) -> str | None:
+    found = re.fullmatch(r"#?([0-9A-F]{6})", str(text).upper())
+    return found[1] if found else None
+
+
 def is_rgb(metadata: Metadata) -> bool:
     """Three fluorescence channels are often shown in these colours too, so names must agree."""
-    found = [(str(name).lower()[:1], str(color).upper()) for name, color in metadata.channels]
+    found = [(str(name).lower()[:1], color) for name, color in metadata.channels]
     names = {str(name).lower() for name, _ in metadata.channels}
     is_plain = names <= {"r", "g", "b", "red", "green", "blue"}
     return is_plain and found == [("r", "FF0000"), ("g", "00FF00"), ("b", "0000FF")]

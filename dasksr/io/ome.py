@@ -143,6 +143,8 @@ def write_xml(layout: Layout, metadata: Metadata, page_per_channel: bool, notes:
             attributes[name] = abs(axis.step)
     if pixels.get("Type") != attributes["Type"]:
         pixels.attrib.pop("SignificantBits", None)
+    if metadata.bits:
+        attributes["SignificantBits"] = metadata.bits
     pixels.attrib |= {name: str(value) for name, value in attributes.items()}
 
     _add_channels(pixels, metadata.channels, sizes["C"], samples)

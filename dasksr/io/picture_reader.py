@@ -20,7 +20,7 @@ class PictureImage(Image):
     def __init__(self, location: Location, format_name: str, keep_palette: bool) -> None:
         self._location, self._damaged = location.absolute(), f"damaged or truncated {format_name}"
         with blaming(location, self._damaged), location.open("rb") as file:
-            image = vips.load(format_name, location)
+            image = vips.Stream(format_name, location).image
             names = image.get_fields()
             wanted = ("n-pages", "interlaced", "icc-profile-data", "exif-data", "xmp-data")
             fields = {name: image.get(name) for name in (*wanted, "loop", "delay") if name in names}
@@ -71,10 +71,10 @@ class PictureImage(Image):
 class _Decoder:
     def __init__(self, image: PictureImage) -> None:
         self._image = image
-        self._rows: vips.Rows | None = None
+        self._rows: vips.Stream | None = None
         self._next_row, self._step = 0, 1
 
-    def _start(self) -> vips.Rows:
+    def _start(self) -> vips.Stream:
         image, start = self._image, b""
         options: dict[str, Any] = {"n": -1} if image.layout.frames else {}
         with image._location.open("rb") as file:
@@ -85,14 +85,13 @@ class _Decoder:
                 start, bits = png_chunks.header_as_grey(file)
                 self._step = 255 // (2**bits - 1)  # libvips stretches grey to 8 bits.
             skip = file.tell() if start else 0
-        loaded = vips.load(image.format_name, image._location, start, skip, **options)
-        return vips.Rows(loaded, image.layout.dtype)
+        return vips.Stream(image.format_name, image._location, start, skip, **options)
 
     def read(self, index: Index, window: Window) -> np.ndarray:
         above = index[0] * self._image.layout.bounds.bottom if index else 0
         if self._rows is None or above + window.top < self._next_row:
             self._rows = self._start()
-        pixels = self._rows.read(window, above)
+        pixels = self._rows.read(window, self._image.layout.dtype, above)
         self._next_row = above + window.bottom
         return pixels // self._step if self._step > 1 else pixels
 

@@ -63,6 +63,8 @@ def with_imagej(metadata: Metadata, settings: dict[str, Any]) -> Metadata:
         edge = None if origin is None else -origin / per_unit
         centre = 0 if edge is None else edge + 0.5 / per_unit
         grid[letter] = Axis(1 / per_unit, unit, centre, edge)
+    if unit is None and metadata.resolution and metadata.resolution.per_inch:
+        grid = {}  # The tags say it.
     if "spacing" in settings:
         grid["Z"] = Axis(settings["spacing"], _UNIT_NAMES.get(settings.get("zunit", ""), unit))
     if settings.get("finterval"):

@@ -52,23 +52,9 @@ def needs_libtiff(page: Any) -> bool:
     )
 
 
-def ycbcr_to_rgb(page: Any, samples: np.ndarray) -> np.ndarray:
-    """As section 21 of the TIFF standard gives it."""
-    top = 2**page.bitspersample - 1
-    half = top // 2
-
-    def rationals(code: int, default: list[float]) -> Any:
-        found = page.tags.valueof(code)
-        return default if found is None else np.divide(found[::2], found[1::2])
-
-    red, green, blue = rationals(529, [0.299, 0.587, 0.114])
-    black, white = np.reshape(rationals(532, [0, top, half + 1, top, half + 1, top]), (3, 2)).T
-    luma, cb, cr = np.moveaxis(
-        (samples[..., :3] - black) * [top, half, half] / (white - black), -1, 0
-    )
-    r, b = luma + cr * (2 - 2 * red), luma + cb * (2 - 2 * blue)
-    rgb = np.dstack([r, (luma - red * r - blue * b) / green, b])
-    return np.dstack([np.rint(rgb).clip(0, top).astype(samples.dtype), samples[..., 3:]])
+def rationals(page: Any, code: int) -> np.ndarray | None:
+    found = page.tags.valueof(code)
+    return None if found is None else np.divide(found[::2], found[1::2])
 
 
 def is_raw(page: Any) -> bool:

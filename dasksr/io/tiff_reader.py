@@ -12,6 +12,7 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC
 from dasksr.errors import DasksrError, blaming
 from dasksr.imaging.window import Window
 from dasksr.io import tiff_pages
+from dasksr.io.convert import ycbcr_to_rgb
 from dasksr.io.geo import NODATA_TAG
 from dasksr.io.ifd import SHORT, numbers
 from dasksr.io.image import Image, Index, Layout, Reader
@@ -50,8 +51,9 @@ class TiffImage(Image):
             self._nodata = nodata = float(text.replace(",", ".")) if text else None
             is_mapped = is_placed or metadata.is_georeferenced
             self._is_data = bool(is_mapped or labels or text)
-            if page.photometric == PHOTOMETRIC.PALETTE and not metadata.pages:
-                # A microscope's palette only colours its intensities.
+            if page.photometric == PHOTOMETRIC.PALETTE and stack.axes != "I":
+                # A document's pages may each have their own. A microscope's palette only
+                # colours its intensities.
                 is_intensity = bool(metadata.imagej or metadata.ome_xml)
                 labels = is_mapped if labels is None else labels
                 if labels or is_intensity:
@@ -152,14 +154,14 @@ class _Decoder:
         if not tiff_pages.needs_libtiff(page):
             samples = tiff_pages.read_samples(page, file, stored, image._nodata, shift)
             if page.photometric == PHOTOMETRIC.YCBCR and not tiff_pages.decodes_to_rgb(page):
-                samples = tiff_pages.ycbcr_to_rgb(page, samples)
+                tags = (tiff_pages.rationals(page, code) for code in (529, 532))
+                samples = ycbcr_to_rgb(samples, page.bitspersample, *tags)
         else:
             from dasksr.io import vips
 
             if self._stream is None or self._stream[0] != number or stored.top == 0:
-                loaded = vips.load("TIFF", location, page=position, unlimited=True)
-                self._stream = number, vips.Rows(loaded, page.dtype)
-            samples = self._stream[1].read(stored)[..., : page.samplesperpixel]
+                self._stream = number, vips.Stream("TIFF", location, page=position, unlimited=True)
+            samples = self._stream[1].read(stored, page.dtype)[..., : page.samplesperpixel]
         pixels = self._as_shown(page, samples)
         if stored != window:
             pixels = pixels[np.ix_(rows - stored.top, columns - stored.left)]

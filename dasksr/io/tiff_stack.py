@@ -19,6 +19,8 @@ from dasksr.location import Location
 
 _GREYS = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 _COLORED = (PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE, PHOTOMETRIC.YCBCR)
+#: Or tifffile would work out where these programs' pages lie, and not read their directories.
+_BY_DIRECTORIES: Any = {"is_mmstack": False, "is_scanimage": False}
 _MISSING = "some of its pages are missing"
 
 
@@ -42,11 +44,13 @@ def find_stack(location: Location, wanted: int | None) -> tuple[Stack, Any]:
         file = closing.enter_context(location.open("rb"))
         # By name where it has one, so that tifffile finds the other files of an OME-TIFF.
         source: Any = location if isinstance(location, Path) else file
-        tiff = closing.enter_context(tifffile.TiffFile(source))
+        tiff = closing.enter_context(tifffile.TiffFile(source, **_BY_DIRECTORIES))
         if not tiff.pages:
             raise ValueError("it has no readable page")
+        if tiff.filehandle.size > 2**32 and (tiff.is_lsm or tiff.is_ndpi):
+            raise DasksrError(f"{location}: LSM and NDPI files over 4 GB are not supported")
         if xml := _companion_xml(location, tiff):
-            tiff = closing.enter_context(tifffile.TiffFile(source, omexml=xml))
+            tiff = closing.enter_context(tifffile.TiffFile(source, omexml=xml, **_BY_DIRECTORIES))
         _check_chain(tiff)
         is_document = not (tiff.is_ome or tiff.is_imagej or tiff.is_shaped) and (
             len(tiff.pages) == 1 or tiff.series[0].kind in ("generic", "uniform")

@@ -2,6 +2,8 @@
 
 import os
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,37 +16,69 @@ from dasksr.io.spool import SMALL
 from dasksr.location import Location
 
 
-def load(
-    format_name: str, location: Location, start: bytes = b"", skip: int = 0, **options: Any
-) -> Any:
-    """Read a header. ``start`` takes the place of the file's first ``skip`` bytes."""
-    if isinstance(location, Path) and not start:
-        with location.open("rb") as file:  # By name, libvips would read options from brackets.
-            source = pyvips.Source.new_from_descriptor(file.fileno())
-    else:
-        source, spliced = pyvips.SourceCustom(), _Spliced(start, location.open("rb"), skip)
-        weakref.finalize(source, spliced.file.close)
-        source.on_read(spliced.read)
-        source.on_seek(spliced.seek)
-    loader = getattr(pyvips.Image, f"{format_name.lower()}load_source")
-    image = loader(source, access="sequential", **({"fail_on": "error"} | options))
-    image._references.append(source)  # As pyvips does, so that the callbacks outlive this call.
-    return image
+class Stream:
+    """A file whose header has been read. Each window must lie below the one before."""
+
+    def __init__(
+        self,
+        format_name: str,
+        location: Location,
+        start: bytes = b"",
+        skip: int = 0,
+        **options: Any,
+    ) -> None:
+        """``start`` takes the place of the file's first ``skip`` bytes."""
+        self._region: Any = None
+        self._errors: list[Exception] = []
+        if isinstance(location, Path) and not start:
+            with location.open("rb") as file:  # By name, libvips would read options from brackets.
+                source = pyvips.Source.new_from_descriptor(file.fileno())
+        else:
+            spliced = _Spliced(start, location.open("rb"), skip, self._errors)
+            source = pyvips.SourceCustom()
+            source.on_read(spliced.read)
+            source.on_seek(spliced.seek)
+            weakref.finalize(source, spliced.file.close)
+        load = getattr(pyvips.Image, f"{format_name.lower()}load_source")
+        with self._passing_on_errors():
+            self.image = load(source, access="sequential", **({"fail_on": "error"} | options))
+        self.image._references.append(source)  # As pyvips does, to keep the callbacks alive.
+
+    @contextmanager
+    def _passing_on_errors(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            if self._errors:
+                raise self._errors[0] from None
+
+    def read(self, window: Window, dtype: np.dtype, rows_above: int = 0) -> np.ndarray:
+        height, width = window.shape
+        self._region = self._region or pyvips.Region.new(self.image)
+        with self._passing_on_errors():
+            data = self._region.fetch(window.left, rows_above + window.top, width, height)
+        return np.frombuffer(data, dtype).reshape(height, width, -1)
 
 
 class _Spliced:
-    def __init__(self, start: bytes, file: IO[bytes], skip: int) -> None:
-        self._start, self.file, self._shift, self._at = start, file, skip - len(start), 0
+    def __init__(self, start: bytes, file: IO[bytes], skip: int, errors: list[Exception]) -> None:
+        self._start, self.file, self._errors = start, file, errors
+        self._shift, self._at = skip - len(start), 0
 
     def read(self, size: int) -> bytes:
         if not (data := self._start[self._at : self._at + size]):
-            self.file.seek(self._at + self._shift)
-            data = self.file.read(size)
+            try:
+                self.file.seek(self._at + self._shift)
+                data = self.file.read(size)
+            except Exception as error:  # It cannot be raised through libvips.
+                self._errors.append(error)
         self._at += len(data)
         return data
 
     def seek(self, offset: int, whence: int) -> int:
-        self._at = offset + (0, self._at, self.file.seek(0, 2) - self._shift)[whence]
+        if whence == os.SEEK_END:
+            self._at = self.file.seek(0, os.SEEK_END) - self._shift
+        self._at = offset + self._at * (whence != os.SEEK_SET)
         return self._at
 
 
@@ -59,16 +93,4 @@ def load_raw(path: Path, height: int, width: int, channels: int) -> Any:
     length = 1024 + 12 * height  # Of the header of a grey TIFF whose strips are the file's rows.
     fields[273] = ifd.numbers(ifd.LONG8, length + row * np.arange(height))
     start = (ifd.header(16, big=True) + ifd.pack([fields], 16, big=True)).ljust(length, b"\0")
-    return load("TIFF", path, start).bandfold(factor=channels)
-
-
-class Rows:
-    """The pixels of a loaded image. Each window must lie below the one before."""
-
-    def __init__(self, image: Any, dtype: np.dtype) -> None:
-        self._image, self._region, self._dtype = image, pyvips.Region.new(image), dtype
-
-    def read(self, window: Window, skipped: int = 0) -> np.ndarray:
-        height, width = window.shape
-        data = self._region.fetch(window.left, skipped + window.top, width, height)
-        return np.frombuffer(data, self._dtype).reshape(height, width, self._image.bands)
+    return Stream("TIFF", path, start).image.bandfold(factor=channels)
