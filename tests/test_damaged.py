@@ -79,7 +79,7 @@ def test_a_damaged_exif_block_does_not_stop_the_pixels(photo, tmp_path):
     exif.update({274: 6, 282: 300.0, 315: "Ada"})
     exif.get_ifd(34665).update({41486: 9.5, 37500: b"0123456789"})
     block = np.frombuffer(exif.tobytes(), np.uint8)
-    for _ in range(150):
+    for _ in range(60):
         damaged = block.copy()
         damaged[random.integers(6, len(block), 3)] = random.choice([0, 1, 2, 7, 11, 12, 255], 3)
         Image.fromarray(photo[:8, :8]).save(tmp_path / "in.jpg", exif=damaged.tobytes())

@@ -1,4 +1,4 @@
-"""Each format as other libraries write and read it."""
+"""Depths, layouts and paths, as other libraries write and read them."""
 
 import imagecodecs
 import numpy as np
@@ -11,20 +11,16 @@ from conftest import read_pixels
 from PIL import Image, ImageCms, PngImagePlugin
 
 import dasksr
-from dasksr import DasksrError, io
+from dasksr import DasksrError, io, upscale
 from dasksr.imaging.window import Window
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
 
 def upscale_file(src, dst, **options):
-    report = dasksr.upscale_file(src, dst, model="sparse", **options)
+    report = dasksr.upscale_file(src, dst, **options)
     assert not list(dst.parent.glob(".dasksr-*"))
     return report
-
-
-def upscale(image, **options):
-    return dasksr.upscale(image, model="sparse", **options)
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tif", ".zarr"])

@@ -251,9 +251,7 @@ def test_a_large_source_is_streamed_by_bands(name, photo, monkeypatch, tmp_path)
         )
     else:
         Image.fromarray(photo).save(tmp_path / name)
-    upscale_file(
-        tmp_path / name, tmp_path / "out.tif", region=(0, 100, 132, 20), tile=32, ibp_tolerance=0
-    )
+    upscale_file(tmp_path / name, tmp_path / "out.tif", region=(0, 100, 132, 20), tile=32)
     with Image.open(tmp_path / name) as source:
         expected = upscale(np.asarray(source))[200:]
-    assert np.abs(read_pixels(tmp_path / "out.tif").astype(int) - expected).mean() < 0.5
+    assert np.array_equal(read_pixels(tmp_path / "out.tif"), expected)

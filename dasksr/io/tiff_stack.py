@@ -53,7 +53,7 @@ def find_stack(location: Location, wanted: int | None) -> tuple[Stack, Any]:
             tiff = closing.enter_context(tifffile.TiffFile(source, omexml=xml, **_BY_DIRECTORIES))
         _check_chain(tiff)
         is_document = not (tiff.is_ome or tiff.is_imagej or tiff.is_shaped) and (
-            len(tiff.pages) == 1 or tiff.series[0].kind in ("generic", "uniform")
+            len(tiff.pages) == 1 or tiff.series[0].kind in ("generic", "uniform", "geotiff")
         )
         if is_document:
             stack, page = _document(location, tiff, file, wanted)
