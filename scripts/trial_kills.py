@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import tifffile
-from trials import DASK, DASKSR, picture, read_output, run, started, tasks_done, wait_for
+from trials import DASK, DASKSR, corrected_models, picture, read_output, run, started, tasks_done, wait_for
 
 import dasksr
 
@@ -28,21 +28,21 @@ SETTINGS = {"boundary_iterations": 1, "ibp_iterations": 4, "ibp_tolerance": 0.5}
 IMAGE = picture(4096)[:24]
 #: Of each of two passes.
 TILES = 16
-#: Two for each of two cores, and two more while one of them is being placed.
-IN_FLIGHT = 6
+#: Six that are handed to two cores, and as many whose records are on their way to the disk.
+IN_FLIGHT = 12
 LOGGING = """
-from dasksr.engine import passes
+import zlib
+from dasksr.engine import passes, tile
 
-def logged(name, function):
+def log_calls(name):
     def call(recipe, pixels, *arguments):
         with open("computed.log", "a") as log:
             print(name, zlib.crc32(pixels.tobytes()), file=log)
-        return function(recipe, pixels, *arguments)
+        return getattr(tile, name)(recipe, pixels, *arguments)
     setattr(passes, name, call)
 
-import zlib
-logged("survey_block", passes.survey_block)
-logged("upscale_block", passes.upscale_block)
+log_calls("survey_block")
+log_calls("upscale_block")
 """
 
 
@@ -80,7 +80,7 @@ class Cluster:
         return json.loads(facts.read_text())["address"]
 
 
-def trial(seed, cluster, folder):
+def trial(seed, cluster, models, folder):
     chance, victim = random.Random(seed), VICTIMS[seed % 3]
     model, suffix = ("sparse", "neighbor")[seed // 2 % 2], (".zarr", ".tif")[seed % 2]
     destination, computed = folder / f"out-{seed}{suffix}", folder / "computed.log"
@@ -88,7 +88,7 @@ def trial(seed, cluster, folder):
 
     def command():
         options = [f"--{name.replace('_', '-')}={value}" for name, value in SETTINGS.items()]
-        options += [f"--model={model}", "--tile=256", f"--scheduler={cluster.mend()}"]
+        options += [f"--model={models[model]}", "--tile=256", f"--scheduler={cluster.mend()}"]
         return [*DASKSR, "upscale", folder / "in.tif", destination, *options]
 
     # Counted in tasks, so that it falls within the job on a machine of any speed.
@@ -108,13 +108,13 @@ def trial(seed, cluster, folder):
     else:
         assert code != 0
         run(*command())
-    assert np.array_equal(read_output(destination), undisturbed(model))
+    assert np.array_equal(read_output(destination), undisturbed(models[model]))
     counts = Counter(computed.read_text().splitlines())
     again = counts.total() - len(counts)
     print(
         f"| {seed} | {victim} | {model} | {suffix} | {moment} | {recorded} | {again} |", flush=True
     )
-    assert len(counts) == 2 * TILES and again <= min(IN_FLIGHT + 2, 2 * TILES)
+    assert len(counts) == 2 * TILES and again <= IN_FLIGHT
     assert "Traceback" not in (folder / "job.log").read_text()
 
 
@@ -123,8 +123,9 @@ def main(seeds):
     with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
         tifffile.imwrite((folder := Path(name)) / "in.tif", IMAGE, tile=(32, 256))
         cluster = Cluster(stack, folder)
+        models = corrected_models(folder)
         for seed in seeds:
-            trial(seed, cluster, folder)
+            trial(seed, cluster, models, folder)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-from trials import DASK, DASKSR, DUMMY_AWS, ROOT, picture, run, started, tasks_done, wait_for
+from trials import DASK, DASKSR, DUMMY_AWS, ROOT, corrected_models, picture, run, started, tasks_done, wait_for
 
 CLIENT, HOSTS = "10.77.0.1", {"scheduler": "10.77.0.2", "one": "10.77.0.3", "two": "10.77.0.4"}
 SCHEDULER = f"tls://{HOSTS['scheduler']}:8786"
@@ -83,10 +83,10 @@ def trial(stack, folder, side):
     refuse_strangers(folder)
 
     corner = image[:384, :384]  # Its top left does not see where it was cut.
-    for model in ("neighbor", "sparse"):
+    for name, model in corrected_models(folder).items():
         start, lazy = time.monotonic(), da.from_zarr("s3://trial/in.zarr")
         large, report = dasksr.upscale(lazy, model=model, return_report=True, **SETTINGS)
-        url = f"s3://trial/{model}.zarr"
+        url = f"s3://trial/{name}.zarr"
         _, report = dask.compute(large.to_zarr(url, compute=False), report)
         fixed = {"boundary_iterations": 1, "ibp_iterations": report.ibp_iterations}
         expected = dasksr.upscale(corner, model=model, **fixed)[:512, :512]

@@ -13,7 +13,7 @@ import tifffile
 import zarr
 from skimage import data
 
-from dasksr import DasksrError
+from dasksr import DasksrError, train
 from dasksr.engine.describe import describe
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -33,6 +33,15 @@ def picture(side, seed=0):
     margin = max(0, side - 512)
     pixels = np.pad(data.astronaut(), ((0, margin), (0, margin), (0, 0)), "symmetric")
     return pixels[:side, :side] ^ np.random.default_rng(seed).integers(0, 4, (side, side, 3), "u1")
+
+
+def corrected_models(folder):
+    """Both methods, able to correct boundary blur. The built-in `neighbor` cannot."""
+    small = {"pairs": 12_000, "clusters": 120, "prototypes": 3, "boundary_iterations": 1}
+    train(data.camera()[40:340, 120:420], "neighbor", 2, "gaussian:1", **small).save(
+        path := folder / "neighbor.zarr"
+    )
+    return {"neighbor": str(path), "sparse": "sparse"}
 
 
 def read_output(path):

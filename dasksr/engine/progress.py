@@ -28,10 +28,15 @@ def show_steps(steps: Iterable[Any], total: int, title: str, unit: str, done: in
             if msg is None:
                 sys.stderr.write(f"{self}\n")
 
-    shown = {"unit": unit, "initial": done, "delay": 1, "smoothing": 0, "miniters": 1}
+    kind: Any
+    kind, style = Lines, {"ncols": 0, "leave": False, "position": 1}
     if sys.stderr.isatty():
-        return iter(tqdm(steps, printable(title), total, mininterval=0.2, **shown))
-    return iter(Lines(steps, printable(title), total, ncols=0, leave=False, position=1, **shown))
+        kind, style = tqdm, {"mininterval": 0.2}
+    counting = {"total": total, "initial": done, "unit": unit, "smoothing": 0, "miniters": 1}
+    with kind(desc=printable(title), delay=1, **counting, **style) as bar:
+        for step in steps:
+            yield step
+            bar.update()
 
 
 class TileMap:
