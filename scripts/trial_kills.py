@@ -18,7 +18,17 @@ from pathlib import Path
 
 import numpy as np
 import tifffile
-from trials import DASK, DASKSR, corrected_models, picture, read_output, run, started, tasks_done, wait_for
+from trials import (
+    DASK,
+    DASKSR,
+    corrected_models,
+    picture,
+    read_output,
+    run,
+    started,
+    tasks_done,
+    wait_for,
+)
 
 import dasksr
 

@@ -7,6 +7,7 @@ each, and the fourth has the client and S3. None can reach any other network.
 import argparse
 import os
 import socket
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -15,7 +16,18 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-from trials import DASK, DASKSR, DUMMY_AWS, ROOT, corrected_models, picture, run, started, tasks_done, wait_for
+from trials import (
+    DASK,
+    DASKSR,
+    DUMMY_AWS,
+    ROOT,
+    corrected_models,
+    picture,
+    run,
+    started,
+    tasks_done,
+    wait_for,
+)
 
 CLIENT, HOSTS = "10.77.0.1", {"scheduler": "10.77.0.2", "one": "10.77.0.3", "two": "10.77.0.4"}
 SCHEDULER = f"tls://{HOSTS['scheduler']}:8786"
@@ -50,16 +62,24 @@ def start_hosts(stack, folder):
 
 def refuse_strangers(folder):
     """One has no certificate, and the other has one from another authority."""
+    stranger = ssl.create_default_context(cafile=folder / "keys/ca.pem")
+    stranger.check_hostname = False
+    try:
+        with socket.create_connection((HOSTS["scheduler"], 8786), 30) as plain:
+            stranger.wrap_socket(plain).recv(1)
+    except ssl.SSLError as error:
+        print(f"Without a certificate: {error.reason}")
+    else:
+        raise AssertionError("a client without a certificate was let in")
     run("bash", ROOT / "cluster/make-certificates.sh", folder / "other")
-    trusting = {"DASK_DISTRIBUTED__COMM__TLS__CA_FILE": str(folder / "keys/ca.pem")}
-    for config in ("absent.yaml", "other/dask.yaml"):
-        environment = os.environ | trusting | {"DASK_CONFIG": str(folder / config)}
-        command = [*DASKSR, "upscale", "s3://trial/in.zarr", "s3://trial/no.zarr"]
-        result = subprocess.run(
-            [*command, "--scheduler", SCHEDULER], env=environment, capture_output=True, text=True
-        )
-        assert result.returncode == 1 and "cannot reach the scheduler" in result.stderr, result
-        print(f"With {config}: {result.stderr.strip()}", flush=True)
+    foreign = os.environ | {
+        "DASK_CONFIG": str(folder / "other/dask.yaml"),
+        "DASK_DISTRIBUTED__COMM__TLS__CA_FILE": str(folder / "keys/ca.pem"),
+    }
+    command = [*DASKSR, "upscale", "s3://trial/in.zarr", "s3://trial/no.zarr", "--scheduler"]
+    result = subprocess.run([*command, SCHEDULER], env=foreign, capture_output=True, text=True)
+    assert result.returncode == 1 and "refused this certificate" in result.stderr, result
+    print(f"With another certificate: {result.stderr.strip()}", flush=True)
 
 
 def trial(stack, folder, side):

@@ -208,13 +208,11 @@ class Job:
         draft = unfinished.draft(header)
         with closing(self.output.open(draft)) as writer:
             passes = self._prepare(draft, writer, workers)
-
-            def sync() -> None:
-                writer.sync()
-                unfinished.check_owner(header)
-
-            with ledger.recording(sync) as record:
+            passes.encode = unfinished.guarded(header, writer.encode)
+            with ledger.recording(writer.sync) as record:
                 report = passes.run(record)
+            if not unfinished.owns(header):
+                raise DasksrError(f"{self.target}: another dasksr run has taken it over")
             if stamp(self.image.files, sampled=True) != header["job"]["source"]:
                 unfinished.discard()
                 raise DasksrError(f"{self.image.name}: changed while it was being upscaled")

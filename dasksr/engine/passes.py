@@ -63,6 +63,7 @@ class Passes:
         self._map = TileMap(label or plan.image.name, *plan.grid)
         self._work = work / len(plan) / (1 if plan.options.ibp_tolerance is None else 2)
         self._label = label
+        self.encode = writer.encode
 
     def restore(self, entry: Entry) -> None:
         """Take a task from the ledger of an earlier run."""
@@ -95,7 +96,7 @@ class Passes:
                     progress.advance(self._work)
             iterations = options.pick_iterations(self._surveys)
 
-        encode, halo = self._writer.encode, plan.recipe.halo([iterations])
+        encode, halo = self.encode, plan.recipe.halo([iterations])
         task = partial(_upscale_piece, plan.recipe, iterations, measure, encode, plan.image.area)
         with closing(self._pass(task, halo, self._placed, "upscale", "Upscaling")) as results:
             for number, (encoded, residual) in results:

@@ -6,6 +6,7 @@ import uuid
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from dasksr.engine.fingerprint import digest
 from dasksr.engine.flight import RunLost
 from dasksr.engine.ledger import Entry, Ledger
 from dasksr.errors import DasksrError, blaming
+from dasksr.io.writer import Encoder
 from dasksr.location import Location, Url
 from dasksr.version import __version__
 
@@ -55,6 +57,20 @@ def empty(folder: Path) -> None:
             shutil.rmtree(entry, ignore_errors=True)
         elif entry.name != _LOCK:
             entry.unlink()
+
+
+def _is_owner(draft: Location, token: str) -> bool:
+    if isinstance(draft, Path):
+        return True
+    with suppress(FileNotFoundError), (draft / _OWNER).open("rb") as file:
+        return file.read().decode() == token
+    return False
+
+
+def _as_owner(store: Url, token: str, encode: Encoder, *block: Any) -> Any:
+    if not _is_owner(store, token):
+        raise RunLost(f"{store}: another dasksr run has taken it over")
+    return encode(*block)
 
 
 class Unfinished:
@@ -104,15 +120,14 @@ class Unfinished:
         return header
 
     def owns(self, header: Entry) -> bool:
-        if isinstance(path := self.draft(header).path, Path):
-            return True
-        with suppress(FileNotFoundError), (path / _OWNER).open("rb") as file:
-            return file.read().decode() == header["token"]
-        return False
+        return _is_owner(self.draft(header).path, header["token"])
 
-    def check_owner(self, header: Entry) -> None:
-        if not self.owns(header):
-            raise RunLost(f"{self.target}: another dasksr run has taken it over")
+    def guarded(self, header: Entry, encode: Encoder) -> Encoder:
+        """``encode``, but failing from the moment that another machine takes the store over."""
+        path = self.draft(header).path
+        return (
+            encode if isinstance(path, Path) else partial(_as_owner, path, header["token"], encode)
+        )
 
     def check_free(self, overwrite: bool) -> None:
         header = self.ledger.header()
