@@ -43,7 +43,7 @@ def connect(client: Any) -> Iterator[Any]:
     if not isinstance(client, str):
         raise DasksrError(f"client must be a Dask Client or an address, not {client!r:.80}")
     hint = ", or it refused this certificate" if client.startswith("tls://") else ""
-    if hint and not distributed.Security().tls_client_cert:
+    if hint and not dask.config.get("distributed.comm.tls.client.cert", None):
         raise DasksrError(
             f"{client}: no TLS certificate is configured; set DASK_CONFIG to name one"
         )

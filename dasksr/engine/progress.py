@@ -29,6 +29,7 @@ def show_steps(steps: Iterable[Any], total: int, title: str, unit: str, done: in
                 sys.stderr.write(f"{self}\n")
 
     kind: Any
+    style: dict[str, Any]
     kind, style = Lines, {"ncols": 0, "leave": False, "position": 1}
     if sys.stderr.isatty():
         kind, style = tqdm, {"mininterval": 0.2}
