@@ -191,3 +191,16 @@ def test_control_groups_limit_cores_and_memory(tmp_path, monkeypatch):
         (tmp_path / name).write_text(text)
     monkeypatch.setattr(machine, "CGROUPS", tmp_path)
     assert (machine.local_cores(None), machine.local_memory.__wrapped__()) == (1, 123456789)
+
+
+def test_the_scheduler_keeps_nothing_for_each_task(client, monkeypatch):
+    def notes(dask_scheduler):
+        spans = dask_scheduler.extensions["spans"].spans.values()
+        return sum(
+            (s.metadata or {}).get("collections", []).count({"type": "Future"}) for s in spans
+        )
+
+    monkeypatch.setattr(cluster, "_TIDY_TASKS", 10)
+    with choose_workers(None, client, False) as workers:
+        list(workers.map(abs, range(55)))
+    assert client.run_on_scheduler(notes) < 20

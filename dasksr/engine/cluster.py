@@ -17,6 +17,7 @@ from typing import Any
 import cloudpickle
 import dask
 import distributed
+from dask.utils import key_split
 from distributed.comm import CommClosedError
 
 from dasksr.engine import dashboard
@@ -29,6 +30,7 @@ from dasksr.version import __version__
 CONNECT_SECONDS = 10
 #: How long a job that ends early waits for its running tasks, which could still write.
 _DRAIN_SECONDS = 3
+_TIDY_TASKS = 2000
 _LOST = "the scheduler was lost, or it cancelled the job"
 
 log = logging.getLogger(__name__)
@@ -96,6 +98,14 @@ def _share(client: str, key: str, function: bytes | None, dask_scheduler: Any = 
     for name, entry in list(shared.items()):
         if entry["function"] is None or entry["client"] not in dask_scheduler.clients:
             del shared[name]
+
+
+def _forget_submissions(dask_scheduler: Any) -> None:
+    """Dask keeps a note of every submission for good, and a cache of keys: 700 bytes a task."""
+    for span in dask_scheduler.extensions["spans"].spans.values():
+        if notes := (span.metadata or {}).get("collections"):
+            notes[:] = [note for note in notes if note != {"type": "Future"}]
+    key_split.cache_clear()
 
 
 _fetching = threading.Lock()
@@ -222,8 +232,12 @@ class ClusterWorkers(Workers):
         def start(item: Any) -> Future[Any]:
             # As bytes, so that the scheduler need not load an item or search it for keys.
             arguments = __version__, key, cloudpickle.dumps(item)
+            if (number := next(numbers)) % _TIDY_TASKS == _TIDY_TASKS - 1:
+                key_split.cache_clear()
+                with suppress(Exception):
+                    client.run_on_scheduler(_forget_submissions)
             with self._reaching_scheduler():
-                future = client.submit(run_task, *arguments, key=(key, next(numbers)))
+                future = client.submit(run_task, *arguments, key=(key, number))
             local = asyncio.run_coroutine_threadsafe(
                 self._outcome(future), client.loop.asyncio_loop
             )
