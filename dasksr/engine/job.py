@@ -59,7 +59,8 @@ class Request:
     ) -> "Request":
         reading, writing, settings = io.split_options(settings)
         loaded = load_model(model, scale).with_settings(**settings)
-        files = () if isinstance(model, Model) else (Path(model).absolute(),)
+        is_saved = not isinstance(model, Model) and Path(model).exists()
+        files = (Path(str(model)).absolute(),) if is_saved else ()
         options = Options(loaded, tile, ibp_iterations, ibp_tolerance)
         return cls(options, reading, writing, overwrite, files)
 
