@@ -16,8 +16,8 @@ import dasksr
 from dasksr.models import builtin_path
 
 #: The width, codes and depth at each scale: the largest that the scale's budget of time allows.
-SIZES = {2: (16, 32, 3), 3: (16, 32, 4), 4: (16, 32, 6)}
-FAST_SIZES = {2: (16, 16, 3), 3: (16, 16, 3), 4: (16, 16, 4)}
+SIZES = {2: (16, 32, 2), 3: (16, 32, 3), 4: (16, 32, 4)}
+FAST_SIZES = {2: (16, 16, 2), 3: (16, 16, 2), 4: (16, 16, 3)}
 STEPS = {"clean": 150_000, "general": 60_000, "fast": 80_000}
 #: How many synthetic pictures of each kind join the photographs.
 CLEAN_EXTRAS = {"text": 4, "lines": 2, "dead_leaves": 8}

@@ -16,6 +16,8 @@ from skimage import data
 
 import dasksr
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Tests import ONNX Runtime themselves, too.
+
 SHARED = Path(os.environ.get("DASKSR_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 #: Lopsided and of rank 3, like a measured kernel.
@@ -55,6 +57,9 @@ def models(examples):
         "sparse measured": dasksr.train(examples, "sparse", 3, MEASURED_PSF, **SMALL_SPARSE),
         "neighbor corrected": dasksr.train(examples, "neighbor", 2, "gaussian:1", **corrected),
         "neighbor scheme 1": dasksr.train(examples, "neighbor", 5, scheme=1, **SMALL_NEIGHBOR),
+        "general": dasksr.load_model("general", 2),
+        "clean": dasksr.load_model("clean", 3),
+        "fast in two passes": dasksr.load_model("fast", 6),
     }
 
 
@@ -65,6 +70,9 @@ MODEL_NAMES = [
     "sparse measured",
     "neighbor corrected",
     "neighbor scheme 1",
+    "general",
+    "clean",
+    "fast in two passes",
 ]
 
 

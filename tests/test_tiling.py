@@ -36,7 +36,7 @@ def same(first, second):
 def test_every_interface_and_tiling_gives_the_same_pixels(name, seed, models, tmp_path):
     rng = np.random.default_rng([seed, MODEL_NAMES.index(name)])
     image, options = random_image(rng, ["rgb", "float", "uint16"][seed]), {"model": models[name]}
-    options["ibp_iterations"] = int(rng.choice([3, 8, 20]))
+    options["ibp_iterations"] = int(rng.choice([0, 3, 8, 20]))
     if (seed + MODEL_NAMES.index(name)) % 2:
         _, two = dasksr.upscale(image, return_report=True, **options | {"ibp_iterations": 2})
         options["ibp_tolerance"] = two.back_projection_error
@@ -83,6 +83,7 @@ def test_tiles_far_apart_agree_to_the_last_bit(name, gaps, models):
     ("name", "source", "target"),
     [
         ("neighbor", "in.tif", "out.tif"),
+        ("general", "in.tif", "out.zarr"),
         ("sparse corrected", "in.png", "out.zarr"),
         ("neighbor corrected", "in.zarr", "out.png"),
     ],
@@ -104,11 +105,13 @@ def test_worker_processes_give_the_same_pixels(name, source, target, ibp, models
 @pytest.mark.parametrize("name", MODEL_NAMES)
 def test_a_model_sees_no_further_than_its_halo(name, models):
     model = models[name]
-    plane = np.random.default_rng(0).normal(size=(3, 2 * model.halo + 9)).astype(np.float32)
-    changed = plane.copy()
-    changed[:, :4] = changed[:, -4:] = 1000
-    middle = slice((model.halo + 4) * model.scale, (model.halo + 5) * model.scale)
-    assert same(model(changed)[:, middle], model(plane)[:, middle])
+    for beyond in range(4, 4 + model.upscaler.period):
+        column = model.halo + beyond
+        plane = np.random.default_rng(0).normal(size=(3, 2 * column + 1)).astype(np.float32)
+        changed = plane.copy()
+        changed[:, :beyond] = changed[:, -beyond:] = 1000
+        middle = slice(column * model.scale, (column + 1) * model.scale)
+        assert same(model(changed)[:, middle], model(plane)[:, middle])
 
 
 def test_the_corrected_models_do_correct(models):
@@ -119,8 +122,8 @@ def test_the_corrected_models_do_correct(models):
 def test_tile_is_the_window_that_the_model_computes(monkeypatch):
     shapes, call = set(), dasksr.Model.__call__
     monkeypatch.setattr(
-        dasksr.Model, "__call__", lambda m, p, w: shapes.add(p.shape) or call(m, p, w)
+        dasksr.Model, "__call__", lambda m, p, *rest: shapes.add(p.shape) or call(m, p, *rest)
     )
     model = dasksr.load_model("sparse")
     dasksr.upscale(np.zeros((200, 200), np.uint8), model=model, tile=37, ibp_iterations=0)
-    assert max(shapes) == (37 + 2 * (model.halo + model.degradation.radius),) * 2
+    assert max(shapes) == (37 + 2 * model.halo,) * 2

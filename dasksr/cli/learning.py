@@ -81,7 +81,7 @@ def train(
         int | None, Option(help="conv: channels between blocks. [default: 16]")
     ] = None,
     codes: Annotated[int | None, Option(help="conv: channels in a block. [default: 32]")] = None,
-    depth: Annotated[int | None, Option(help="conv: blocks. [default: 3]")] = None,
+    depth: Annotated[int | None, Option(help="conv: blocks. [default: 2, or the start's]")] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     overwrite: Overwrite = False,

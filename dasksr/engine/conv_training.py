@@ -1,7 +1,7 @@
 """Training a ``conv`` model: gathering sharp planes, fitting, and measuring whether IBP helps."""
 
 import hashlib
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -20,32 +20,33 @@ from dasksr.imaging.window import Window
 from dasksr.io.image import Image, Layout
 from dasksr.methods.conv.checkpoint import Checkpoint
 from dasksr.methods.conv.method import Conv, ConvSettings
-from dasksr.models import BUILTIN_SCALES, Model, load_model
+from dasksr.models import BUILTIN_NAMES, BUILTIN_SCALES, Model, load_model
 
 #: Training holds at most this many pixels, as float32, however large the images are.
 MAX_PIXELS = 128_000_000
 _BLOCK_SIDE = 1536
-_SHAPE = ("width", "codes", "depth")
+_CHANNELS = ("width", "codes")
 #: IBP costs time, so it is a model's default only where it gains this much.
 _WORTHWHILE_DB = 0.03
 
 
 def choose_start(start_from: Any, scale: int, settings: dict[str, Any]) -> Model | None:
-    """By default the built-in model for the same task, unless another size is asked for."""
+    """By default the built-in model for the same task, unless other channels are asked for."""
     if find_spec("torch") is None:
         raise DasksrError(
             "training a conv model needs PyTorch; install the train extra, "
             'from a clone of dasksr: pip install ".[train]"'
         )
-    if start_from is None and scale in BUILTIN_SCALES and not settings.keys() & _SHAPE:
+    if start_from is None and not settings.keys() & _CHANNELS:
         start_from = "general" if settings.get("mixed") else "clean"
     if start_from in (None, "scratch"):
         return None
-    start = load_model(start_from, scale)
+    is_builtin = start_from in BUILTIN_NAMES
+    start = load_model(start_from, min(scale, max(BUILTIN_SCALES)) if is_builtin else None)
     if start.method != "conv" or "pass2" in start.dictionaries:
         raise DasksrError(f"{start_from}: only a conv model of one pass can be trained further")
-    if any(settings.get(key, start.settings[key]) != start.settings[key] for key in _SHAPE):
-        raise DasksrError(f"{start_from}: its width, codes and depth cannot be changed")
+    if any(settings.get(key, start.settings[key]) != start.settings[key] for key in _CHANNELS):
+        raise DasksrError(f"{start_from}: its width and codes cannot be changed")
     return start
 
 
@@ -61,9 +62,7 @@ def train_conv(
 
     rng, degradation = np.random.default_rng(seed), method.degradation
     settings: ConvSettings = method.settings
-    if start:
-        settings = replace(settings, **{key: start.settings[key] for key in _SHAPE})
-    weights = start.dictionaries["pass1"] if start else method.new_weights(rng)
+    weights = method.inherit(start.dictionaries["pass1"], rng) if start else method.new_weights(rng)
     planes = _gather(images, degradation.scale, rng, workers)
     digest = hashlib.sha256(f"{seed} {settings.mixed}".encode())
     for array in (degradation.kernel, *weights.values(), *(plane.values for plane in planes)):
@@ -71,8 +70,10 @@ def train_conv(
     saving = Checkpoint(Path(checkpoint), digest.hexdigest()) if checkpoint else None
 
     with fitting.using_cores(workers.cores):
-        rate = fitting.TUNING_RATE if start else fitting.NEW_RATE
-        run = fitting.Fitting(Conv(degradation, settings), planes, weights, rate, seed)
+        rate = (
+            fitting.TUNING_RATE if start and start.scale == degradation.scale else fitting.NEW_RATE
+        )
+        run = fitting.Fitting(method, planes, weights, rate, seed)
         recorded, sharp = run.sample()
         if not np.ptp(sharp, axis=(1, 2)).any():
             raise DasksrError(f"{named(images)}: the training images are flat or have many gaps")

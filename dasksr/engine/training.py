@@ -9,7 +9,7 @@ from dasksr.engine.patch_training import train_patches
 from dasksr.engine.sources import open_sources, read_degradation
 from dasksr.engine.workers import choose_workers
 from dasksr.errors import DasksrError, check_choice, check_range
-from dasksr.methods.conv.method import Conv
+from dasksr.methods.conv.method import Conv, ConvSettings
 from dasksr.methods.patches.method import PatchMethod
 from dasksr.models import DEFAULT_SCALE, Model
 
@@ -44,7 +44,7 @@ def train(
         For a patch method, the same seed gives the same model, for any number of workers.
     start_from
         For ``conv``: a model to train further, or ``"scratch"``. By default it is the built-in
-        ``clean``, or ``general`` with ``mixed=True``, if that has the scale.
+        ``clean``, or ``general`` with ``mixed=True``. It may have another scale or depth.
     checkpoint
         For ``conv``: a file that is saved as training goes, and that a rerun goes on from.
     workers, client, progress
@@ -59,6 +59,9 @@ def train(
         if client is not None:
             raise DasksrError("a conv model trains on this machine's GPU or cores, not a cluster")
         start = choose_start(start_from, scale, settings)
+        if start:
+            size = {key: start.settings[key] for key in ("width", "codes", "depth")}
+            configured = Conv(configured.degradation, ConvSettings(**size | settings))
         with choose_workers(workers, None, progress) as chosen:
             return train_conv(configured, open_sources(images), seed, chosen, start, checkpoint)
     assert isinstance(configured, PatchMethod)

@@ -77,7 +77,7 @@ class Fitting:
             self._restore(state)
         self._reseed()
         step = _as_graph(self._step) if self.device.type == "cuda" else self._step
-        began, saved = time.monotonic() - self.seconds, self.seconds
+        began, saved = time.monotonic() - self.seconds, -np.inf  # An unwritable path fails at once.
         percents = range(int(100 * self._progress), 100)
         try:
             for percent in runner.track(percents, len(percents), "Training"):

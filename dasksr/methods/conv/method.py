@@ -26,7 +26,7 @@ class ConvSettings(Settings):
     #: The channels of the stream, the codes, and the number of blocks.
     width: int = 16
     codes: int = 32
-    depth: int = 3
+    depth: int = 2
     #: Whether examples also get other blurs, noise and JPEG.
     mixed: bool = False
     minutes: float = 10
@@ -65,6 +65,18 @@ class Conv(Method):
             "expand": noise(1, depth, codes, 9 * width),
             "last": noise(0.01, 1, self.degradation.scale**2, codes + width),
         }
+
+    def inherit(self, trained: Arrays, rng: np.random.Generator) -> Arrays:
+        """Weights to start from: ``trained``, fitted to this depth and scale."""
+        weights, depth = self.new_weights(rng), self.settings.depth
+        # An expansion and the next projection add one term to the stream, and stay together.
+        terms = np.linspace(0, len(trained["expand"]) - 2, depth - 1).round().astype(int).clip(0)
+        weights["first"] = trained["first"]
+        weights["expand"] = trained["expand"][[*terms, -1]]
+        weights["project"] = trained["project"].take([0, *terms + 1], axis=0, mode="clip")
+        if trained["last"].shape == weights["last"].shape:
+            weights["last"] = trained["last"]
+        return weights
 
     def upscaler(self, stored: dict[str, Arrays]) -> Upscaler:
         first = Layers(stored["pass1"])
