@@ -1,4 +1,4 @@
-"""Time whole commands: a gigapixel image, a plan of a million tiles, and an archive.
+"""Time whole commands on two cores: a gigapixel image, a plan of a million tiles, and an archive.
 
 Needs Linux, and about 15 GB in TMPDIR. The archive's peer is FSRCNN, from ``--peer``.
 """
@@ -162,7 +162,7 @@ def peer(path):
 def archive(folder, arguments):
     small, others = write_archive(folder / "in", arguments.data, arguments.files)
     os.sync()
-    command = ["upscale", folder / "in", folder / "out", "--workers=2", *arguments.options.split()]
+    command = ["upscale", folder / "in", folder / "out", *arguments.options.split()]
     (ours, peak), (again, _) = timed(*command, expected=1), timed(*command, expected=1)
     lines = (folder / "out/dasksr-manifest.jsonl").read_text().splitlines()
     assert sum(json.loads(line)["status"] == "unchanged" for line in lines) == len(small) + 3
@@ -188,12 +188,13 @@ if __name__ == "__main__":
         __doc__,
         parts="gigapixel,million_tiles,archive",
         side=32768,
-        tasks=6000,
+        tasks=12_000,
         files=10_000,
         options="",
         peer=ROOT.parent / "shared/peers/fsrcnn-x2.onnx",
         **{"peer-every": 10},
     )
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     with tempfile.TemporaryDirectory() as scratch:
         write_scene(warm := Path(scratch, "warm.tif"), 600)  # Compiles the kernels, if need be.
         timed("upscale", warm, warm.with_suffix(".ome.zarr"), *parsed.options.split())

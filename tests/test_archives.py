@@ -194,3 +194,20 @@ def test_the_command_takes_a_list_and_shows_names_as_text(tree, cli):
     assert cli("upscale", "in/a.300.png", "out", "--format", "jpg").stdout.startswith(
         "0 done, 1 un"
     )
+
+
+@pytest.mark.parametrize(
+    ("cores", "files", "processes", "expected"),
+    [(8, 9000, None, True), (8, 90, None, False), (2, 9000, None, False), (8, 9000, False, False)],
+)
+def test_processes_start_only_for_many_files_on_many_cores(
+    cores, files, processes, expected, monkeypatch
+):
+    monkeypatch.setattr(archive, "local_memory", lambda: 16e9)
+    monkeypatch.setattr(archive, "choose_workers", lambda *given: given)
+    assert archive.choose_pool(cores, None, False, processes, files) == (
+        cores,
+        None,
+        False,
+        expected,
+    )

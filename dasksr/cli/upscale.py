@@ -1,5 +1,6 @@
 """``dasksr upscale`` and ``dasksr verify``."""
 
+import gc
 import math
 import time
 from collections import Counter
@@ -111,6 +112,8 @@ def upscale(
         processes=dashboard,
         progress=True,
     )
+    if scheduler or dashboard:  # Dask leaves garbage for each task, and start-up is slow anyway.
+        gc.set_threshold(20_000)
     has_many = is_archive(src, dst)
     if format and not has_many:
         raise dasksr.DasksrError(
@@ -119,6 +122,7 @@ def upscale(
     if dry_run:
         _show_estimate(dasksr.estimate(src, dst, **options))
     elif has_many:
+        options["processes"] = dashboard or None
         _show_archive(dasksr.upscale_files(src, dst, **options), dst, start, ibp_tolerance)
     else:
         _show_report(dasksr.upscale_file(src[0], dst, **options), dst, start, ibp_tolerance)

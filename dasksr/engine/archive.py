@@ -2,9 +2,9 @@
 
 import logging
 from bisect import bisect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
@@ -18,10 +18,11 @@ from dasksr.engine.checksums import size_of
 from dasksr.engine.estimate import SAMPLES, Estimate
 from dasksr.engine.flight import RunLost, is_full_disk, may_pass
 from dasksr.engine.job import Job, Request
+from dasksr.engine.machine import local_cores, local_memory
 from dasksr.engine.manifest import FileReport, read_manifest, writing_manifest
 from dasksr.engine.plan import Report
 from dasksr.engine.unfinished import SUFFIX, empty, locked
-from dasksr.engine.workers import Inline, Workers
+from dasksr.engine.workers import Inline, Workers, choose_workers
 from dasksr.errors import DasksrError, blaming
 
 #: A file with more output pixels than this is split into tiles, and can be resumed.
@@ -30,6 +31,8 @@ LARGE_PIXELS = 8_000_000
 _GROUP_FILES, _GROUP_BYTES = 16, 1_000_000
 #: While one large file is being opened or finished, the tiles of others keep the workers busy.
 _LEAST_FEEDERS, _MOST_FEEDERS = 2, 8
+#: So many files repay the start of worker processes, if each can have this much memory.
+_MANY_FILES, _PROCESS_BYTES = 2000, 700_000_000
 _LARGE, _AGAIN = "large", "again"
 
 log = logging.getLogger(__name__)
@@ -161,10 +164,27 @@ def _sort_out(
     return reports, pairs
 
 
+def choose_pool(
+    workers: int | None, client: Any, progress: bool, processes: bool | None, files: int
+) -> AbstractContextManager[Workers]:
+    """As `choose_workers`. If ``processes`` is None, the number of files and cores decides."""
+    if client is None:
+        cores = local_cores(workers)
+        if processes is None:  # About a fifth of a small file's time is Python's, under the GIL.
+            processes = files >= _MANY_FILES and 4 < cores < local_memory() / _PROCESS_BYTES
+        if workers is None and not processes:  # Another tenth is spent waiting for the disk.
+            workers = min(cores + cores // 2, 1024)
+    return choose_workers(workers, client, progress, bool(processes))
+
+
 def run(
-    sources: Sequence[str], destination: str, suffix: str | None, request: Request, choosing: Any
+    sources: Sequence[str],
+    destination: str,
+    suffix: str | None,
+    request: Request,
+    choose: Callable[[int], AbstractContextManager[Workers]],
 ) -> list[FileReport]:
-    """``choosing`` is a context that gives `Workers`. It is entered only if there is work."""
+    """``choose`` gives the workers for a number of files. It is called only if there is work."""
     names = plan_names(sources, destination, suffix)
     folder = names.folder
     archive = Archive.of(names, request)
@@ -177,7 +197,10 @@ def run(
                 for report in reports:
                     add(report)
                 if pairs:
-                    with choosing as workers, closing(_work(archive, pairs, workers)) as ended:
+                    with (
+                        choose(len(pairs)) as workers,
+                        closing(_work(archive, pairs, workers)) as ended,
+                    ):
                         for report in ended:
                             add(report)
                             reports.append(report)

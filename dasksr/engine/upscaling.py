@@ -148,7 +148,7 @@ def upscale_files(
     format: str | None = None,
     workers: int | None = None,
     client: Any = None,
-    processes: bool = False,
+    processes: bool | None = False,
     progress: bool = False,
     **options: Any,
 ) -> list[FileReport]:
@@ -156,12 +156,12 @@ def upscale_files(
 
     A file that fails stops no other, so look at each report's ``status``. The reports are also
     kept in ``folder`` as a manifest, and another call does only what is missing or has changed.
-    ``format`` is the outputs' suffix, by default each source's own. For the other parameters, see
-    :func:`upscale_file`.
+    ``format`` is the outputs' suffix, by default each source's own. ``processes=None`` starts a
+    local cluster only for many files on many cores. For the rest, see :func:`upscale_file`.
     """
     request = Request.of(scale, model, **options)
-    choosing = choose_workers(workers, client, progress, processes)
-    return archive.run(_listed(sources), os.fspath(folder), format, request, choosing)
+    choose = partial(archive.choose_pool, workers, client, progress, processes)
+    return archive.run(_listed(sources), os.fspath(folder), format, request, choose)
 
 
 def estimate(
@@ -173,13 +173,13 @@ def estimate(
     format: str | None = None,
     workers: int | None = None,
     client: Any = None,
-    processes: bool = False,
+    processes: bool | None = False,
     progress: bool = False,
     **options: Any,
 ) -> Estimate:
     """What :func:`upscale_file` or :func:`upscale_files` would cost, from a few sample tiles."""
     request, sources = Request.of(scale, model, **options), _listed(src)
-    with choose_workers(workers, client, progress, processes) as chosen:
+    with choose_workers(workers, client, progress, bool(processes)) as chosen:
         if is_archive(sources, os.fspath(dst)):
             return archive.predict(sources, os.fspath(dst), format, request, chosen)
         job = Job(as_location(sources[0]), as_location(dst), request)
