@@ -89,6 +89,7 @@ def test_a_rerun_does_only_what_is_missing_or_changed(tree, photo, monkeypatch):
     (out / "dasksr-manifest.jsonl").write_text('{"source": "a.2')  # As after a crash.
     assert run(f"{tree}/**/*.png", out) == {n: "unchanged" for n in IMAGES if n.endswith("png")}
     assert run(tree, out, scale=3) == dict.fromkeys(IMAGES, "done")
+    assert run(tree, tree / "other") == dict.fromkeys(IMAGES, "done")
 
 
 def test_only_its_own_untouched_outputs_are_replaced(tree, photo, tmp_path):
@@ -114,7 +115,8 @@ def test_only_its_own_untouched_outputs_are_replaced(tree, photo, tmp_path):
         ("in/*.bmp", "out", {}, "no file matches"),
         ("in/Thumbs.db", "out", {}, "no images were found"),
         (["in/a.200.png", "in/a.200.jpg"], "in/a.300.png", {"overwrite": True}, "is not a folder"),
-        ("in/scans", "in", {"overwrite": True}, "its output would replace the source"),
+        ("in/scans", "in", {"overwrite": True}, "would lie among the sources"),
+        ("in", "out.png", {}, "is not a folder"),
         ("in", "s3://bucket/out", {}, "paths, and not URLs"),
         ([], "out", {}, "the sources must be"),
     ],

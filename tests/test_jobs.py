@@ -10,8 +10,8 @@ import signal
 import subprocess
 import time
 import tracemalloc
-from collections import namedtuple
 from pathlib import Path
+from types import SimpleNamespace
 
 import imagecodecs
 import numpy as np
@@ -30,6 +30,7 @@ from dasksr.engine.plan import Options, Plan
 QUICK = {"model": "sparse", "boundary_iterations": 0, "tile": 128, "workers": 1}
 #: Eight tiles or more in every format.
 IMAGE = np.random.default_rng(0).integers(0, 255, (12, 4096, 3), np.uint8)
+WRITER = SimpleNamespace(chunk=256, shared=True)
 
 
 @pytest.fixture(scope="module")
@@ -254,7 +255,7 @@ def test_a_full_disk_leaves_a_job_that_resumes(source, expected, tmp_path):
 
 
 def test_an_output_too_large_for_the_disk_is_refused_first(source, tiles, monkeypatch, tmp_path):
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(200_000))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=200_000))
     with pytest.raises(DasksrError, match=r"o\.tif: needs about .* of disk space, and 200 kB"):
         dasksr.upscale_file(source, tmp_path / "o.tif", **QUICK)
     assert tiles.count == 0 and names(tmp_path) == ["in.tif"]
@@ -305,18 +306,40 @@ def test_the_tile_follows_the_memory_limit(tmp_path, monkeypatch):
     options, chosen = Options(dasksr.load_model("sparse", 4)), []
     for limit in (4e9, 0.8e9, 0.4e9):
         monkeypatch.setattr(workers, "local_memory", lambda limit=limit: limit)
-        chosen.append(Plan.of(io.open_image(path), options, 256, workers.Threads(4)).recipe.tile)
+        chosen.append(Plan.of(io.open_image(path), options, WRITER, workers.Threads(4)).recipe.tile)
     assert chosen == [512, 256, 128]
     with pytest.raises(DasksrError, match=r"tiles of 4096 need .* GB.*400\.0 MB.*smaller --tile"):
         dasksr.upscale_file(path, tmp_path / "o.tif", tile=4096)
     assert names(tmp_path) == ["in.zarr"]
 
 
+def test_a_cluster_gets_longer_tasks_while_each_core_has_many(tmp_path):
+    zarr.create_array(path := tmp_path / "in.zarr", shape=(32768, 32768, 3), dtype="u1")
+    image, options, sides = io.open_image(path), Options(dasksr.load_model("sparse")), []
+    for cores, memory in ((8, 8e9), (32, 8e9), (128, 8e9), (8, 1e9)):
+        cluster = SimpleNamespace(is_remote=True, cores=cores, memory=(memory, 4))
+        sides.append(Plan.of(image, options, WRITER, cluster).side)
+    assert sides == [2048, 1024, 512, 1024]
+
+
+def test_the_first_format_of_records_still_opens(tiles, tmp_path):
+    data = Path(__file__).parent / "data"
+    shutil.copytree(data / "format1-job", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "unfinished").rename(tmp_path / ".o.tif.dasksr-partial")
+    os.utime(tmp_path / "in.tif", ns=(10**18, 10**18))
+    options = {"model": data / "format1-sparse.zarr", "labels": True}
+    scale = dasksr.upscale_file(tmp_path / "in.tif", tmp_path / "o.tif", **options).shape[0] // 2
+    source = read_pixels(tmp_path / "in.tif")
+    assert np.array_equal(read_pixels(tmp_path / "o.tif"), source.repeat(scale, 0).repeat(scale, 1))
+    assert tiles.count == 1
+    assert dasksr.verify(tmp_path / "archive") == {str(tmp_path / "archive/in.png"): None}
+
+
 def test_the_stated_memory_covers_a_real_tile(tmp_path):
     tifffile.imwrite(path := tmp_path / "in.tif", np.tile(IMAGE[:, :300], (25, 1, 1)))
     model = dasksr.load_model(scale=4)
     dasksr.upscale(IMAGE[:, :12], model=model)
-    plan = Plan.of(io.open_image(path), Options(model), 256, workers.Threads(1))
+    plan = Plan.of(io.open_image(path), Options(model), WRITER, workers.Threads(1))
     tracemalloc.start()
     dasksr.upscale_file(path, tmp_path / "o.tif", model=model, workers=1)
     assert tracemalloc.get_traced_memory()[1] < plan.memory(1) - plan.memory(0)
@@ -327,7 +350,7 @@ def test_any_of_a_million_tasks_follows_from_its_number(tmp_path):
     zarr.create_array(path := tmp_path / "in.zarr", shape=(2, 2, 63_999, 64_000), dtype="u1")
     image, options = io.open_image(path), Options(dasksr.load_model("sparse"), 128)
     tracemalloc.start()
-    plan = Plan.of(image, options, 256, workers.Threads(1))
+    plan = Plan.of(image, options, WRITER, workers.Threads(1))
     assert len(plan) == 10**6 and tracemalloc.get_traced_memory()[1] < 10**7
     tracemalloc.stop()
     assert plan.block(10**6 - 1) == ((1, 1), (63_872, 63_872, 63_999, 64_000))

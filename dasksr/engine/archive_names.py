@@ -88,8 +88,10 @@ def _walk(path: str, is_folder: bool, excluded: str) -> Iterator[tuple[str, bool
         yield path, error
         return
     for entry in entries:
-        is_visible_folder = entry.is_dir(follow_symlinks=False) and not entry.name.startswith(".")
-        yield from _walk(entry.path, is_visible_folder, excluded)
+        is_visible = entry.is_dir(follow_symlinks=False) and not entry.name.startswith(".")
+        # A folder with a manifest holds the outputs of another run.
+        is_entered = is_visible and not os.path.lexists(f"{entry.path}/{MANIFEST}")
+        yield from _walk(entry.path, is_entered, excluded)
 
 
 def _output_name(name: str, suffix: str | None) -> str:
@@ -113,15 +115,15 @@ def _refuse_collisions(names: Names) -> None:
     has_lookalikes = len(set(map(folded, outputs.values()))) < len(set(outputs.values()))
     key = folded if has_lookalikes and _ignores_case(folder) else str
     taken = {key(output.rpartition("/")[0] + "/"): source for source, output in outputs.items()}
-    sources = {f"{names.root}/{source}" for source in outputs}
+    among_sources = f"{names.root}/" if folder in names.root.parents else "\0"
     for source, output in outputs.items():
         if other := taken.get(key(output)) or taken.get(key(output + "/")):
             raise DasksrError(
                 f"{other} and {source} would both be written to {folder / output}; "
                 "rename one, or give them separate runs"
             )
-        if f"{folder}/{output}" in sources:
-            raise DasksrError(f"{source}: its output would replace the source {folder / output}")
+        if f"{folder}/{output}".startswith(among_sources):
+            raise DasksrError(f"{source}: its output {folder / output} would lie among the sources")
         taken[key(output)] = source
 
 
@@ -136,7 +138,8 @@ def plan_names(sources: Sequence[str], destination: str, suffix: str | None) -> 
     root, target = Path(os.path.commonpath(roots)), folder.resolve()
     if target == root:
         raise DasksrError(f"{folder}: the outputs need a folder other than that of the sources")
-    if target.exists() and (not target.is_dir() or is_zarr(target)):
+    is_named_as_image = target.name.lower().endswith(io.WRITTEN_SUFFIXES)
+    if is_zarr(target) or (not target.is_dir() and (target.exists() or is_named_as_image)):
         raise DasksrError(f"{folder}: is not a folder, which several sources need as destination")
     # Nothing in the destination is a source, unless the sources were all put in a part of it.
     excluded = "\0" if target in root.parents else f"{target}{os.sep}"

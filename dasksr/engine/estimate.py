@@ -23,6 +23,7 @@ from dasksr.errors import DasksrError
 from dasksr.imaging.window import Window
 from dasksr.io.metadata import Metadata
 from dasksr.io.output import Output
+from dasksr.io.writer import Writer
 
 SAMPLES = 7
 _SAMPLE_SIDE = 512
@@ -96,13 +97,13 @@ def _peak_bytes(output: Output, stored: float) -> int:
     return round(stored * (1 + is_copied) + output.scratch_bytes)
 
 
-def chunk_of(output: Output) -> int:
-    """The side that the writer's blocks are multiples of."""
+def writer_like(output: Output) -> Writer:
+    """One that is closed already, and only tells how the real one would take its blocks."""
     with (
         tempfile.TemporaryDirectory() as folder,
         closing(output.open(Draft(Path(folder, "new"), Path(folder)))) as writer,
     ):
-        return writer.chunk
+        return writer
 
 
 def predict(plan: Plan, output: Output, workers: Workers, samples: int = SAMPLES) -> Estimate:

@@ -134,7 +134,7 @@ class Job:
         return math.prod(self.output.layout.shape) // self.output.layout.channels
 
     def predict(self, workers: Workers, samples: int = estimate.SAMPLES) -> estimate.Estimate:
-        plan = Plan.of(self.image, self.request.options, estimate.chunk_of(self.output), workers)
+        plan = Plan.of(self.image, self.request.options, estimate.writer_like(self.output), workers)
         return estimate.predict(plan, self.output, workers, samples)
 
     def run_unrecorded(self, folder: Path) -> Report:
@@ -145,7 +145,7 @@ class Job:
         ):
             draft, workers = Draft(Path(scratch, "new"), Path(scratch)), Inline()
             with closing(self.output.open(draft)) as writer:
-                plan = Plan.of(self.image, self.request.options, writer.chunk, workers)
+                plan = Plan.of(self.image, self.request.options, writer, workers)
                 report = Passes(plan, writer, workers).run()
                 report = self._finish(draft, writer, workers, report)
             publish(draft.path, self.target, self.overwrite)
@@ -227,7 +227,7 @@ class Job:
         image, ledger = self.image, self._unfinished.ledger
         entries = ledger.entries()
         grid = next(entries, {})
-        plan = Plan.of(image, self.request.options, writer.chunk, workers, grid.get("side"))
+        plan = Plan.of(image, self.request.options, writer, workers, grid.get("side"))
         passes, done = Passes(plan, writer, workers, self.work, self.label), 0
         if not grid:
             ledger.append([{"side": plan.side, "tiles": len(plan), "source": image.name}])

@@ -25,7 +25,7 @@ Entry = dict[str, Any]
 
 def read_lines(path: Path) -> Iterator[tuple[Entry, int]]:
     """Each whole line of a log that may not exist, and the offset of its end."""
-    with suppress(FileNotFoundError, ValueError), path.open("rb") as file:
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError), path.open("rb") as file:
         end = 0
         for line in file:
             if not line.endswith(b"\n") or not isinstance(entry := json.loads(line), dict):

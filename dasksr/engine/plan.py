@@ -16,14 +16,15 @@ from dasksr.errors import DasksrError, check_range
 from dasksr.imaging.backprojection import DEFAULT_ITERATIONS, MAX_ITERATIONS
 from dasksr.imaging.window import Window
 from dasksr.io.image import Image, Index, Layout
+from dasksr.io.writer import Writer
 from dasksr.models.model import Model
 
 #: The most bytes of output that a tile of the default size makes.
 _TILE_BYTES = 32 * 1024**2
 #: Measured: a process with its libraries and a model, and a tile's planes for each output pixel.
 _LIBRARY_BYTES, _WORKING_BYTES = 250_000_000, 48
-#: With more input than this for each core, a cluster's tasks are four tiles each.
-_MANY_PIXELS = 32_000_000
+#: A cluster's tasks grow up to this many bytes of output, while each core has this many of them.
+_BLOCK_BYTES, _TASKS_PER_CORE = 64 * 1024**2, 32
 
 
 @dataclass(frozen=True)
@@ -122,19 +123,26 @@ class Plan:
 
     @classmethod
     def of(
-        cls, image: Image, options: Options, chunk: int, workers: Workers, side: int | None = None
+        cls,
+        image: Image,
+        options: Options,
+        writer: Writer,
+        workers: Workers,
+        side: int | None = None,
     ) -> "Plan":
         """The largest tiles that suit the workers. A job that resumes keeps its ``side``."""
-        layout, unit = (
-            image.layout.sized(image.area.shape),
-            chunk // math.gcd(chunk, options.model.scale),
-        )
+        layout = image.layout.sized(image.area.shape)
+        unit = writer.chunk // math.gcd(writer.chunk, options.model.scale)
         recipe, (limit, threads) = options.recipe(layout, workers.cores), workers.memory
         tiles = [recipe.tile] + [n for n in (256, 128, 64) if n < recipe.tile and not options.tile]
         choices = [(tile, max(tile, 128)) for tile in tiles]
-        pixels = math.prod(layout.frames) * math.prod(image.area.shape)
-        if workers.is_remote and not options.tile and pixels > _MANY_PIXELS * workers.cores:
-            choices.insert(0, (recipe.tile, 2 * recipe.tile))  # Each task costs the scheduler time.
+        if workers.is_remote and not options.tile:
+            # Each task costs the scheduler time. Unless workers store it, its result passes there.
+            for larger in (2 * recipe.tile, 4 * recipe.tile)[: 1 + writer.shared]:
+                size = larger**2 * layout.channels * layout.dtype.itemsize
+                is_one_of_many = layout.nbytes / size >= _TASKS_PER_CORE * workers.cores
+                if is_one_of_many and size * options.model.scale**2 <= _BLOCK_BYTES:
+                    choices.insert(0, (recipe.tile, larger))
         for tile, least in choices:
             plan = cls(image, options, replace(recipe, tile=tile), side or -(-least // unit) * unit)
             if plan.memory(threads) <= limit:

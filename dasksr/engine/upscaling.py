@@ -97,7 +97,7 @@ def _upscale_array(
         return upscale_lazily(source.array, source.layout, options, measure)
     writer = ArrayWriter(source.enlarged_layout(options.model.scale))
     with choose_workers(workers, client, progress) as chosen, chosen.watching("An array"):
-        plan = Plan.of(source, options, writer.chunk, chosen)
+        plan = Plan.of(source, options, writer, chosen)
         return writer.array, Passes(plan, writer, chosen).run(measure=measure)
 
 
