@@ -15,7 +15,6 @@ from typing import Any
 
 from dasksr.errors import DasksrError
 
-#: Raise it when older drafts or records could not be finished into a right image.
 FORMAT = 1
 #: The pause between commits. Tasks that end within it share one flush to the disk.
 COMMIT_SECONDS = 0.05
