@@ -6,7 +6,6 @@
 import os
 import shutil
 import tempfile
-import time
 import warnings
 from functools import partial
 from pathlib import Path
@@ -16,8 +15,7 @@ import pyvips
 import rasterio
 import rasterio.shutil
 import zarr
-from benchmark_interfaces import run_command
-from common import parse_arguments, print_table, race, read_pixels
+from common import parse_arguments, print_table, race, read_pixels, run_command
 from rasterio.enums import Resampling
 from rasterio.transform import Affine
 from rasterio.vrt import WarpedVRT
@@ -168,11 +166,11 @@ def large_job(image, folder, model, kind, writer):
     ]
     flags += ["--strip-metadata"] * (kind == "COG")  # OME-Zarr cannot hold georeferencing.
     os.sync()
-    start = time.perf_counter()
-    peak = run_command(source, folder / f"out{suffix}", "--model", model, *flags)
-    seconds = time.perf_counter() - start
+    seconds, peak = run_command(
+        "upscale", source, folder / f"out{suffix}", "--model", model, *flags
+    )
     shutil.rmtree(folder)
-    return [kind, writer, seconds, 4 * image.width * image.height / seconds / 1e6, peak]
+    return [kind, writer, seconds, 4 * image.width * image.height / seconds / 1e6, round(peak)]
 
 
 def main():

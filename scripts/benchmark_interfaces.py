@@ -1,65 +1,241 @@
-"""Speed through each interface, and the memory of the command, on all cores."""
+"""Each model through each interface, beside the bare model, on all cores. Then the other commands.
 
-import contextlib
-import subprocess
-import sys
+``--parts`` picks among large, awkward and commands.
+"""
+
+import math
+import os
+import shutil
 import tempfile
-import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import dask
 import dask.array as da
 import numpy as np
-import psutil
 import tifffile
-from common import parse_arguments, print_table, race, read_pixels
+import xarray
+from common import parse_arguments, print_table, race, read_pixels, run_command
 
 import dasksr
+from dasksr.engine.cluster import start_local
+from dasksr.imaging.window import Window
+from dasksr.io.tiff_codec import deflate_tile
+from dasksr.models import BUILTIN_NAMES, DEFAULT_MODEL
+
+CORES = len(os.sched_getaffinity(0))
+IN_MEMORY, ON_DISK = ("NumPy", "Dask", "xarray"), ("CLI", "Batch", "Cluster")
+#: For each input: its axes, its shape for a number of pixels to model, and the side of its chunks.
+INPUTS = {
+    "Large RGB": ("yxs", lambda n: (math.isqrt(n),) * 2 + (3,), 1024),
+    "RGB thumbnails, 96 x 96": ("yxs", lambda n: (96, 96, 3), 1024),
+    "A strip 40 high": ("yx", lambda n: (40, n // 40), 8192),
+    "13 bands of uint16": ("syx", lambda n: (13, *[math.isqrt(n // 13)] * 2), 1024),
+    "1,000 planes": ("zyx", lambda n: (1000, *[max(17, math.isqrt(n // 1000))] * 2), 1024),
+    "Float with NaN": ("yx", lambda n: (math.isqrt(n),) * 2, 1024),
+    "Chunks of 32": ("yx", lambda n: (math.isqrt(n),) * 2, 32),
+    "One chunk": ("yx", lambda n: (math.isqrt(n),) * 2, 1 << 20),
+}
 
 
-def run_command(*arguments):
-    """The largest resident memory, in MB, that the command or any of its workers reached."""
-    peak = 0
-    command = [sys.executable, "-m", "dasksr", "upscale", *map(str, arguments), "--overwrite"]
-    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                family = [process, *process.children(recursive=True)]
-                peak = max(peak, *(member.memory_info().rss for member in family))
-            time.sleep(0.05)
-    if process.returncode:
-        sys.exit(f"{command} failed")
-    return round(peak / 1e6)
+@dataclass
+class Case:
+    arrays: list
+    axes: str
+    chunk: int
+
+    @classmethod
+    def of(cls, kind, picture, pixels):
+        axes, shape_for, chunk = INPUTS[kind]
+        shape = shape_for(pixels)
+        if axes == "yxs":
+            array = np.pad(picture, [(0, shape[0]), (0, shape[1]), (0, 0)], "symmetric")
+            copies = max(1, round(pixels / shape[0] / shape[1]))
+            return cls([array[: shape[0], : shape[1]].copy()] * copies, axes, chunk)
+        rows, columns = math.prod(shape[:-1]), shape[-1]
+        grey = picture[:rows, :columns, 1]
+        grey = np.pad(grey, [(0, rows - len(grey)), (0, columns - grey.shape[1])], "symmetric")
+        if "uint16" in kind:
+            grey = grey * np.uint16(37)
+        if "NaN" in kind:
+            grey = np.where(grey < np.percentile(grey[::9], 5), np.nan, grey / 7).astype("f4")
+        return cls([grey.reshape(shape)], axes, chunk)
+
+    def frames(self, arrays):
+        """Each as (rows, columns, samples)."""
+        if self.axes == "yxs":
+            return arrays
+        return [plane for array in arrays for plane in array.reshape(-1, *array.shape[-2:], 1)]
+
+    def lazy(self, array):
+        sides = [self.chunk if axis in "yx" else 1 if axis == "z" else -1 for axis in self.axes]
+        return da.from_array(array, sides, name=False)
+
+    def write(self, folder):
+        """As deflated TIFF, with a chunk to a tile or in one strip."""
+        folder.mkdir()
+        side = min(self.chunk, 256)
+        stored = {"tile": (side, side)} if self.chunk < 1e6 else {"rowsperstrip": self.chunk}
+        stored |= {"photometric": "rgb" if self.axes == "yxs" else "minisblack"}
+        stored |= {"planarconfig": "separate"} if self.axes == "syx" else {}
+        for number, array in enumerate(self.arrays):
+            tifffile.imwrite(
+                folder / f"{number}.tif",
+                array,
+                compression="zlib",
+                compressionargs={"level": 1},
+                predictor=True,
+                **stored,
+            )
 
 
-def measure(picture, side, model, folder, command_only):
-    image = np.pad(picture, [(0, side), (0, side), (0, 0)], "symmetric")[:side, :side].copy()
-    source, target = folder / "in.tif", folder / "out.tif"
-    tifffile.imwrite(source, image, tile=(256, 256), compression="zlib")
-    contenders = {
-        "NumPy": partial(dasksr.upscale, image, model=model),
-        "Dask": lambda: dasksr.upscale(da.from_array(image, (512, 512, 3)), model=model).compute(),
-        "upscale_file": partial(dasksr.upscale_file, source, target, model=model, overwrite=True),
-        "Command": partial(run_command, source, target, "--model", model),
-    }
-    chosen = {"Command": contenders["Command"]} if command_only else contenders
-    seconds, results = race(chosen, rounds=3 if side < 2000 else 1)
-    speeds = [4 * side**2 / seconds[name] / 1e6 if name in seconds else "" for name in contenders]
-    return [model, side, *speeds, seconds["Command"], results["Command"]]
+def on_all_cores(function, frames, side):
+    jobs = [(frame, part) for frame in frames for part in Window.covering(frame.shape).split(side)]
+    with ThreadPoolExecutor(CORES) as pool:
+        for _ in pool.map(lambda job: function(*job) is None, jobs):
+            pass
 
 
-def main():
-    arguments = parse_arguments(__doc__, sides="256,1024,4096", models="neighbor,sparse")
-    picture = read_pixels(next((arguments.data / "domains" / "histology").iterdir()))[..., :3]
+def bare_model(model, planes):
+    def enlarge(plane, tile):
+        window = tile.grown(model.halo, Window.covering(plane.shape))
+        return model(plane[window.slices], tile.within(window))
+
+    on_all_cores(enlarge, planes, 512)
+
+
+def bare_codec(sources, results):
+    for path in sources:
+        tifffile.imread(path, maxworkers=CORES)
+    on_all_cores(lambda frame, tile: deflate_tile(frame[tile.slices], 256), results, 256)
+
+
+def time_case(case, name, client, start_up):
+    """The seconds of the bare model and codec, and of each interface. Start-up is taken off."""
+    model, channel_axis = dasksr.load_model(name), case.axes.find("s")
+    upscale = partial(
+        dasksr.upscale, model=name, channel_axis=None if channel_axis < 0 else channel_axis
+    )
+    dims = [{"s": "band" if case.axes == "syx" else "rgb"}.get(axis, axis) for axis in case.axes]
+    planes = [np.nan_to_num(f[..., 0]).astype(np.float32) for f in case.frames(case.arrays)]
     with tempfile.TemporaryDirectory() as folder:
-        rows = (
-            measure(picture, side, model, Path(folder), command_only=side > 5000)
-            for model in arguments.models.split(",")
-            for side in map(int, arguments.sides.split(","))
+        source, target = Path(folder, "in"), Path(folder, "out")
+        case.write(source)
+        files = sorted(source.iterdir())
+        ends = (files[0], Path(folder, "out.tif")) if len(files) == 1 else (source, target)
+        on_cluster = dasksr.upscale_file if len(files) == 1 else dasksr.upscale_files
+        seconds, results = race({"NumPy": lambda: [*map(upscale, case.arrays)]}, 1)
+        contenders = {
+            "codec": partial(bare_codec, files, case.frames(results.pop("NumPy"))),
+            "model": partial(bare_model, model, planes),
+            "Dask": lambda: dask.compute(*(upscale(case.lazy(a)) for a in case.arrays)),
+            "xarray": lambda: [
+                dasksr.upscale(xarray.DataArray(a, dims=dims), model=name) for a in case.arrays
+            ],
+            "CLI": partial(run_command, "upscale", *ends, "--model", name),
+            "Batch": partial(dasksr.upscale_files, source, target, model=name),
+            "Cluster": partial(on_cluster, *ends, model=name, client=client),
+        }
+        for key in [*contenders]:
+            os.sync()
+            seconds |= race({key: contenders.pop(key)}, 1)[0]
+            shutil.rmtree(target, ignore_errors=True)
+            Path(folder, "out.tif").unlink(missing_ok=True)
+    seconds["CLI"] -= start_up
+    return seconds
+
+
+def ratios(seconds):
+    model, both = seconds["model"], seconds["model"] + seconds["codec"]
+    shares = [seconds[key] / (both if key in ON_DISK else model) for key in IN_MEMORY + ON_DISK]
+    return [model, seconds["codec"], *shares]
+
+
+def calibrate(name, picture, client):
+    """The pixels that the model does in a second on one core, and the command's start-up time."""
+    model, plane = dasksr.load_model(name), picture[:512, :512, 1]
+    with tempfile.TemporaryDirectory() as folder:
+        tifffile.imwrite(source := Path(folder, "in.tif"), picture[:32, :32])
+        command = "upscale", source, Path(folder, "out.tif"), "--model", name, "--overwrite"
+        seconds, _ = race(
+            {"model": partial(model, plane), "CLI": partial(run_command, *command)}, 2
         )
-        header = ["Model", "Input side", "NumPy", "Dask", "upscale_file", "Command"]
-        print_table("RGB at x2, in output MP/s", [*header, "Command, s", "Peak MB"], rows)
+    dasksr.upscale(picture, model=name, client=client, tile=256)  # Workers load their kernels.
+    return plane.size / seconds["model"], seconds["CLI"]
+
+
+HEADER = ["Model, s", "Codec, s", *IN_MEMORY, *ON_DISK]
+
+
+def large(arguments, picture, client):
+    rows, growth = [], []
+    for name in arguments.models.split(","):
+        rate, start_up = calibrate(name, picture, client)
+        pixels = round(rate * arguments.seconds)
+        seconds = time_case(Case.of("Large RGB", picture, pixels), name, client, start_up)
+        rows.append([name, math.isqrt(pixels), start_up, *ratios(seconds)])
+        if name == DEFAULT_MODEL:
+            tenth = time_case(Case.of("Large RGB", picture, pixels // 10), name, client, start_up)
+            growth.append([seconds[key] / tenth[key] / 10 for key in IN_MEMORY + ON_DISK])
+    print_table(
+        "Large RGB, as a multiple of the bare time", ["", "Side", "Start-up, s", *HEADER], rows
+    )
+    print_table("Time per pixel at ten times the size", IN_MEMORY + ON_DISK, growth)
+
+
+def awkward(arguments, picture, client):
+    for name in arguments.awkward.split(","):
+        rate, start_up = calibrate(name, picture, client)
+        pixels = round(rate * arguments.seconds / 5)
+        rows = (
+            [kind, *ratios(time_case(Case.of(kind, picture, pixels), name, client, start_up))]
+            for kind in [*INPUTS][1:]
+        )
+        print_table(f"Awkward inputs through {name}", ["", *HEADER], rows)
+
+
+def commands(arguments, picture, client):
+    with tempfile.TemporaryDirectory() as name:
+        folder, rows = Path(name), {}
+        for pixels in (2_500_000, 25_000_000):
+            Case.of("Large RGB", picture, pixels).write(source := folder / str(pixels))
+            source, output = source / "0.tif", source / "out.tif"
+            trained = "--out", folder / "m.zarr", "--overwrite"
+            runs = {
+                "upscale": ("upscale", source, output),
+                "verify": ("verify", output),
+                "evaluate": ("evaluate", source),
+                "compare": ("compare", source, "--out", folder / "page.html", "--overwrite"),
+                "train --method sparse": ("train", source, *trained, "--method", "sparse"),
+                "train --method conv --steps 100": (
+                    "train",
+                    source,
+                    *trained,
+                    "--method",
+                    "conv",
+                    "--steps",
+                    100,
+                ),
+            }
+            for title, words in runs.items():
+                seconds, peak = run_command(*words)
+                rows.setdefault(title, [f"`{title}`"]).extend([seconds, round(peak)])
+    print_table(
+        "Whole commands", ["", "2.5 MP, s", "Peak MB", "25 MP, s", "Peak MB"], rows.values()
+    )
 
 
 if __name__ == "__main__":
-    main()
+    parsed = parse_arguments(
+        __doc__,
+        parts="large,awkward,commands",
+        models=",".join(BUILTIN_NAMES),
+        awkward=DEFAULT_MODEL,
+        seconds=10.0,
+    )
+    histology = read_pixels(min((parsed.data / "domains" / "histology").iterdir()))[..., :3]
+    with start_local(CORES) as local:
+        for part in parsed.parts.split(","):
+            globals()[part](parsed, histology, local)

@@ -1,6 +1,6 @@
 """A whole `upscale` against pynndescent's query plus SciPy's NNLS, on one core."""
 
-from common import parse_arguments, print_table, race, read_lumas, use_one_core
+from common import one_core, parse_arguments, print_table, race, read_lumas
 from numpy.lib.stride_tricks import sliding_window_view
 from pynndescent import NNDescent
 from scipy.optimize import nnls
@@ -44,9 +44,9 @@ def measure(data, scale):
     ]
 
 
+@one_core()
 def main():
     data = parse_arguments(__doc__).data
-    use_one_core()
     header = ["Scale", "Atoms", "Peer, µs", "dasksr, µs", "Ratio", "Loss on Set5, dB"]
     print_table("Time per output pixel", header, [measure(data, scale) for scale in (2, 3, 4)])
 

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 import spams
-from common import parse_arguments, print_table, race, read_lumas, use_one_core
+from common import one_core, parse_arguments, print_table, race, read_lumas
 from sklearn.decomposition import MiniBatchDictionaryLearning
 
 import dasksr
@@ -87,9 +87,9 @@ def time_upscale(image, papers):
     )
 
 
+@one_core()
 def main():
     data = parse_arguments(__doc__).data
-    use_one_core()
     examples = list(read_lumas(data / "t91").values())
     train = partial(dasksr.train, examples, "sparse", 3, PSF, workers=1)
     model = train()

@@ -1,11 +1,18 @@
 """What the scripts share: where the images are, the papers' protocol, tables and timing."""
 
 import argparse
+import os
+import subprocess
+import sys
+import tempfile
 import time
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
+import psutil
+from threadpoolctl import threadpool_limits
 
 import dasksr
 from dasksr import io
@@ -67,12 +74,44 @@ def race(contenders, rounds=3):
     return seconds, results
 
 
-def use_one_core():
+@contextmanager
+def one_core():
     """Pin this process, where the system allows it, and stop libraries from starting threads."""
-    import psutil
-    from threadpoolctl import threadpool_limits
+    affinity = getattr(psutil.Process(), "cpu_affinity", lambda *_: [])
+    before = affinity()
+    affinity(before[-1:])
+    with threadpool_limits(1):
+        yield
+    affinity(before)
 
-    process = psutil.Process()
-    if hasattr(process, "cpu_affinity"):
-        process.cpu_affinity(process.cpu_affinity()[-1:])
-    threadpool_limits(1)
+
+def run_command(*arguments, expected=0, **options):
+    """A dasksr command's seconds, and its largest process's peak in MB. It needs Linux."""
+    command = [sys.executable, "-m", "dasksr", *map(str, arguments)]
+    start, peak = time.perf_counter(), 0.0
+    with (
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen(command, stdout=log, stderr=log, **options) as job,
+    ):
+        while job.poll() is None:
+            with suppress(psutil.Error, OSError, IndexError):
+                for process in (job, *psutil.Process(job.pid).children(recursive=True)):
+                    status = Path(f"/proc/{process.pid}/status").read_text()
+                    peak = max(peak, int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6)
+            with suppress(subprocess.TimeoutExpired):
+                job.wait(0.25)
+        if job.returncode != expected:
+            log.seek(0)
+            sys.exit(f"{' '.join(command)} failed:\n{log.read()}")
+    return time.perf_counter() - start, peak
+
+
+def fsrcnn(path):
+    """The peer, as a function of a plane from 0 to 1, in ONNX Runtime on one thread."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(path, options)
+    return lambda plane: session.run(None, {"lr": plane[None, None]})[0][0, 0]

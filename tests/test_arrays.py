@@ -75,11 +75,11 @@ def test_a_gap_keeps_its_size_and_does_not_bleed(photo):
     image = photo[:50, :50, 0] + np.float32(3000)
     holed = image.copy()
     holed[10, 10], holed[30:, 25:] = np.nan, np.nan
-    result, report = dasksr.upscale(holed, 3, return_report=True)
+    result, report = dasksr.upscale(holed, 3, ibp_iterations=20, return_report=True)
     assert np.array_equal(np.isnan(result), np.isnan(holed).repeat(3, 0).repeat(3, 1))
     assert np.nanmax(np.abs(result - dasksr.upscale(image, 3))) < 60
     assert report.back_projection_error < 0.1
-    marked = dasksr.upscale(np.nan_to_num(holed, nan=-3.4e38), 3)
+    marked = dasksr.upscale(np.nan_to_num(holed, nan=-3.4e38), 3, ibp_iterations=20)
     assert np.array_equal(marked, np.nan_to_num(result, nan=-3.4e38))
 
 
@@ -144,7 +144,11 @@ def test_building_a_graph_computes_nothing(tolerance):
         (np.zeros((4, 4)), {"workers": 0}, "workers"),
         (np.zeros((4, 4)), {"ibp_iterations": -1}, "ibp_iterations"),
         (np.zeros((4, 4)), {"ibp_tolerance": np.nan}, "ibp_tolerance"),
-        (np.zeros((4, 4)), {"boundary_iterations": 1}, "trained without boundary correction"),
+        (
+            np.zeros((4, 4)),
+            {"model": "neighbor", "boundary_iterations": 1},
+            "trained without boundary correction",
+        ),
         (np.zeros((4, 4)), {"model": "sparse", "weights": "lle"}, "run-time setting of sparse"),
     ],
 )
@@ -159,3 +163,21 @@ def test_a_small_image_needs_neither_pynndescent_nor_a_cluster():
         "print({'pynndescent', 'distributed'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("shape", "chunks", "tasks"),
+    [
+        ((20, 600), 10, 2),
+        ((2100, 20), -1, 3),
+        ((50, 150, 150), -1, 2),
+        ((40, 40), ((9, 0, 31), 40), 1),
+    ],
+)
+def test_tiny_and_huge_chunks_are_regrouped_for_work_and_kept_in_the_result(shape, chunks, tasks):
+    image = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    array = da.from_array(image, chunks)
+    result = dasksr.upscale(array, model="fast")
+    assert result.chunks[-1] == tuple(2 * size for size in array.chunks[-1])
+    assert sum("upscale_chunk" in str(key) for key in result.dask) == tasks
+    assert np.array_equal(result.compute(), dasksr.upscale(image, model="fast"))

@@ -11,6 +11,13 @@ from conftest import MODEL_NAMES, read_pixels
 from skimage import data
 
 import dasksr
+from dasksr.engine import lazy as lazy_arrays
+
+
+@pytest.fixture(autouse=True)
+def small_tasks(monkeypatch):
+    """Or the small chunks of these small images would be merged, and have no borders to test."""
+    monkeypatch.setattr(lazy_arrays, "_LEAST_SIDE", 1)
 
 
 def random_image(rng, kind, smallest=40, largest=110):

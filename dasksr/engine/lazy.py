@@ -1,5 +1,6 @@
 """Upscaling a Dask array without computing it."""
 
+import math
 from typing import Any
 
 import dask
@@ -12,6 +13,10 @@ from dasksr.engine.tile import Origin, Recipe, Residual, survey_block, upscale_b
 from dasksr.imaging.window import Window
 from dasksr.io.image import Layout
 
+Chunks = tuple[tuple[int, ...], ...]
+#: The sides of the blocks that tasks work on, whatever the array's own chunks.
+_LEAST_SIDE, _MOST_SIDE = 256, 1024
+
 
 def upscale_lazily(
     array: da.Array, layout: Layout, options: Options, measure: bool
@@ -21,11 +26,8 @@ def upscale_lazily(
     halo = recipe.halo(options.counts)
     frames = layout.channels_last(array)
     spatial = (frames.ndim - 3, frames.ndim - 2)
-    chunks = {
-        axis: _at_least(halo if axis in spatial else 1, sizes)
-        for axis, sizes in enumerate(frames.chunks)
-    }
-    frames = frames.rechunk(chunks | {frames.ndim - 1: -1})
+    given = frames.chunks[:-1]
+    frames = frames.rechunk((*_task_chunks(given, halo), -1))
     depths = {axis: halo if frames.numblocks[axis] > 1 else 0 for axis in spatial}
     padded = overlap(frames, depths, boundary="none", allow_rechunk=False)
 
@@ -42,24 +44,33 @@ def upscale_lazily(
         iterations = dask.delayed(options.pick_iterations)(_total(surveys))
     results = padded.map_blocks(_upscale_chunk, shared, iterations, measure, **grid, **boxes)
 
-    enlarged = list(frames.chunks)
-    for axis in spatial:
-        enlarged[axis] = tuple(size * scale for size in enlarged[axis])
+    def enlarged(chunks: Chunks) -> Chunks:
+        sides = (tuple(size * scale for size in sizes if size) for sizes in chunks[-2:])
+        return *chunks[:-2], *sides, (layout.channels,)
+
     pixels = results.map_blocks(
-        _pixels, chunks=tuple(enlarged), dtype=layout.dtype, meta=frames._meta
-    )
+        _pixels, chunks=enlarged(frames.chunks[:-1]), dtype=layout.dtype, meta=frames._meta
+    ).rechunk(enlarged(given))
     residuals = results.map_blocks(_residual, **boxes)
     report = dask.delayed(Report.of)(shared, iterations, _total(residuals))
     return layout.stored_order(pixels), report
 
 
-def _at_least(size: int, chunks: tuple[int, ...]) -> tuple[int, ...]:
-    return ensure_minimum_chunksize(size, chunks) if sum(chunks) > size else (sum(chunks),)
+def _task_chunks(chunks: Chunks, halo: int) -> Chunks:
+    """Small chunks would be mostly halo, and huge ones would leave cores idle."""
+    least = max(halo, _LEAST_SIDE)
+    rows, columns = (_regrouped(sizes, least, max(2 * least, _MOST_SIDE)) for sizes in chunks[-2:])
+    most_frames = max(1, _MOST_SIDE**2 // (max(rows) * max(columns)))
+    return *(_regrouped(sizes, 1, most_frames) for sizes in chunks[:-2]), rows, columns
 
 
-def _core(
-    halo: int, sizes: tuple[tuple[int, ...], ...], block_id: tuple[int, ...]
-) -> tuple[Window, Origin]:
+def _regrouped(sizes: tuple[int, ...], least: int, most: int) -> tuple[int, ...]:
+    merged = ensure_minimum_chunksize(least, sizes) if sum(sizes) > least else (sum(sizes),)
+    cuts = ((size, math.ceil(size / most)) for size in merged)
+    return tuple((size + part) // parts for size, parts in cuts for part in range(parts))
+
+
+def _core(halo: int, sizes: Chunks, block_id: tuple[int, ...]) -> tuple[Window, Origin]:
     """Where a chunk lies in its padded block, and where that lies in the image.
 
     Chunks at the top and left have no halo there.
@@ -102,7 +113,8 @@ def _upscale_chunk(
         for i in np.ndindex(frames)
     ]
     pixels, residuals = zip(*results, strict=True)
-    stacked = np.array(pixels, chunk.dtype).reshape(frames + pixels[0].shape)
+    stacked = np.array(pixels) if len(pixels) > 1 else pixels[0]
+    stacked = stacked.astype(chunk.dtype, copy=False).reshape(frames + pixels[0].shape)
     return _box((stacked, sum(residuals, Residual())), chunk.ndim)
 
 
