@@ -239,6 +239,16 @@ def test_side_car_files_place_the_image(driver, name, photo, tmp_path):
         assert second.transform == Affine(1, 0, 100, 0, -1, 50)
 
 
+def test_a_projection_without_geotiff_keys_is_kept(photo, tmp_path):
+    crs = rasterio.CRS.from_proj4("+proj=eqearth +datum=WGS84 +lon_0=7")
+    upscale_file(
+        write(tmp_path / "in.tif", photo[:9, :9], crs=crs, transform=TRANSFORM),
+        tmp_path / "out.tif",
+    )
+    with rasterio.open(tmp_path / "out.tif") as result:
+        assert result.crs.to_dict() == crs.to_dict()
+
+
 def test_georeferencing_survives_a_zarr_array(photo, tmp_path):
     upscale_file(write(tmp_path / "in.tif", photo[:20, :20], **MAPPED), tmp_path / "out.zarr")
     attributes = zarr.open_array(tmp_path / "out.zarr").attrs

@@ -203,6 +203,15 @@ def test_an_ome_tiff_of_several_files(companion, stack, tmp_path):
         upscale_file(tmp_path / "c1.ome.tif", out, overwrite=True)
 
 
+@pytest.mark.parametrize("name", ["out.tif", "out.ome.tif"])
+def test_each_plane_of_a_stack_has_its_pyramid(name, stack, tmp_path):
+    tifffile.imwrite(tmp_path / "in.tif", np.tile(stack, 3), metadata={"axes": "TCYX"})
+    upscale_file(tmp_path / "in.tif", tmp_path / name, labels=True, pyramid=True)
+    with tifffile.TiffFile(tmp_path / name) as tiff:
+        assert [level.axes for level in tiff.series[0].levels] == ["TCYX"] * 2
+        assert np.array_equal(tiff.series[0].levels[1].asarray(), np.tile(stack, 3))
+
+
 def test_series_picks_one_of_several_images(stack, tmp_path):
     with tifffile.TiffWriter(source := tmp_path / "in.ome.tif") as tiff:
         tiff.write(stack[0], metadata={"axes": "CYX", "Name": "first"})

@@ -193,7 +193,7 @@ def _metadata(dataset: Any) -> Metadata:
     )
 
 
-def _geo_tags(dataset: Any, with_bands: bool = True) -> dict[int, Any]:
+def _geo_tags(dataset: Any, with_bands: bool = True, flavor: str = "STANDARD") -> dict[int, Any]:
     """GDAL writes a GeoTIFF of one pixel, which gives the tags."""
     points, points_crs = dataset.gcps
     place = {"crs": dataset.crs, "rpcs": dataset.rpcs}
@@ -203,7 +203,9 @@ def _geo_tags(dataset: Any, with_bands: bool = True) -> dict[int, Any]:
         place |= {"gcps": points, "crs": points_crs or rasterio.CRS()}
     with rasterio.MemoryFile() as memory:
         shape = {"width": 1, "height": 1, "count": dataset.count, "dtype": "uint8"}
-        with memory.open(driver="GTiff", photometric="minisblack", **shape, **place) as small:
+        with memory.open(
+            driver="GTiff", photometric="minisblack", geotiff_keys_flavor=flavor, **shape, **place
+        ) as small:
             small.update_tags(**{k: v for k, v in dataset.tags().items() if k[:5] != "EXIF_"})
             for band in dataset.indexes if with_bands else ():
                 small.update_tags(band, **dataset.tags(band))
@@ -214,6 +216,8 @@ def _geo_tags(dataset: Any, with_bands: bool = True) -> dict[int, Any]:
                     small.colorinterp = dataset.colorinterp
         tags = geo.from_fields(ifd.read(BytesIO(memory.read()), geo.TAGS))
     if place["crs"] and not crs_and_transform(tags)[0]:
+        if flavor == "STANDARD":  # Esri's way holds projections that have no key.
+            return _geo_tags(dataset, with_bands, "ESRI_PE")
         raise DasksrError(f"{dataset.name}: GeoTIFF cannot hold its coordinate system")
     return tags
 

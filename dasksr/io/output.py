@@ -63,7 +63,7 @@ class Output:
             raise DasksrError(f"{location}: {problem}")
         if options.strip_metadata:
             metadata = replace(metadata.stripped(), ome_xml=ome.stripped(metadata.ome_xml))
-        if name in _TIFFS and not metadata.resolution:
+        if name not in _STORES and not metadata.resolution:
             metadata = replace(metadata, resolution=resolution_of(metadata.grid))
         held, dropped = _held_by(name, layout, metadata)
         return cls(location, name, layout, held, options, dropped)
@@ -250,13 +250,14 @@ def _held_by(name: str, layout: Layout, metadata: Metadata) -> tuple[Metadata, t
         if getattr(metadata, field) and name not in formats
     }
     is_described = is_ome or (name == "TIFF" and (metadata.ome_xml or metadata.imagej))
+    is_named = layout.color != "rgb" and any(map(any, metadata.channels))
     is_measured = any(axis.unit for axis in metadata.grid.values())
     is_planar = layout.channel_axis in (None, len(layout.shape) - 3, len(layout.shape) - 1)
     others = {
         "the resolution": not fits or (resolution and name == "Zarr"),
         "the orientation": metadata.orientation != 1 and name in _STORES,
         "the nodata value": layout.nodata is not None and name in _PICTURES,
-        "channel names and colours": any(map(any, metadata.channels)) and not is_described,
+        "channel names and colours": is_named and not is_described,
         "the physical size": is_measured and not is_described and not resolution,
         "the spacing of planes": {"T", "Z"} & {*metadata.grid} and not is_described,
         "the order of the axes": name == "TIFF" and not is_planar,

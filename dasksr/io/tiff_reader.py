@@ -50,7 +50,7 @@ class TiffImage(Image):
             text = page.tags.valueof(NODATA_TAG)
             self._nodata = nodata = float(text.replace(",", ".")) if text else None
             is_mapped = is_placed or metadata.is_georeferenced
-            self._is_data = bool(is_mapped or labels or text)
+            self._is_data = bool(is_mapped or text)
             if page.photometric == PHOTOMETRIC.PALETTE and stack.axes != "I":
                 # A document's pages may each have their own. A microscope's palette only
                 # colours its intensities.

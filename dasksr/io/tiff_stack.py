@@ -116,7 +116,7 @@ def _document(
     number, others = _choose(location, len(kinds), wanted)
     pages = list(kinds.values())[number]
     if _is_pyramid(pages):
-        pages = pages[:1]
+        pages, others = pages[:1], (*others, "the smaller pages, which look like a pyramid")
     details = []
     for page in pages:
         tiff_pages.check_tables(page, tiff.filehandle.size)
@@ -150,15 +150,16 @@ def _is_pyramid(pages: list[Any]) -> bool:
     """Some programs do not mark their levels as reduced."""
     widths = [page.imagewidth for page in pages]
     shrinks = all(b <= math.ceil(a / 2) for a, b in pairwise(widths))
-    return shrinks and pages[0].is_tiled
+    return len(pages) > 1 and shrinks and pages[0].is_tiled and not pages[0].is_multipage
 
 
 def _series(
     location: Location, tiff: Any, file: IO[bytes], wanted: int | None, xml: str | None
 ) -> tuple[Stack, Any]:
     """A stack whose description gives its axes."""
-    number, others = _choose(location, len(tiff.series), wanted)
-    series = tiff.series[number]
+    images = [series for series in tiff.series if not series.keyframe.is_subifd]
+    number, others = _choose(location, len(images), wanted)
+    series = images[number]
     page, pages = series.keyframe, list(series)
     if any(each is None for each in pages):
         raise ValueError(_MISSING)

@@ -8,6 +8,7 @@ import numpy as np
 from dasksr.io import exif, geo, ifd, ome
 from dasksr.io.image import Index
 from dasksr.io.output import Output
+from dasksr.io.pyramid import reduced
 from dasksr.io.tiff_metadata import COLOR_MAP, IPTC, PHOTOSHOP, XMP, own_tags
 from dasksr.io.tiff_tiles import PHOTOMETRIC
 
@@ -64,10 +65,12 @@ def descriptive_fields(output: Output) -> ifd.Directory:
     return fields
 
 
-def describe_stack(output: Output) -> ifd.Directory:
+def describe_stack(output: Output, level: int = 0) -> ifd.Directory:
     """The description that says what the pages are, if they are more than a document's."""
     layout, metadata = output.layout, output.metadata
     notes = metadata.exif[exif.DESCRIPTION].text if exif.DESCRIPTION in metadata.exif else None
+    if level and (is_ome(output) or metadata.imagej):
+        return {}
     if is_ome(output):
         xml = ome.write_xml(layout, metadata, has_page_per_channel(output), notes)
         return {exif.DESCRIPTION: ifd.text(xml)}
@@ -80,7 +83,7 @@ def describe_stack(output: Output) -> ifd.Directory:
         return {}
     # This is tifffile's convention. It names axes by one letter, and Q means unknown.
     axes = [ome.letter_of(name) or (name.upper() if len(name) == 1 else "Q") for name in names]
-    axes, shape = [*axes, "Y", "X"], [*layout.frames, *layout.bounds.shape]
+    axes, shape = [*axes, "Y", "X"], [*layout.frames, *reduced(layout.bounds, level).shape]
     if layout.channels > 1:
         is_last = layout.channel_axis == len(shape) or output.options.compression == "jpeg"
         at = len(shape) if is_last else -2

@@ -22,7 +22,7 @@ from dasksr.io.tiff_tiles import MASK_FIELDS, TILE, TileEncoder
 
 _HEADER_SIZE = 16
 _BIG = 4 * 10**9
-_REDUCED, _MASK, _SUB_DIRECTORIES = 1, 4, 330
+_REDUCED, _PAGE, _MASK, _SUB_DIRECTORIES = 1, 2, 4, 330
 #: How GDAL recognises a COG, and learns that it can fetch a tile with its size in one request.
 _COG_NOTES = (
     "LAYOUT=IFDS_BEFORE_DATA\nBLOCK_ORDER=ROW_MAJOR\nBLOCK_LEADER=SIZE_AS_UINT4\n"
@@ -36,7 +36,6 @@ class TiffWriter(TiledWriter):
     def __init__(self, output: Output, draft: Draft) -> None:
         layout, metadata, options = output.layout, output.metadata, output.options
         self._output, self._is_cog = output, output.format_name == "COG"
-        self._description = tiff_tags.describe_stack(output)
         self._page_per_channel = tiff_tags.has_page_per_channel(output)
         is_interleaved = layout.channel_axis in (None, len(layout.shape) - 1)
         must_interleave = self._is_cog or options.compression == "jpeg" or tiff_tags.is_ome(output)
@@ -140,7 +139,11 @@ class TiffWriter(TiledWriter):
         groups = [slice(samples)]
         if self._page_per_channel:
             groups = [slice(channel, channel + 1) for channel in range(samples)]
-        first_only = tiff_tags.descriptive_fields(output) | self._description
+        # For the first page, level by level.
+        first_only = [tiff_tags.describe_stack(output, level) for level in range(encoder.levels)]
+        # GDAL and OpenSlide look for levels in the chain of pages, and Bio-Formats below each page.
+        is_chained = math.prod(output.layout.frames) == 1 and not first_only[0]
+        first_only[0] = tiff_tags.descriptive_fields(output) | first_only[0]
 
         def tables(level: int, index: Index, planes: slice, kind: int) -> ifd.Directory:
             pages = output.metadata.pages
@@ -155,22 +158,20 @@ class TiffWriter(TiledWriter):
                 325: ifd.numbers(ifd.LONG, self._sizes[level][key]),
             }
 
-        # GDAL and OpenSlide look for levels in the chain of pages, and Bio-Formats below each page.
-        is_chained = math.prod(output.layout.frames) == 1 and not self._description
         for index in np.ndindex(output.layout.frames):
             for planes in groups:
                 fields = encoder.fields(self._page_per_channel or index in encoder.grey_frames)
                 main, *levels = (
                     fields
                     | tiff_tags.display_fields(output, index, level)
-                    | tables(level, index, planes, 0)
+                    | tables(level, index, planes, _PAGE if output.metadata.pages else 0)
+                    | (first_only.pop(0) if first_only else {})
                     for level in range(encoder.levels)
                 )
                 masks = [
                     MASK_FIELDS | tables(level, index, slice(-1, None), _MASK)
                     for level in range(encoder.levels * encoder.has_mask)
                 ]
-                main, first_only = main | first_only, {}
                 if is_chained:
                     yield from (main, *masks[:1], *levels, *masks[1:])
                 else:
