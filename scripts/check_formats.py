@@ -82,6 +82,9 @@ def shown(path):
     with path.open("rb") as file, Image.open(file) as picture:
         for page in ImageSequence.Iterator(picture):
             page = ImageOps.exif_transpose(page)
+            if page.mode in ("1", "L"):
+                yield planes(page.convert("L"))
+                continue
             if page.mode in ("LAB", "CMYK"):
                 page = page.convert("RGB")
             rgba = planes(page.convert("RGBA"))
@@ -200,7 +203,7 @@ def check_ome_zarr(source, result):
         level = image["datasets"][0]
         driver = "zarr3" if group.metadata.zarr_format == 3 else "zarr"
         spec = {"driver": driver, "kvstore": {"driver": "file", "path": str(path / level["path"])}}
-        pixels = tensorstore.open(spec).result().read().result()
+        pixels = tensorstore.open(spec).result()
         moves = {
             move["type"]: np.array(move[move["type"]])
             for move in level["coordinateTransformations"]
@@ -211,7 +214,10 @@ def check_ome_zarr(source, result):
     (before, old_box, old_facts), (after, new_box, new_facts) = found
     expect(np.allclose(old_box, new_box), "physical extent")
     expect(old_facts == new_facts, "axes, channels or dtype")
-    return same_look(before.astype(np.float32), after.astype(np.float32))
+    if before.ndim == 2:
+        return same_look(*(array.read().result().astype(np.float32) for array in (before, after)))
+    picked = slice(None, None, 1 + before.size // 20_000_000)  # Of a large volume, some planes.
+    return same_look(*(a[picked].read().result().astype(np.float32) for a in (before, after)))
 
 
 def plan(source):
@@ -227,7 +233,7 @@ def plan(source):
 
 
 def main():
-    arguments = parse_arguments(__doc__, model="general", only="*", megapixels=100.0)
+    arguments = parse_arguments(__doc__, model="general", only="*", megapixels=np.inf)
     warnings.simplefilter("ignore")
     Image.MAX_IMAGE_PIXELS = None
     counts = {"right": 0, "refused": 0, "WRONG": 0}
@@ -242,6 +248,7 @@ def main():
                 try:
                     layout = io.open_image(source).layout
                     if np.prod(layout.shape) / layout.channels > arguments.megapixels * 1e6:
+                        yield source.relative_to(folder), "skipped", "over --megapixels"
                         continue
                     report = dasksr.upscale_file(source, result, SCALE, arguments.model, **options)
                     notes = [f"warns of {what}" for what in report.dropped]

@@ -212,6 +212,18 @@ def test_each_plane_of_a_stack_has_its_pyramid(name, stack, tmp_path):
         assert np.array_equal(tiff.series[0].levels[1].asarray(), np.tile(stack, 3))
 
 
+@pytest.mark.parametrize("channel_axis", [None, 0, 2])
+def test_chunks_of_many_planes_are_decoded_once(channel_axis, monkeypatch, tmp_path):
+    volume = np.random.default_rng(0).integers(0, 999, (2, 11, 9, 20, 150), np.uint16)
+    zarr.create_array(tmp_path / "in.zarr", data=volume, chunks=(2, 8, 9, 16, 100))
+    reads, get = [], zarr.Array.__getitem__
+    monkeypatch.setattr(zarr.Array, "__getitem__", lambda *a: reads.append(1) or get(*a))
+    options = {"channel_axis": channel_axis, "labels": True, "tile": 128}
+    upscale_file(tmp_path / "in.zarr", tmp_path / "out.zarr", **options)
+    assert len(reads) <= 4 * {None: 22, 0: 11, 2: 4}[channel_axis]
+    assert np.array_equal(zarr.open_array(tmp_path / "out.zarr")[..., ::2, ::2], volume)
+
+
 def test_series_picks_one_of_several_images(stack, tmp_path):
     with tifffile.TiffWriter(source := tmp_path / "in.ome.tif") as tiff:
         tiff.write(stack[0], metadata={"axes": "CYX", "Name": "first"})

@@ -96,9 +96,13 @@ class Layout:
         return self._other_axes[-2:]
 
     @property
+    def frame_axes(self) -> list[int]:
+        return self._other_axes[:-2]
+
+    @property
     def frames(self) -> tuple[int, ...]:
         """The lengths of the axes that an `Index` runs over."""
-        return tuple(self.shape[axis] for axis in self._other_axes[:-2])
+        return tuple(self.shape[axis] for axis in self.frame_axes)
 
     @property
     def bounds(self) -> Window:
@@ -106,7 +110,7 @@ class Layout:
 
     def frame_names(self, axes: tuple[str, ...] | None) -> list[str]:
         """Of the names of all axes, those that an `Index` runs over."""
-        return [axes[axis] if axes else "" for axis in self._other_axes[:-2]]
+        return [axes[axis] if axes else "" for axis in self.frame_axes]
 
     def scaled(self, scale: int) -> "Layout":
         return self.sized(self.bounds.scaled(scale).shape)

@@ -2,11 +2,15 @@
 
 import base64
 import math
+import os
+import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import zarr
@@ -23,6 +27,7 @@ from dasksr.location import Location
 
 _CHANNEL_NAMES = {"c", "s", "channel", "channels", "band", "bands", "rgb"}
 _ROW_NAMES, _COLUMN_NAMES = {"y", "lat", "latitude", "row"}, {"x", "lon", "longitude", "column"}
+_DEEP, _DAMAGED = 8, "damaged or unreadable Zarr store"
 #: The attribute in which an output records what its channels mean, and what made it.
 RECORD = "dasksr"
 #: The coordinate system and transform as GeoZarr names them, and the system as GDAL does.
@@ -45,8 +50,6 @@ def _node(location: Location) -> Any:
 
 
 class ZarrImage(Image):
-    random_access = True
-
     def __init__(self, location: Location, options: SourceOptions) -> None:
         name, format_name = str(location), "Zarr"
         with blaming(name, "damaged Zarr store"):
@@ -78,23 +81,71 @@ class ZarrImage(Image):
             layout = replace(layout, nodata=_declared_nodata(node), labels=is_labels)
         super().__init__(name, format_name, layout, metadata)
         self._place, self._header = place, node.metadata
-        self._chunk_bytes = math.prod(node.chunks) * node.dtype.itemsize
+        self._chunk = replace(layout, shape=node.chunks)
+        # Read plane by plane, a chunk that is many planes deep would be decoded as many times.
+        depth = self._chunk.frames[-1] if layout.frames else 1
+        slab = layout.nbytes // math.prod(layout.frames) * depth
+        self.random_access = (
+            depth < _DEEP or slab > shutil.disk_usage(tempfile.gettempdir()).free / 2
+        )
 
     def check_room(self) -> None:
-        check_memory(self.name, "a chunk", 2 * self._chunk_bytes)
+        check_memory(self.name, "a chunk", 2 * self._chunk.nbytes)
 
     @contextmanager
     def open(self) -> Iterator[Reader]:
-        def read(index: Index, window: Window) -> np.ndarray:
-            with blaming(self.name, "damaged or unreadable Zarr store"):
+        with ExitStack() as closing:
+            with blaming(self.name, _DAMAGED):
                 # A store that a worker cannot see would read as empty chunks.
-                if not (
-                    self._place / (".zarray", "zarr.json")[self._header.zarr_format - 2]
-                ).is_file():
+                header = ".zarray" if self._header.zarr_format == 2 else "zarr.json"
+                if not (self._place / header).is_file():
                     raise FileNotFoundError("it is not there")
-                return self.layout.read(array_at(self._place, self._header, True), index, window)
+                array = array_at(self._place, self._header, read_only=True)
+            decode: Reader = partial(self.layout.read, array)
+            if not self.random_access:
+                file = closing.enter_context(tempfile.TemporaryFile())
+                decode = _Slab(array, self.layout, self._chunk, file).read
 
-        yield read
+            def read(index: Index, window: Window) -> np.ndarray:
+                with blaming(self.name, _DAMAGED):
+                    return decode(index, window)
+
+            yield read
+
+
+class _Slab:
+    """Keeps in a file the decoded chunks of the planes that are being read."""
+
+    def __init__(self, array: Any, layout: Layout, chunk: Layout, file: IO[bytes]) -> None:
+        self._array, self._layout, self._chunk, self._file = array, layout, chunk, file
+        self._first: Index = ()
+        self._offsets: dict[Window, int] = {}
+
+    def read(self, index: Index, window: Window) -> np.ndarray:
+        layout, (rows, columns) = self._layout, self._chunk.bounds.shape
+        plane = index[-1] % self._chunk.frames[-1]
+        if (first := (*index[:-1], index[-1] - plane)) != self._first:
+            self._first, self._offsets = first, {}
+            self._file.truncate(0)
+        pixels = np.empty((*window.shape, layout.channels), layout.dtype)
+        for top in range(window.top // rows * rows, window.bottom, rows):
+            for left in range(window.left // columns * columns, window.right, columns):
+                area = Window(top, left, top + rows, left + columns).clipped(layout.bounds)
+                stored = np.empty((*area.shape, layout.channels), layout.dtype)
+                self._file.seek(self._offset(area) + plane * stored.nbytes)
+                self._file.readinto(stored.view(np.uint8))  # type: ignore[attr-defined]
+                part = area.clipped(window)
+                pixels[part.within(window).slices] = stored[part.within(area).slices]
+        return pixels
+
+    def _offset(self, area: Window) -> int:
+        if area not in self._offsets:
+            layout, start = self._layout, self._first[-1]
+            key = list(layout.key(self._first, area))
+            key[layout.frame_axes[-1]] = slice(start, start + self._chunk.frames[-1])
+            self._offsets[area] = self._file.seek(0, os.SEEK_END)
+            self._file.write(layout.channels_last(self._array[tuple(key)]).tobytes())
+        return self._offsets[area]
 
 
 def _ome_image(location: Location, group: Any, options: SourceOptions) -> tuple[Location, Metadata]:
