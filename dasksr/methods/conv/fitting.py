@@ -18,7 +18,7 @@ from dasksr.methods.conv.soap import Soap
 #: Crops in a batch, and their side in input pixels. A GPU needs large batches to be kept busy.
 BATCHES = {"cpu": (6, 56), "cuda": (32, 72)}
 #: The first learning rate, for a new network and for one that is trained already.
-NEW_RATE, TUNING_RATE = 4e-3, 1.5e-3
+NEW_RATE, TUNING_RATE = 4e-3, 2.5e-3
 CHECKPOINT_SECONDS = 30
 _WARM_UP_STEPS, _REFRESH_STEPS = 100, 40
 #: Input pixels at the edge of a crop, which see too little around them to be scored.

@@ -1,0 +1,79 @@
+"""The README and the manual: their examples run as written, and their links lead somewhere."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import imagecodecs
+import pytest
+import tifffile
+from skimage import data
+from test_onnx import network
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+#: A comment before a block names what it needs that a test does not have.
+BLOCK = re.compile(r"(<!-- needs: .*? -->\n)?```(\w*)\n(.*?)```", re.DOTALL)
+
+
+def examples_in(page):
+    blocks = BLOCK.findall(page.read_text())
+    assert {language for _, language, _ in blocks} <= {"sh", "python", "text"}
+    return [
+        (language, code) for needs, language, code in blocks if not needs and language != "text"
+    ]
+
+
+def lay_out_files(folder):
+    """Those that the examples name."""
+    for name in ("sharp", "other", "scans/box"):
+        (folder / name).mkdir(parents=True)
+    tifffile.imwrite(folder / "scene.tif", data.astronaut()[:200, 100:340])
+    tifffile.imwrite(folder / "scans/box/page.tif", data.page())
+    pictures = {
+        "sharp/1": data.camera(),
+        "other/2": data.coins(),
+        "a": data.text(),
+        "b": data.coins(),
+    }
+    for name, pixels in pictures.items():
+        imagecodecs.imwrite(folder / f"{name}.png", pixels)
+    network(folder / "large.onnx", channels=3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("page", "language"),
+    sorted({(page, language) for page in PAGES for language, _ in examples_in(page)}),
+    ids=lambda value: getattr(value, "name", value),
+)
+def test_examples_run_as_written(page, language, tmp_path):
+    """A page's blocks of one language run in order, in one folder."""
+    script = "\n".join(code for kind, code in examples_in(page) if kind == language)
+    lay_out_files(tmp_path)
+    program = ["bash", "-exc"] if language == "sh" else [sys.executable, "-c"]
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    result = subprocess.run(
+        [*program, script],
+        cwd=tmp_path,
+        env=os.environ | {"PATH": path},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!https?:)(.*?)\)", page.read_text()):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
