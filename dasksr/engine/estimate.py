@@ -5,6 +5,7 @@ import shutil
 import statistics
 import tempfile
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -81,15 +82,19 @@ def _measure(recipe: Recipe, options: Options, output: Output, piece: Piece) -> 
     return _Cost(*np.divide([stored, handed - start, owner], math.prod(shape[:2])))
 
 
-def _sample(plan: Plan, output: Output, workers: Workers, count: int) -> list[_Cost]:
+def sample_pieces(plan: Plan, count: int = SAMPLES) -> Iterator[Piece]:
     # Steps of the golden ratio spread over rows, columns and frames alike.
     numbers = sorted({int((0.5 + 0.618034 * n) % 1 * len(plan)) for n in range(count)})
     side = min(max(plan.recipe.tile, 256), _SAMPLE_SIDE)
     blocks = [(index, next(block.split(side))) for index, block in map(plan.block, numbers)]
     image, halo = plan.image, plan.recipe.halo(plan.options.counts)
+    return cut_pieces(image, blocks, halo, image.layout.bounds)
+
+
+def _costs(plan: Plan, output: Output, workers: Workers, pieces: Iterable[Piece]) -> list[_Cost]:
     # Without its metadata, which may hold whole images, or be slow to send.
     task = partial(_measure, plan.recipe, plan.options, replace(output, metadata=Metadata()))
-    return list(workers.map(task, cut_pieces(image, blocks, halo, image.layout.bounds), "sample"))
+    return list(workers.map(task, pieces, "sample"))
 
 
 def _peak_bytes(output: Output, stored: float) -> int:
@@ -106,9 +111,9 @@ def writer_like(output: Output) -> Writer:
         return writer
 
 
-def predict(plan: Plan, output: Output, workers: Workers, samples: int = SAMPLES) -> Estimate:
+def predict(plan: Plan, output: Output, workers: Workers, samples: Iterable[Piece]) -> Estimate:
     pixels = math.prod(output.layout.shape) // output.layout.channels
-    stored, shared, alone = np.mean(_sample(plan, output, workers, samples), axis=0) * pixels
+    stored, shared, alone = np.mean(_costs(plan, output, workers, samples), axis=0) * pixels
     return Estimate(
         shape=output.shape,
         files=1,
@@ -127,7 +132,8 @@ def check_disk(plan: Plan, output: Output, workers: Workers, folder: Path) -> No
     free, layout = shutil.disk_usage(folder).free, output.layout
     if _peak_bytes(output, layout.nbytes * 1.4) > free:
         # The median, so that a few busy tiles of an empty image do not get it refused.
-        each = statistics.median(c.stored_bytes for c in _sample(plan, output, workers, SAMPLES))
+        costs = _costs(plan, output, workers, sample_pieces(plan))
+        each = statistics.median(cost.stored_bytes for cost in costs)
         needed = _peak_bytes(output, each * math.prod(layout.shape) / layout.channels)
         if needed > free:
             raise DasksrError(

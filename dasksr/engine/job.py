@@ -135,7 +135,7 @@ class Job:
 
     def predict(self, workers: Workers, samples: int = estimate.SAMPLES) -> estimate.Estimate:
         plan = Plan.of(self.image, self.request.options, estimate.writer_like(self.output), workers)
-        return estimate.predict(plan, self.output, workers, samples)
+        return estimate.predict(plan, self.output, workers, estimate.sample_pieces(plan, samples))
 
     def run_unrecorded(self, folder: Path) -> Report:
         """On this thread and with no ledger, for a file that is quicker to redo than to resume."""

@@ -53,7 +53,7 @@ class ConvertedImage(Image):
         if metadata.palette and (self._gain != 1 or dtype.name not in ("uint8", "uint16")):
             metadata = replace(metadata, palette=b"", unread=(*metadata.unread, "the palette"))
         super().__init__(source.name, source.format_name, replace(old, dtype=dtype), metadata)
-        self._source = source
+        self._source, self.in_order = source, source.in_order
         self.random_access, self.files, self.area = source.random_access, source.files, source.area
 
     @contextmanager

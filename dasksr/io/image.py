@@ -159,6 +159,8 @@ class Image(ABC):
     #: Whether a worker can be sent this object and read any window for itself at little cost.
     #: Otherwise one process reads, and sends pixels.
     random_access = False
+    #: Whether reading a window decodes every row above it.
+    in_order = False
     #: Every file or store that its pixels and their meaning come from.
     files: tuple[Location, ...] = ()
 

@@ -17,6 +17,8 @@ from dasksr.location import Location
 
 
 class PictureImage(Image):
+    in_order = True
+
     def __init__(self, location: Location, format_name: str, keep_palette: bool) -> None:
         self._location, self._damaged = location.absolute(), f"damaged or truncated {format_name}"
         with blaming(location, self._damaged), location.open("rb") as file:
@@ -64,7 +66,7 @@ class PictureImage(Image):
             with blaming(self.name, self._damaged):
                 return decoder.read(index, window)
 
-        with spooling(self.name, self.layout, decode, in_order=True) as read:
+        with spooling(self.name, self.layout, decode, in_order=self.in_order) as read:
             yield read
 
 

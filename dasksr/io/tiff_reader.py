@@ -74,7 +74,7 @@ class TiffImage(Image):
         if tiff_pages.needs_libtiff(page):  # It holds a strip, but does not decompress it at once.
             self._held_whole = max(page.databytecounts)
         self._rows = 1 if is_streamed or page.is_tiled else page.rowsperstrip
-        self._in_order = tiff_pages.needs_libtiff(page)
+        self.in_order = tiff_pages.needs_libtiff(page)
 
     def _describe(
         self, name: Location, stack: Stack, page: Any, metadata: Metadata
@@ -124,7 +124,7 @@ class TiffImage(Image):
             if self.random_access:
                 yield decode
             else:
-                with spooling(self.name, self.layout, decode, self._rows, self._in_order) as read:
+                with spooling(self.name, self.layout, decode, self._rows, self.in_order) as read:
                     yield read
 
 
