@@ -16,17 +16,24 @@ if TYPE_CHECKING:
     from dasksr.engine.verification import verify
     from dasksr.imaging.degradation import Degradation
     from dasksr.models import Model, load_model
+    from dasksr.pictures.atoms import plot_model
+    from dasksr.pictures.comparison import Comparison, compare
+    from dasksr.pictures.report import evaluate_models
 
 # Imported on first use, so that `dasksr --help` does not wait for numba.
 _HOMES = {
+    "Comparison": "pictures.comparison",
     "Degradation": "imaging.degradation",
     "Estimate": "engine.estimate",
     "FileReport": "engine.manifest",
     "Model": "models",
     "Report": "engine.plan",
+    "compare": "pictures.comparison",
     "estimate": "engine.upscaling",
     "evaluate": "engine.evaluation",
+    "evaluate_models": "pictures.report",
     "load_model": "models",
+    "plot_model": "pictures.atoms",
     "train": "engine.training",
     "upscale": "engine.upscaling",
     "upscale_file": "engine.upscaling",
@@ -35,6 +42,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "Comparison",
     "DasksrError",
     "Degradation",
     "Estimate",
@@ -42,9 +50,12 @@ __all__ = [
     "Model",
     "Report",
     "__version__",
+    "compare",
     "estimate",
     "evaluate",
+    "evaluate_models",
     "load_model",
+    "plot_model",
     "train",
     "upscale",
     "upscale_file",

@@ -9,6 +9,7 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated
 
@@ -21,8 +22,16 @@ from dasksr.cli import display, inspection, learning, upscale
 _ENDINGS = (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM))
 _GRACE_SECONDS = 5
 
+
+def _examples(*lines: str) -> str:
+    """The backspace keeps the lines from being wrapped into one."""
+    title = "Examples" if len(lines) > 1 else "Example"
+    return f"\b\n{title}:" + "".join(f"\n  dasksr {line}" for line in lines)
+
+
 app = typer.Typer(
     help="Upscale very large images by learning from examples.",
+    epilog=_examples("demo", "compare photo.jpg", "upscale photo.jpg large.jpg --scale 2"),
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -45,15 +54,27 @@ def _options(
     """Holds the options that come before a subcommand."""
 
 
-for command in (
-    learning.demo,
-    upscale.upscale,
-    upscale.verify,
-    learning.train,
-    learning.evaluate,
-    inspection.info,
-):
-    app.command()(command)
+_COMMANDS: dict[Callable[..., None], list[str]] = {
+    learning.demo: ["demo", "demo --scale 4 --model sparse --out sparse.png"],
+    inspection.compare: [
+        "compare scene.tif",
+        "compare scene.tif --model general --model sparse --region 4000,2500,300,200",
+    ],
+    upscale.upscale: [
+        "upscale photo.jpg large.jpg",
+        "upscale scene.tif large.cog.tif --scale 4 --dry-run",
+        "upscale scans/ large-scans/ --model fast",
+    ],
+    upscale.verify: ["verify large.tif"],
+    learning.train: ["train sharp/ --out my.zarr --method sparse --scale 3 --psf gaussian:2"],
+    learning.evaluate: [
+        "evaluate sharp/ --model my.zarr",
+        "evaluate sharp/ --model general --model sparse --report scores.png",
+    ],
+    inspection.info: ["info scene.tif", "info sparse --scale 3 --plot atoms.png"],
+}
+for command, lines in _COMMANDS.items():
+    app.command(epilog=_examples(*lines))(command)
 
 
 class _Notices(logging.Handler):

@@ -30,13 +30,3 @@ def show_fields(fields: dict[str, Any]) -> None:
             value = ", ".join(f"{key}={item}" for key, item in value.items())
         if value is not None:
             say(f"{name.replace('_', ' '):<{width}}  {value}")
-
-
-def show_scores(scores: dict[str, Any]) -> None:
-    rows = [*scores["images"], {"name": "mean"} | scores["mean"]]
-    width = max(len(printable(row["name"])) for row in rows)
-    say(f"{scores['model']}, PSF {scores['psf']}: PSNR in dB / SSIM")
-    say(" " * width + "".join(f"{name:>17}" for name in scores["mean"]))
-    for row in rows:
-        cells = (f"{row[name]['psnr']:8.2f} / {row[name]['ssim']:.4f}" for name in scores["mean"])
-        say(f"{printable(row['name']):<{width}}" + "".join(cells))

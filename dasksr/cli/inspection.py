@@ -1,11 +1,26 @@
-"""``dasksr info``."""
+"""``dasksr info`` and ``dasksr compare``."""
 
+from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
-from dasksr.cli import display
-from dasksr.cli.options import AsJson, ChannelAxis, Scale
+import dasksr
+from dasksr.cli import display, formats
+from dasksr.cli.options import (
+    AsJson,
+    BoundaryIterations,
+    ChannelAxis,
+    Halo,
+    IbpIterations,
+    ModelNames,
+    Overwrite,
+    Scale,
+    WhiteLevel,
+    Workers,
+    given,
+)
+from dasksr.location import as_location
 
 
 def info(
@@ -13,8 +28,71 @@ def info(
     scale: Scale = None,
     channel_axis: ChannelAxis = None,
     as_json: AsJson = False,
+    plot: Annotated[
+        Path | None, Option(help="Draw a model's atoms or filters in this .png, .pdf or .svg.")
+    ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Describe an image or a model."""
     from dasksr.engine.describe import describe
 
-    (display.show_json if as_json else display.show_fields)(describe(path, scale, channel_axis))
+    facts = describe(path, scale, channel_axis)
+    if plot:
+        if facts["kind"] != "model":
+            raise dasksr.DasksrError(f"{as_location(path)}: is not a model, so it has no plot")
+        dasksr.plot_model(path, plot, scale, overwrite=overwrite)
+    (display.show_json if as_json else display.show_fields)(facts)
+    if plot:
+        (display.warn if as_json else display.say)(f"Wrote {plot}")
+
+
+def compare(
+    src: Annotated[str, Argument(help="An image of any size, or its URL.")],
+    model: ModelNames = None,
+    scale: Scale = None,
+    region: Annotated[
+        str | None,
+        Option(metavar="X,Y,W,H", help="Show this window. [default: the most detailed ones]"),
+    ] = None,
+    out: Annotated[Path | None, Option(help="[default: NAME-compare.html]")] = None,
+    overwrite: Overwrite = False,
+    bands: Annotated[
+        str | None, Option(metavar="R,G,B", help="One to three bands to show. [default: 1,2,3]")
+    ] = None,
+    workers: Workers = None,
+    ibp_iterations: IbpIterations = None,
+    boundary_iterations: BoundaryIterations = None,
+    halo: Halo = None,
+    white_level: WhiteLevel = None,
+    channel_axis: ChannelAxis = None,
+    alpha: formats.Alpha = False,
+    labels: formats.Labels = None,
+    series: formats.Series = None,
+) -> None:
+    """Write a page that compares models on your image.
+
+    It shows Lanczos against each model on a few crops, and the time for the whole image.
+    """
+    from dasksr.pictures.comparison import time_in_words
+
+    settings = given(
+        region=region,
+        bands=bands,
+        workers=workers,
+        ibp_iterations=ibp_iterations,
+        boundary_iterations=boundary_iterations,
+        halo=halo,
+        white_level=white_level,
+        channel_axis=channel_axis,
+        alpha=alpha,
+        labels=labels,
+        series=series,
+    )
+    page = dasksr.compare(src, out, model or "general", scale, overwrite=overwrite, **settings)
+    crops, cores = len(page.regions), page.cores
+    display.say(f"Wrote {page.path}: {crops} crop{'s' * (crops > 1)} at x{page.scale}")
+    for note in page.notes:
+        display.say(note)
+    display.say(f"The whole image, on {cores} core{'s' * (cores > 1)}:")
+    for name, seconds in page.seconds.items():
+        display.say(f"  {name}: {time_in_words(seconds)}")

@@ -1,7 +1,7 @@
 """``dasksr demo``, ``train`` and ``evaluate``."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -15,6 +15,7 @@ from dasksr.cli.options import (
     IbpIterations,
     Images,
     ModelName,
+    ModelNames,
     Overwrite,
     Scale,
     Scheduler,
@@ -25,6 +26,7 @@ from dasksr.cli.options import (
     given,
 )
 from dasksr.destination import check_destination
+from dasksr.engine.progress import printable
 
 
 def demo(
@@ -132,10 +134,14 @@ def train(
 
 def evaluate(
     images: Images,
-    model: ModelName = "general",
+    model: ModelNames = None,
     scale: Scale = None,
     psf: Annotated[str | None, Option(help=f"{PSF_HELP} [default: the model's]")] = None,
     as_json: AsJson = False,
+    report: Annotated[
+        Path | None, Option(help="Draw quality, cost and error maps in this .png, .pdf or .svg.")
+    ] = None,
+    overwrite: Overwrite = False,
     ibp_iterations: IbpIterations = None,
     boundary_iterations: BoundaryIterations = None,
     weights: Weights = None,
@@ -145,12 +151,17 @@ def evaluate(
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:
-    """Degrade sharp images, enlarge them again, and score a model beside bicubic and Lanczos."""
-    scores = dasksr.evaluate(
+    """Score models beside bicubic and Lanczos.
+
+    Sharp images are degraded and enlarged again. Several models all get the same input.
+    """
+    scores = dasksr.evaluate_models(
         images,
-        model,
+        model or "general",
         scale,
         psf,
+        report=report,
+        overwrite=overwrite,
         ibp_iterations=ibp_iterations,
         workers=workers,
         client=scheduler,
@@ -163,4 +174,28 @@ def evaluate(
             white_level=white_level,
         ),
     )
-    (display.show_json if as_json else display.show_scores)(scores)
+    tables = list(scores.values())
+    if as_json:
+        display.show_json(tables if len(tables) > 1 else tables[0])
+    else:
+        _show_scores(scores)
+    if report:
+        (display.warn if as_json else display.say)(f"Wrote {report}")
+
+
+def _show_scores(scores: dict[str, dict[str, Any]]) -> None:
+    """One table, with a column for each interpolation and each model."""
+    first = next(iter(scores.values()))
+    columns = [(name, first, name) for name in ("bicubic", "lanczos")]
+    columns += [(name if len(scores) > 1 else "model", t, "model") for name, t in scores.items()]
+    names = ["", *(printable(row["name"]) for row in first["images"]), "mean"]
+    width = max(map(len, names))
+    texts = [[name.ljust(width) for name in names]]
+    for title, table, key in columns:
+        rows = (row[key] for row in [*table["images"], table["mean"]])
+        cells = [printable(title), *(f"{row['psnr']:8.2f} / {row['ssim']:.4f}" for row in rows)]
+        texts.append([cell.rjust(max(17, len(cells[0]) + 2)) for cell in cells])
+    models = ", ".join(table["model"] for table in scores.values())
+    display.say(f"{models}, PSF {first['psf']}: PSNR in dB / SSIM")
+    for line in zip(*texts, strict=True):
+        display.say("".join(line))

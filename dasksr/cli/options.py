@@ -6,8 +6,10 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 Images = Annotated[list[Path], Argument(help="Sharp images, or folders of them.")]
-ModelName = Annotated[
-    str, Option(help="general, clean, fast, neighbor, sparse, a trained model, or an .onnx file.")
+_MODEL_HELP = "general, clean, fast, neighbor, sparse, a trained model, or an .onnx file."
+ModelName = Annotated[str, Option(help=_MODEL_HELP)]
+ModelNames = Annotated[
+    list[str] | None, Option(help=f"{_MODEL_HELP} Repeat it for several. [default: general]")
 ]
 Scale = Annotated[int | None, Option(help="[default: 2, or a trained model's own]")]
 Workers = Annotated[int | None, Option(help="Local cores to use. [default: all]")]

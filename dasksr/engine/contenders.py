@@ -1,0 +1,45 @@
+"""Several models that are to be set side by side."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from dasksr.destination import PathLike
+from dasksr.errors import DasksrError
+from dasksr.methods import METHODS
+from dasksr.models import BUILTIN_NAMES, Model, load_model
+
+Models = Model | PathLike | Iterable[Model | PathLike]
+
+
+def listed(models: Models) -> list[Model | PathLike]:
+    several = [models] if isinstance(models, Model | str | os.PathLike) else list(models)
+    if not several:
+        raise DasksrError("no models were given")
+    return list(dict.fromkeys(several))
+
+
+def model_files(models: Iterable[Model | PathLike]) -> list[Path]:
+    return [Path(m) for m in models if not isinstance(m, Model) and m not in BUILTIN_NAMES]
+
+
+def load_contenders(
+    models: Iterable[Model | PathLike], scale: int | None, **settings: Any
+) -> dict[str, Model]:
+    """By the names they were given, and all at one scale, which a trained model may set.
+
+    Each takes those of the settings that it has.
+    """
+    loaded = {}
+    for model in sorted(models := list(models), key=lambda model: model in BUILTIN_NAMES):
+        loaded[model] = load_model(model, scale)
+        scale = loaded[model].scale
+    takes = {model: METHODS[loaded[model].method].Settings.RUN_TIME for model in models}
+    unknown = settings.keys() - set().union(*takes.values())  # The first model refuses these.
+    contenders: dict[str, Model] = {}
+    for model in models:
+        name = repr(model) if isinstance(model, Model) else os.fspath(model)
+        own = {key: value for key, value in settings.items() if key in (*takes[model], *unknown)}
+        contenders[name] = loaded[model].with_settings(**own)
+    return contenders

@@ -1,0 +1,1 @@
+"""What people look at: the page that compares models, and the plots."""
