@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -22,6 +23,7 @@ from dasksr.engine import evaluation
 from dasksr.engine.plan import Options
 from dasksr.engine.workers import Inline
 from dasksr.io.image import ArrayImage
+from dasksr.models import builtin_path
 from dasksr.pictures import report
 
 
@@ -41,6 +43,13 @@ def test_each_model_scores_as_it_does_alone(photo, caplog):
     assert tuple(scores.values()) == alone and not caplog.text
     with pytest.raises(DasksrError, match="has no setting weights"):
         dasksr.evaluate_models(photo, ["general", "fast"], weights="lle")
+
+
+def test_models_of_one_name_stay_apart(tmp_path, monkeypatch, photo):
+    monkeypatch.chdir(tmp_path)
+    for path in (paths := ["a/m.zarr", "b/m.zarr", "c/other.zarr"]):
+        shutil.copytree(builtin_path("fast", 2), path)
+    assert list(dasksr.evaluate_models(photo[:30], paths)) == [*paths[:2], "other.zarr"]
 
 
 def test_a_trained_model_sets_the_scale_and_the_first_sets_the_psf(photo, caplog):

@@ -27,7 +27,7 @@ def model_files(models: Iterable[Model | PathLike]) -> list[Path]:
 def load_contenders(
     models: Iterable[Model | PathLike], scale: int | None, **settings: Any
 ) -> dict[str, Model]:
-    """By the names they were given, and all at one scale, which a trained model may set.
+    """By their shortest names, and all at one scale, which a trained model may set.
 
     Each takes those of the settings that it has.
     """
@@ -37,9 +37,10 @@ def load_contenders(
         scale = loaded[model].scale
     takes = {model: METHODS[loaded[model].method].Settings.RUN_TIME for model in models}
     unknown = settings.keys() - set().union(*takes.values())  # The first model refuses these.
+    names = [repr(m) if isinstance(m, Model) else Path(m).absolute().name for m in models]
     contenders: dict[str, Model] = {}
-    for model in models:
-        name = repr(model) if isinstance(model, Model) else os.fspath(model)
+    for model, name in zip(models, names, strict=True):
+        name = name if names.count(name) == 1 else str(model)
         own = {key: value for key, value in settings.items() if key in (*takes[model], *unknown)}
         contenders[name] = loaded[model].with_settings(**own)
     return contenders

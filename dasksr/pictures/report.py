@@ -157,6 +157,7 @@ class _Drawing:
             for column, style in zip(values[order].T, self._styles, strict=True):
                 axes.plot(column, rows, markersize=5, **style)
             axes.set_xlabel(label)
+            axes.locator_params("x", nbins=5)
             axes.tick_params(labeltop=len(order) > 30, left=False)
             _tidy(axes)
         row[0].set_yticks(rows, [self._images[number] for number in order], fontsize=8)
