@@ -27,6 +27,8 @@ DUMMY_AWS = {
     "AWS_EC2_METADATA_DISABLED": "true",
 }
 
+signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that what was started is ended.
+
 
 def picture(side, seed=0):
     """A mirrored photograph, with noise so that no two tiles are alike."""

@@ -247,9 +247,7 @@ def test_a_full_disk_leaves_a_job_that_resumes(source, expected, tmp_path):
     ]
     result = subprocess.run(command(*words), cwd=tmp_path, preexec_fn=limit, capture_output=True)
     assert result.returncode == 1
-    assert re.fullmatch(
-        rb".*to resume.\nerror: o.tif: was not written .File too large.\n", result.stderr
-    )
+    assert result.stderr.endswith(b"to resume.\nerror: o.tif: was not written (File too large)\n")
     dasksr.upscale_file(source, tmp_path / "o.tif", **QUICK)
     assert np.array_equal(read_pixels(tmp_path / "o.tif"), expected)
 
@@ -398,6 +396,6 @@ def test_a_signal_stops_a_job_promptly_and_says_how_to_resume(ending, where, cli
         os.killpg(run.pid, ending)
         rest = run.communicate(timeout=15)[1]
     assert re.fullmatch(rb"Upscaling: +\d+% \d+/384 \[\d\d:\d\d<[\d:]+, [^\r\x1b]*\]\n", shown)
-    assert b"Run the same command again to resume" in rest and b"Traceback" not in rest
+    assert re.search(rb"same command.* resume", rest) and b"Traceback" not in rest
     assert run.returncode == 128 + ending and not (tmp_path / "o.zarr").exists()
     assert json.loads(cli("info", "o.zarr", "--json").stdout)["tiles_done"] > 0

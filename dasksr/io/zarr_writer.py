@@ -28,13 +28,15 @@ from dasksr.location import Location
 @dataclass(frozen=True)
 class ChunkEncoder(LevelEncoder):
     root: Location
+    #: The destination, which errors name in place of the draft.
+    name: str
     arrays: tuple[Level, ...]
     #: Which of the frame axes each stored one is.
     order: tuple[int, ...]
 
     def store(self, level: int, index: Index, window: Window, pixels: np.ndarray) -> None:
         path, header, layout = self.arrays[level]
-        with blaming(self.root, "a worker cannot write the Zarr store here"):
+        with blaming(self.name, "a worker cannot write the Zarr store here"):
             if level == 0 and not (self.root / UNFINISHED).is_file():  # Or chunks would go astray.
                 raise FileNotFoundError("it does not see the store")
             array = array_at(self.root / path if path else self.root, header, read_only=False)
@@ -65,7 +67,13 @@ class ZarrWriter(TiledWriter):
         self._unsynced: deque[Path] = deque()
         root, arrays = draft.path.absolute(), tuple(headers.levels)
         encoder = ChunkEncoder(
-            output.layout, len(arrays), headers.depth, root, arrays, headers.order
+            output.layout,
+            len(arrays),
+            headers.depth,
+            root,
+            str(output.location),
+            arrays,
+            headers.order,
         )
         _write(draft.path / UNFINISHED, b"")
         super().__init__(draft, output.location, encoder, headers.block)
