@@ -157,6 +157,7 @@ def test_bands_and_frames(compare, tmp_path, photo):
     page, (source, _, ours) = compare("in.zarr", channel_axis=1, bands="6,2,1")
     assert np.array_equal(source[..., :3], np.dstack(stack[2, [5, 1, 0]]))
     assert np.array_equal(ours[..., 0], dasksr.upscale(stack[2, 5]))
+    assert '"at frame 2"' in page.path.read_text()
     assert "Of 6 bands, these are shown: 6 in red, 2 in green, 1 in blue." in page.notes
     with pytest.raises(DasksrError, match="numbers from 1 to 6"):
         compare("in.zarr", channel_axis=1, bands="0,7")

@@ -77,6 +77,13 @@ def test_error_maps_are_put_together_from_blocks(monkeypatch):
     assert 0 < found.costs[0] < found.costs[2]
 
 
+@pytest.mark.slow
+def test_a_report_from_a_cluster(client, photo, tmp_path):
+    models, path = ["general", "fast"], tmp_path / "a.svg"
+    scores = dasksr.evaluate_models(photo, models, report=path, client=client)
+    assert scores == dasksr.evaluate_models(photo, models) and "RMS error" in texts(path)
+
+
 @pytest.mark.filterwarnings("error")
 def test_the_report_keeps_names_as_text_and_its_size_bounded(tmp_path, monkeypatch, photo):
     monkeypatch.setattr(report, "MOST_ROWS", 6)

@@ -2,6 +2,7 @@
 
 import math
 import time
+import timeit
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -138,6 +139,7 @@ def score_piece(
 
 
 def _cpu_seconds(function: Callable[[], object]) -> float:
-    start = time.thread_time()
-    function()
-    return time.thread_time() - start
+    """A short run is tried again, since cold caches would be much of its time."""
+    timer = timeit.Timer(function, timer=time.thread_time)
+    seconds = timer.timeit(1)
+    return seconds if seconds > 0.02 else min(timer.repeat(3, 1))

@@ -25,7 +25,7 @@ from dasksr.imaging.window import Window
 from dasksr.io.image import Image
 from dasksr.location import as_location
 from dasksr.models import DEFAULT_MODEL
-from dasksr.pictures.look import Look
+from dasksr.pictures.look import Look, frame_in_words
 
 #: Of an enlarged region. More would make the page slow to open.
 MAX_SHOWN_PIXELS = 4096**2
@@ -94,12 +94,13 @@ def compare(
     with choose_workers(workers, None, False) as chosen:
         search = find_crops(image, look.channels, min(256, 1024 // scale), halo, region)
         look.fit([crop.read()[crop.core.slices] for crop in search.crops])
-        draw = partial(_draw_crop, look, scale, list(choices.values()))
-        crops = list(chosen.map(draw, search.crops))
+        draw = partial(_draw_sides, look, scale, list(choices.values()))
+        drawn = list(chosen.map(draw, search.crops))
         predict = partial(_predict_seconds, image, writing, search.samples, chosen)
         seconds = {name: predict(options) for name, options in choices.items()}
 
     notes = (*_search_notes(image, search, region), *look.notes())
+    regions = tuple(_as_region(crop.block) for crop in search.crops)
     height, width = image.layout.bounds.shape
     facts = {
         "name": printable(source.absolute().name),
@@ -110,11 +111,13 @@ def compare(
             {"name": printable(name), "identity": repr(model), "time": time_in_words(seconds[name])}
             for name, model in loaded.items()
         ],
-        "crops": crops,
+        "crops": [
+            {"region": region, "frame": frame_in_words(image, crop.index), "sides": sides}
+            for region, crop, sides in zip(regions, search.crops, drawn, strict=True)
+        ],
         "notes": notes,
     }
     _write_page(path, facts, overwrite)
-    regions = tuple(_as_region(crop.block) for crop in search.crops)
     return Comparison(path, scale, regions, seconds, chosen.cores, notes)
 
 
@@ -130,7 +133,9 @@ def _as_region(window: Window) -> tuple[int, int, int, int]:
     return window.left, window.top, window.shape[1], window.shape[0]
 
 
-def _draw_crop(look: Look, scale: int, choices: list[Options], crop: Piece) -> dict[str, Any]:
+def _draw_sides(look: Look, scale: int, choices: list[Options], crop: Piece) -> list[str]:
+    """The input, Lanczos and each model, as data URLs."""
+
     def as_url(pixels: np.ndarray) -> str:
         shown = look(pixels, crop.index)
         shown = shown[..., :3] if shown[..., 3].min() == 255 else shown
@@ -139,7 +144,7 @@ def _draw_crop(look: Look, scale: int, choices: list[Options], crop: Piece) -> d
 
     sides = [crop.read()[crop.core.slices], enlarge_by_lanczos(scale, look.layout, crop)]
     sides += [enlarge_by_model(options, look.layout, crop) for options in choices]
-    return {"region": _as_region(crop.block), "frame": crop.index, "sides": [*map(as_url, sides)]}
+    return [*map(as_url, sides)]
 
 
 def _predict_seconds(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dasksr.engine.crops import narrowed
+from dasksr.engine.progress import printable
 from dasksr.engine.sources import with_gaps_as_nan
 from dasksr.errors import DasksrError
 from dasksr.io.image import Image, Index
@@ -27,6 +28,13 @@ def upright(pixels: np.ndarray, metadata: Metadata, index: Index) -> np.ndarray:
     pixels = pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels
     pixels = pixels[:, ::-1] if orientation in (2, 3, 6, 7) else pixels
     return pixels[::-1] if orientation in (3, 4, 7, 8) else pixels
+
+
+def frame_in_words(image: Image, index: Index) -> str:
+    """Such as "at Z 12, C 0". It is empty for a single picture."""
+    places = zip(image.layout.frame_names(image.metadata.axes), index, strict=True)
+    words = ", ".join(f"{name or 'frame'} {number}" for name, number in places)
+    return words and printable(f"at {words}")
 
 
 def _parse_bands(bands: Any, image: Image) -> list[int]:

@@ -18,7 +18,7 @@ from dasksr.engine.sources import open_sources
 from dasksr.engine.workers import choose_workers
 from dasksr.models import DEFAULT_MODEL
 from dasksr.pictures.figures import check_figure_path, keep_text_plain, new_figure, save_figure
-from dasksr.pictures.look import upright
+from dasksr.pictures.look import frame_in_words, upright
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure, SubFigure
@@ -70,9 +70,8 @@ def evaluate_models(
 
 
 def _shortened(name: str, length: int) -> str:
-    """Names mostly differ at their ends."""
-    name = printable(name)
-    return name if len(name) <= length else f"\N{HORIZONTAL ELLIPSIS}{name[1 - length :]}"
+    name, half = printable(name), length // 2
+    return name if len(name) <= length else f"{name[:half]}\N{HORIZONTAL ELLIPSIS}{name[-half:]}"
 
 
 def _image_names(evaluation: Evaluation) -> list[str]:
@@ -155,7 +154,7 @@ class _Drawing:
         row, rows = part.subplots(1, 3, sharey=True), np.arange(len(order))
         for axes, (label, values) in zip(row, panels.items(), strict=True):
             for column, style in zip(values[order].T, self._styles, strict=True):
-                axes.plot(column, rows, markersize=5, **style)
+                axes.plot(column, rows, markersize=5, fillstyle="none", **style)
             axes.set_xlabel(label)
             axes.locator_params("x", nbins=5)
             axes.tick_params(labeltop=len(order) > 30, left=False)
@@ -175,8 +174,8 @@ class _Drawing:
             picture, errors = self._upright(found, found.picture), found.errors[1:]
             aspect = "equal" if max(picture.shape) < 8 * min(picture.shape) else "auto"
             row[0].imshow(picture, cmap="gray", aspect=aspect)
-            frame = f", frame {', '.join(map(str, found.frame))}" if found.frame else ""
-            row[0].set_title(self._images[found.number] + frame, fontsize=9)
+            frame = frame_in_words(self._evaluation.images[found.number], found.frame)
+            row[0].set_title(f"{self._images[found.number]} {frame}".rstrip(), fontsize=9)
             valid = errors[np.isfinite(errors)]
             highest = (valid.size and (np.percentile(valid, 99.5) or valid.max())) or 1
             psnrs = self._evaluation.scores[found.number, 1:, 0]
