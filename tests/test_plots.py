@@ -85,6 +85,7 @@ def test_a_report_from_a_cluster(client, photo, tmp_path):
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.slow
 def test_the_report_keeps_names_as_text_and_its_size_bounded(tmp_path, monkeypatch, photo):
     monkeypatch.setattr(report, "MOST_ROWS", 6)
     (folder := tmp_path / "sharp").mkdir()
