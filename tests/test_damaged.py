@@ -131,3 +131,14 @@ def test_impossible_headers_are_refused_at_once_in_little_memory(tmp_path):
     lines = subprocess.check_output(command, cwd=tmp_path, text=True, timeout=60).splitlines()
     for ((name, _), cause), line in zip(causes.items(), lines, strict=True):
         assert line.startswith(name) and cause in line
+
+
+@pytest.mark.parametrize("name", ["in.jpg", "in.jp2"])
+def test_a_copy_that_ends_in_zeros_is_refused_but_padding_is_not(name, photo, tmp_path):
+    Image.fromarray(photo).save(path := tmp_path / name)
+    data, whole = path.read_bytes(), read_whole(path)
+    path.write_bytes(data + bytes(500))
+    assert np.array_equal(read_whole(path), whole)
+    path.write_bytes(data[: len(data) // 2].ljust(len(data), b"\0"))
+    with pytest.raises(DasksrError, match=rf"{name}: .*ends in zeros"):
+        read_whole(path)

@@ -284,3 +284,80 @@ def test_dtype_keeps_the_values_of_data_or_fails(photo, tmp_path):
         upscale_file(source, tmp_path / "bad.tif", dtype=np.int16)
     with pytest.raises(DasksrError, match="uint8 cannot hold its value"):
         upscale_file(write(source, counts, **MAPPED), tmp_path / "bad.tif", dtype="uint8")
+
+
+@pytest.mark.parametrize("bands", [1, 2])
+@pytest.mark.parametrize("tiled", [False, True])
+def test_lerc_keeps_its_missing_pixels(bands, tiled, photo, tmp_path):
+    heights = photo[:20, :30, :bands].astype(np.float32)
+    heights[5:9, 10:, 0] = np.nan
+    source = write(tmp_path / "in.tif", heights, compress="lerc_zstd", tiled=tiled, **MAPPED)
+    upscale_file(source, out := tmp_path / "out.tif")
+    assert np.array_equal(read(out), upscale(heights, channel_axis=-1), equal_nan=True)
+    with rasterio.open(source) as before, rasterio.open(out) as after:
+        assert (after.bounds, after.crs) == (before.bounds, before.crs)
+
+
+@pytest.mark.parametrize(
+    "profile",
+    [
+        {"compress": "jpeg", "interleave": "band"},
+        {"compress": "jpeg", "photometric": "minisblack"},
+        {"compress": "lerc"},
+    ],
+)
+def test_bands_are_decoded_as_gdal_decodes_them(profile, photo, tmp_path):
+    pixels = photo[:32, :32]
+    if profile["compress"] == "lerc":  # It stores such an alpha as its mask.
+        pixels = np.dstack([pixels, (pixels[..., 0] > 90) * np.uint8(255)])
+    source = write(tmp_path / "in.tif", pixels, **profile, **MAPPED)
+    upscale_file(source, tmp_path / "out.tif", labels=True)
+    assert np.array_equal(read(tmp_path / "out.tif")[::2, ::2], read(source))
+
+
+@pytest.mark.parametrize("photometric", ["minisblack", "miniswhite"])
+def test_a_bilevel_map_keeps_its_values_and_its_look(photometric, photo, tmp_path):
+    ink = (photo[:20, :30, 0] > 128).astype(np.uint8)
+    source = write(tmp_path / "in.tif", ink, nbits=1, photometric=photometric, **MAPPED)
+    upscale_file(source, tmp_path / "out.tif")
+    with rasterio.open(source) as before, rasterio.open(tmp_path / "out.tif") as after:
+        assert np.array_equal(after.read(1), ink.repeat(2, 0).repeat(2, 1))
+        assert [after.colormap(1)[n] for n in (0, 1)] == [before.colormap(1)[n] for n in (0, 1)]
+        shown = np.where(ink, before.colormap(1)[1][0], before.colormap(1)[0][0]).astype(np.uint8)
+    upscale_file(source, tmp_path / "smooth.tif", labels=False)
+    assert np.array_equal(read(tmp_path / "smooth.tif")[..., 0], upscale(shown))
+
+
+def test_min_is_white_measurements_keep_their_values_and_nodata(photo, tmp_path):
+    values = photo[:20, :30, 0].copy()
+    values[:5] = 0
+    for name in ("miniswhite", "minisblack"):
+        source = write(tmp_path / "in.tif", values, photometric=name, nodata=0, **MAPPED)
+        upscale_file(source, tmp_path / f"{name}.tif")
+    assert np.array_equal(read(tmp_path / "miniswhite.tif"), read(tmp_path / "minisblack.tif"))
+    with rasterio.open(tmp_path / "miniswhite.tif") as result:
+        assert result.tags(ns="IMAGE_STRUCTURE")["MINISWHITE"] == "YES"
+
+
+def test_a_side_cars_palette_makes_a_class_map(photo, tmp_path):
+    source = write(tmp_path / "in.tif", photo[:20, :30, 0] // 64, **MAPPED)
+    entries = "".join(f'<Entry c1="{n}" c2="80" c3="0" c4="255"/>' for n in range(4))
+    (tmp_path / "in.tif.aux.xml").write_text(
+        '<PAMDataset><PAMRasterBand band="1"><NoDataValue>0</NoDataValue>'
+        "<CategoryNames><Category>water</Category></CategoryNames>"
+        f"<ColorTable>{entries}</ColorTable></PAMRasterBand></PAMDataset>"
+    )
+    report = upscale_file(source, out := tmp_path / "out.tif")
+    assert report.dropped == ("the classes' names and attribute table",)
+    assert np.array_equal(read(out), read(source).repeat(2, 0).repeat(2, 1))
+    with rasterio.open(out) as result:
+        assert (result.nodata, result.colormap(1)[3]) == (0, (3, 80, 0, 255))
+
+
+def test_a_world_file_takes_its_system_from_the_prj_file(photo, tmp_path):
+    source = write(tmp_path / "in.png", photo[:20, :30], driver="PNG")
+    (tmp_path / "in.pgw").write_text("30\n0\n0\n-30\n500015\n3999985\n")
+    (tmp_path / "in.prj").write_text(rasterio.CRS.from_epsg(32612).to_wkt(version="WKT1_ESRI"))
+    upscale_file(source, tmp_path / "out.tif")
+    with rasterio.open(tmp_path / "out.tif") as result:
+        assert (result.crs.to_epsg(), result.transform) == (32612, TRANSFORM @ Affine.scale(0.5))

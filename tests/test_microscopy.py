@@ -6,6 +6,7 @@ import openslide
 import pytest
 import tifffile
 import zarr
+from conftest import exiftool
 from ome_zarr_models import open_ome_zarr
 
 from dasksr import DasksrError, upscale, upscale_file
@@ -295,3 +296,38 @@ def test_stripping_keeps_the_measurements(stack, tmp_path):
     image = ome_types.from_tiff(out, validate=True).images[0]
     assert (image.name, image.description, image.pixels.physical_size_x) == (None, None, 0.25)
     assert image.pixels.channels[0].name == "DAPI"
+
+
+def test_imagejs_colours_and_pixel_size_reach_other_formats(photo, tmp_path):
+    tables = [np.outer(color, np.arange(256)).astype(np.uint8) for color in ([0, 1, 0], [1, 0, 1])]
+    planes, source = np.moveaxis(photo[:20, :20, :2], -1, 0), tmp_path / "in.tif"
+    settings = {"axes": "CYX", "unit": "um", "mode": "composite", "LUTs": tables}
+    tifffile.imwrite(source, planes, imagej=True, resolution=(2, 2), metadata=settings)
+    upscale_file(source, tmp_path / "out.ome.zarr")
+    shown = zarr.open_group(tmp_path / "out.ome.zarr", mode="r").attrs["ome"]["omero"]["channels"]
+    assert [channel["color"] for channel in shown] == ["00FF00", "FF00FF"]
+    tifffile.imwrite(source, planes[0], imagej=True, resolution=(2, 2), metadata={"unit": "um"})
+    upscale_file(source, tmp_path / "out.png")
+    assert exiftool(tmp_path / "out.png")["PNG:PixelsPerUnitX"] == 4_000_000
+
+
+def test_a_loosely_spelt_unit_is_understood_and_a_name_is_stripped(photo, tmp_path):
+    sizes = {f"PhysicalSize{a}{k}": v for a in "XY" for k, v in (("", 0.5), ("Unit", "um"))}
+    settings = sizes | {"Channel": {"Name": "DAPI"}}
+    tifffile.imwrite(tmp_path / "in.ome.tif", photo[:9, :9, 0], metadata=settings)
+    upscale_file(tmp_path / "in.ome.tif", store := tmp_path / "out.ome.zarr")
+    group = zarr.open_group(store, mode="r+")
+    described = group.attrs["ome"]
+    assert described["multiscales"][0]["axes"][-1]["unit"] == "micrometer"
+    described["omero"]["name"] = "patient 7"
+    group.attrs["ome"] = described
+    upscale_file(store, tmp_path / "bare.ome.zarr", strip_metadata=True)
+    text = (tmp_path / "bare.ome.zarr" / "zarr.json").read_text()
+    assert "DAPI" in text and "patient" not in text
+
+
+@pytest.mark.parametrize("frames", [(1,), (1, 2, 1)])
+def test_axes_of_length_one_are_kept(frames, tmp_path):
+    tifffile.imwrite(tmp_path / "in.tif", np.ones((*frames, 20, 21), np.uint8))
+    upscale_file(tmp_path / "in.tif", tmp_path / "out.tif")
+    assert tifffile.imread(tmp_path / "out.tif").shape == (*frames, 40, 42)

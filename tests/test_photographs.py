@@ -1,10 +1,12 @@
 """Photographs and scans: their look and their metadata, as Pillow and exiftool see them."""
 
+import re
 import subprocess
 
 import imagecodecs
 import numpy as np
 import pytest
+import pyvips
 import rasterio
 import tifffile
 from conftest import exiftool, read_pixels
@@ -45,6 +47,8 @@ def test_exif_xmp_and_iptc_cross_formats(source, target, tagged, tmp_path):
     report = upscale_file(tagged / f"in{source}", out := tmp_path / f"out{target}")
     found = exiftool(out, "-all", "-validate", "-warning", "-a")
     expected = FIELDS | {"EXIF:ExifImageWidth": 60, "XMP:ExifImageWidth": 60}
+    if target == ".tif":  # TIFF has tags of its own for the size.
+        del expected["EXIF:ExifImageWidth"]
     if ".webp" in (source, target):
         del expected["IPTC:City"]
     assert {name: found.get(name) for name in expected} == expected
@@ -72,7 +76,7 @@ def test_a_maker_note_stays_where_its_offsets_point(photo, tmp_path):
             at for mark in (b"II*\0", b"MM\0*") if (at := data.find(mark)) >= 0
         )
 
-    for name in ("out.jpg", "out.png", "out.tif"):
+    for name in ("out.jpg", "out.png", "out.tif", "out.webp"):
         upscale_file(tmp_path / "in.jpg", tmp_path / name)
         assert home(name) == home("in.jpg")
         with Image.open(tmp_path / name) as result:
@@ -255,3 +259,58 @@ def test_a_large_source_is_streamed_by_bands(name, photo, monkeypatch, tmp_path)
     with Image.open(tmp_path / name) as source:
         expected = upscale(np.asarray(source))[200:]
     assert np.array_equal(read_pixels(tmp_path / "out.tif"), expected)
+
+
+def test_pages_that_tifffile_wrote_one_at_a_time_all_come_along(photo, tmp_path):
+    pages = [photo[:20, :30, 0], photo[:20, :30, 1], photo[:25, :18, 2]]
+    for number, page in enumerate(pages):
+        tifffile.imwrite(tmp_path / "in.tif", page, append=True, description="ab"[number:] or None)
+    assert upscale_file(tmp_path / "in.tif", tmp_path / "out.tif", labels=True).dropped == ()
+    with Image.open(tmp_path / "out.tif") as result:
+        found = [(np.array(page), page.tag_v2.get(270)) for page in ImageSequence.Iterator(result)]
+    assert [text for _, text in found] == ["ab", "b", None]
+    for page, (pixels, _) in zip(pages, found, strict=True):
+        assert np.array_equal(pixels, page.repeat(2, 0).repeat(2, 1))
+
+
+@pytest.mark.parametrize("space", ["lab", "labs"])
+def test_lab_as_libvips_stores_it(space, photo, tmp_path):
+    picture = pyvips.Image.new_from_array(photo[:30, :30].copy(), interpretation="srgb")
+    picture.colourspace(space).tiffsave(tmp_path / "in.tif")
+    upscale_file(tmp_path / "in.tif", tmp_path / "out.tif")
+    result = pyvips.Image.new_from_file(tmp_path / "out.tif").colourspace("srgb").numpy()
+    assert np.abs(result.astype(float) - upscale(photo[:30, :30])).mean() < 2
+
+
+def test_alpha_before_another_channel_is_still_alpha(photo, tmp_path):
+    pixels = photo[:20, :20, [0, 1, 2, 0, 1]]
+    tifffile.imwrite(tmp_path / "in.tif", pixels, photometric="rgb", extrasamples=[2, 0])
+    assert upscale_file(tmp_path / "in.tif", tmp_path / "out.tif").dropped == ()
+    with rasterio.open(tmp_path / "out.tif") as result:
+        assert [kind.name for kind in result.colorinterp[3:]] == ["alpha", "undefined"]
+    assert "kinds of channels" in upscale_file(tmp_path / "in.tif", tmp_path / "o.zarr").dropped[0]
+
+
+def test_a_grey_pictures_profile_is_kept_or_reported(photo, tmp_path):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    picture = Image.fromarray(photo[:9, :9, 0])
+    picture.save(tmp_path / "in.png", icc_profile=profile)  # As Pillow leaves it after convert().
+    for name in ("out.png", "out.webp"):
+        assert upscale_file(tmp_path / "in.png", tmp_path / name).dropped == ()
+        with Image.open(tmp_path / name) as result:
+            assert result.info["icc_profile"] == profile
+    picture.save(tmp_path / "in.jpg", icc_profile=profile[:16] + b"GRAY" + profile[20:])
+    assert upscale_file(tmp_path / "in.jpg", tmp_path / "o.webp").dropped == ("the ICC profile",)
+
+
+def test_a_cameras_fields_draw_no_warning_from_exiftool(photo, tmp_path):
+    Image.fromarray(photo[:9, :9]).save(source := tmp_path / "in.jpg", dpi=(300, 300))
+    exiftool(source)
+    subprocess.run(["exiftool", "-q", "-FNumber=2", "-WhitePoint=0.25 0.5", source], check=True)
+    for suffix in SUFFIXES:
+        upscale_file(source, out := tmp_path / f"out{suffix}")
+        assert exiftool(out)["EXIF:WhitePoint"] == "0.25 0.5"
+        found = exiftool(out, "-validate", "-warning", "-a", "-G4")
+        warnings = [text for name, text in found.items() if name.endswith("Warning")]
+        # exiftool knows only TIFF's baseline, which has strips and no deflate.
+        assert [text for text in warnings if not re.search("Strip|Compression", text)] == []

@@ -1,14 +1,17 @@
 """xarray objects and masked arrays come back as what they were."""
 
+import json
+
 import dask
 import dask.array as da
 import numpy as np
 import pytest
 import rioxarray
 import xarray as xr
+from rasterio.control import GroundControlPoint
 from rasterio.transform import Affine
 
-from dasksr import DasksrError, upscale
+from dasksr import DasksrError, upscale, upscale_file
 
 
 @pytest.fixture
@@ -106,3 +109,35 @@ def test_labels_are_repeated_exactly():
     for array in (ids, da.from_array(ids, 1), np.ma.masked_equal(ids, 5)):
         result = upscale(array, 3, labels=True)
         assert np.array_equal(np.ma.getdata(np.asanyarray(result)), ids.repeat(3, 0).repeat(3, 1))
+
+
+def test_control_points_and_rpcs_follow_the_pixels(scene):
+    points = [GroundControlPoint(r, c, c / 9, -r / 7) for r, c in [(0, 0), (10.5, 24), (19, 7)]]
+    source = scene.drop_vars(["x", "y"]).rio.write_gcps(points, "EPSG:4326")
+    rpcs = {"line_off": 10, "line_scale": 10, "samp_off": 12, "samp_scale": 12, "lat_off": 40}
+    source.spatial_ref.attrs["rpcs"] = json.dumps(rpcs)
+    result = upscale(source, 3)
+    found = [(p.row, p.col, p.x, p.y) for p in result.rio.get_gcps()]
+    assert found == [(3 * p.row, 3 * p.col, p.x, p.y) for p in points]
+    moved = {"line_off": 31, "line_scale": 30, "samp_off": 37, "samp_scale": 36, "lat_off": 40}
+    assert json.loads(result.spatial_ref.rpcs) == moved
+
+
+def test_longitudes_cross_the_date_line(scene):
+    east = 170 + np.arange(24)
+    scene.x.attrs["resolution"] = 30
+    result = upscale(scene.assign_coords(lon=("x", (east + 180) % 360 - 180)))
+    np.testing.assert_allclose(result.lon % 360, 169.75 + np.arange(48) / 2)
+    assert result.x.resolution == 15
+
+
+def test_another_variables_dimensions_are_not_taken_for_rows_and_columns(scene):
+    dataset = xr.Dataset({"periods": (("time", "side"), np.ones((400, 2))), "red": scene[0]})
+    assert upscale(dataset).sizes == {"time": 400, "side": 2, "y": 40, "x": 48}
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+def test_one_array_of_a_stored_dataset_reports_its_coordinates(scene, tmp_path):
+    scene.to_dataset().to_zarr(tmp_path / "in.zarr")
+    report = upscale_file(tmp_path / "in.zarr" / "red", tmp_path / "out.zarr")
+    assert report.dropped[0].startswith("the coordinates of its group")

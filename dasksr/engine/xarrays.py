@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -38,13 +39,11 @@ def upscale_xarray(
     variables = {image.name: image} if is_single else dict(image.data_vars)
     if not variables:
         raise DasksrError("the Dataset has no variables")
-    spatial = _spatial_dimensions(max(variables.values(), key=lambda v: v.ndim), meaning)
+    spatial = _spatial_dimensions(list(variables.values()), meaning)
     area, scale = Window.covering(tuple(image.sizes[d] for d in spatial)), model.scale
     attributes = geo.enlarged_attributes(image.attrs, scale, area)
     attributes["dasksr"] = f"dasksr {__version__}, {model!r}"
-    coordinates = {
-        name: _resampled(c.variable, spatial, scale, area) for name, c in image.coords.items()
-    }
+    coordinates = {name: _resampled(c, spatial, scale, area) for name, c in image.coords.items()}
     _fill_single_steps(coordinates, image, spatial, scale)
     enlarged, reports = {}, {}
     for name, array in variables.items():
@@ -54,7 +53,7 @@ def upscale_xarray(
         elif is_single:
             raise DasksrError(f"array: pixels must be integers or floats, not {array.dtype}")
         else:
-            enlarged[name] = _resampled(array.variable, spatial, scale, area)
+            enlarged[name] = _resampled(array, spatial, scale, area)
     for dimension in {*spatial} & {*image.coords}:  # CF's cell bounds must narrow as well as move.
         name = (image[dimension].attrs | image[dimension].encoding).get("bounds")
         for group in (g for g in (coordinates, enlarged) if name in g):
@@ -67,19 +66,22 @@ def upscale_xarray(
     return result, reports[image.name]
 
 
-def _spatial_dimensions(array: xr.DataArray, meaning: SourceOptions) -> tuple[Hashable, Hashable]:
+def _spatial_dimensions(
+    arrays: list[xr.DataArray], meaning: SourceOptions
+) -> tuple[Hashable, Hashable]:
     """By their names or CF's axis attribute, and failing those by position, as in a bare array."""
 
-    def find(names: tuple[str, ...], axis: str) -> list[Hashable]:
+    def find(array: xr.DataArray, names: tuple[str, ...], axis: str) -> list[Hashable]:
         named = [d for name in names for d in array.dims if str(d).lower() == name]
         return [d for d in array.dims if array[d].attrs.get("axis") == axis] or named
 
-    if (rows := find(_ROWS, "Y")) and (columns := find(_COLUMNS, "X")):
-        return rows[0], columns[0]
-    first, second = Layout.of_array(
-        array, "array", meaning.channel_axis, meaning.alpha
-    ).spatial_axes
-    return array.dims[first], array.dims[second]
+    arrays = sorted(arrays, key=lambda array: array.size, reverse=True)
+    for array in arrays:
+        if (rows := find(array, _ROWS, "Y")) and (columns := find(array, _COLUMNS, "X")):
+            return rows[0], columns[0]
+    layout = Layout.of_array(arrays[0], "array", meaning.channel_axis, meaning.alpha)
+    first, second = layout.spatial_axes
+    return arrays[0].dims[first], arrays[0].dims[second]
 
 
 def _upscale_variable(
@@ -132,10 +134,14 @@ def _channel_dimension(array: xr.DataArray, others: list[Hashable], meaning: Sou
 
 
 def _resampled(
-    variable: xr.Variable, spatial: tuple[Hashable, ...], scale: int, area: Window
+    array: xr.DataArray, spatial: tuple[Hashable, ...], scale: int, area: Window
 ) -> xr.Variable:
     """Numbers and times are interpolated linearly, and carried on at the ends. The rest repeats."""
+    variable = array.variable
     result = variable.to_base_variable()
+    units = str(variable.attrs.get("units", "degrees"))
+    is_named = str(array.name).lower() in ("lon", "longitude") and units.startswith("deg")
+    is_longitude = variable.dtype.kind in "uif" and (is_named or units == "degrees_east")
     for dimension in (d for d in spatial if d in variable.dims):
         length = variable.sizes[dimension]
         positions = (np.arange(length * scale) + 0.5) / scale - 0.5
@@ -145,9 +151,14 @@ def _resampled(
         if result.dtype.kind in "uif":
             result = result.astype(np.float64)
         before = np.clip(np.floor(positions).astype(int), 0, length - 2)
-        start, end = (result.isel({dimension: before + step}) for step in (0, 1))
-        result = start + (end - start) * xr.Variable(dimension, positions - before)
+        start, end = (result.isel({dimension: before + n}) for n in (0, 1))
+        step = end - start
+        if is_longitude:  # From 179 to -179 is two degrees east.
+            step = step - 360 * (step / 360).round()
+        result = start + step * xr.Variable(dimension, positions - before)
     attributes = geo.enlarged_attributes(variable.attrs, scale, area)
+    if array.name in spatial and isinstance(attributes.get("resolution"), Real):  # From odc-geo.
+        attributes["resolution"] /= scale
     is_same = not {*spatial} & {*variable.dims}
     return xr.Variable(result.dims, result.data, attributes, variable.encoding if is_same else None)
 

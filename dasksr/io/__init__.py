@@ -1,5 +1,6 @@
 """Opening and creating image files. Each format's libraries are imported when it is met."""
 
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -13,7 +14,6 @@ from dasksr.destination import UNFINISHED, Draft, is_zarr, staged
 from dasksr.errors import DasksrError, blaming
 from dasksr.imaging.psf import check_side
 from dasksr.imaging.window import Window
-from dasksr.io import geo
 from dasksr.io.image import Image, Layout
 from dasksr.io.metadata import Metadata
 from dasksr.io.options import OutputOptions, SourceOptions, split_options
@@ -104,33 +104,48 @@ def _sniff(location: Location) -> str:
 
 def _open_file(location: Location, format_name: str, options: SourceOptions) -> Image:
     beside = _side_cars(location) if isinstance(location, Path) else []
-    has_mask = any(path.suffix.lower() == ".msk" for path in beside)
     image: Image
-    if format_name in ("VRT", "JPEG 2000") or has_mask:
+    if format_name in ("VRT", "JPEG 2000"):
         from dasksr.io.gdal import GdalImage
 
         image = GdalImage(location, format_name, options.labels)
     else:
-        is_placed = False
-        if beside:
-            from dasksr.io.gdal import read_side_cars
-
-            tags, nodata, is_indexed = read_side_cars(location, format_name)
-            is_placed = geo.places_pixels(tags)
-        if format_name == "TIFF":
-            from dasksr.io.tiff_reader import TiffImage
-
-            image = TiffImage(location, options.series, options.labels, is_placed)
-        else:
-            from dasksr.io.picture_reader import PictureImage
-
-            keep_palette = is_placed if options.labels is None else options.labels
-            image = PictureImage(location, format_name, keep_palette)
-        if beside:
-            image.metadata = replace(image.metadata, geo_tags=tags)
-            if nodata is not None and (image.metadata.palette or not is_indexed):
-                image.layout = replace(image.layout, nodata=nodata)
+        image = _open_tiff_or_picture(location, format_name, options, beside)
     image.files = (*(image.files or [location.absolute()]), *beside)
+    return image
+
+
+def _open_tiff_or_picture(
+    location: Location, format_name: str, options: SourceOptions, beside: list[Path]
+) -> Image:
+    said, nodata, is_indexed = Metadata(), None, False
+    if beside:
+        from dasksr.io.gdal import read_side_cars
+
+        said, nodata, is_indexed = read_side_cars(location, format_name)
+    image: Image
+    needs_gdal = any(path.suffix.lower() == ".msk" for path in beside)
+    if format_name == "TIFF":
+        from dasksr.io.tiff_reader import TiffImage
+
+        image = tiff = TiffImage(location, options.series, options.labels, said.is_georeferenced)
+        needs_gdal |= tiff.needs_gdal or (is_indexed and tiff.is_grey)  # A side-car's palette.
+    else:
+        from dasksr.io.picture_reader import PictureImage
+
+        keep_palette = said.is_georeferenced if options.labels is None else options.labels
+        image = PictureImage(location, format_name, keep_palette)
+    if needs_gdal:
+        from dasksr.io.gdal import GdalImage
+
+        if math.prod(image.layout.frames) > 1 or options.series:
+            raise DasksrError(f"{location}: a side-car's mask or palette cannot serve many pages")
+        return GdalImage(location, format_name, options.labels, image.metadata)
+    if beside:
+        unread = image.metadata.unread + said.unread
+        image.metadata = replace(image.metadata, geo_tags=said.geo_tags, unread=unread)
+        if nodata is not None and (image.metadata.palette or not is_indexed):
+            image.layout = replace(image.layout, nodata=nodata)
     return image
 
 
@@ -139,7 +154,7 @@ def _side_cars(path: Path) -> list[Path]:
     stem, suffix = os.path.splitext(whole := os.path.abspath(path))  # noqa: PTH100, PTH122
     endings = [f"{suffix[:2]}{suffix[-1:]}w", f"{suffix}w", ".wld", ".tab", ".rpb", "_rpc.txt"]
     names = [stem + case(ending) for ending in endings for case in (str.lower, str.upper)]
-    names += [f"{whole}.aux.xml", f"{whole}.msk"]
+    names += [f"{stem}_RPC.txt", f"{whole}.aux.xml", f"{whole}.msk"]
     return [Path(name) for name in dict.fromkeys(names) if name != whole and os.path.lexists(name)]
 
 

@@ -9,7 +9,11 @@ from dasksr.io.metadata import Metadata, Resolution
 
 DESCRIPTION, IPTC = 270, 1028
 _ORIENTATION, _ACROSS, _DOWN, _UNIT, _SOFTWARE = 274, 282, 283, 296, 305
-_WIDTH, _HEIGHT = 40962, 40963
+_WIDTH, _HEIGHT, _CHROMA_PLACE = 40962, 40963, 531
+#: The size, the order of components and the bits per pixel. TIFF has tags of its own for these.
+_NOT_IN_TIFF = (_WIDTH, _HEIGHT, 37121, 37122)
+#: White point and primaries, with which a camera marks Adobe RGB.
+_PRIMARIES = {318, 319}
 #: Document name, description, make, model, page name and number, date, artist, host, rating,
 #: copyright, and Windows' title, comment, author, keywords and subject.
 DESCRIPTIVE = {269, 270, 271, 272, 285, 297, 306, 315, 316, 18246, 18249, 33432}
@@ -17,7 +21,7 @@ DESCRIPTIVE |= {*range(40091, 40096), ifd.EXIF, ifd.GPS}
 DISPLAY = {_ORIENTATION, _ACROSS, _DOWN, _UNIT}
 #: All else that a photograph's block holds, but for TIFF's own tags, GeoTIFF's and DNG's mark.
 _PRIVATE = {*range(40_000, 2**16)} - {*geo.TAGS, geo.NODATA_TAG, 50706}
-_IN_BLOCKS = DESCRIPTIVE | DISPLAY | _PRIVATE
+_IN_BLOCKS = DESCRIPTIVE | DISPLAY | _PRIMARIES | _PRIVATE
 #: The largest block that a JPEG holds.
 _LARGEST_BLOCK = 65_500
 #: The focal plane's resolution, and the subject's area and place. They count in pixels.
@@ -62,11 +66,14 @@ def display_fields(resolution: Resolution | None, orientation: int) -> ifd.Direc
     return fields
 
 
-def descriptive_fields(metadata: Metadata, size: tuple[int, int]) -> ifd.Directory:
+def descriptive_fields(metadata: Metadata, size: tuple[int, int] | None) -> ifd.Directory:
+    """For a block, which repeats the image's ``size``, or else for a TIFF page."""
     fields: ifd.Directory = metadata.exif | {_SOFTWARE: ifd.text(metadata.software)}
     if ifd.EXIF in fields:
-        inner = {k: v for k, v in fields[ifd.EXIF][0].items() if k not in _SUBJECT}
-        inner[_HEIGHT], inner[_WIDTH] = (ifd.numbers(ifd.LONG, length) for length in size)
+        stale = (*_SUBJECT, *(() if size else _NOT_IN_TIFF))
+        inner = {k: v for k, v in fields[ifd.EXIF][0].items() if k not in stale}
+        if size:
+            inner[_HEIGHT], inner[_WIDTH] = (ifd.numbers(ifd.LONG, length) for length in size)
         for code in _FOCAL_PLANE:
             if 0 < (per_unit := _number(inner, code, 0) * metadata.scale) < 2**32:
                 inner[code] = ifd.rational(per_unit)
@@ -74,8 +81,10 @@ def descriptive_fields(metadata: Metadata, size: tuple[int, int]) -> ifd.Directo
     return fields
 
 
-def block(metadata: Metadata, size: tuple[int, int]) -> bytes:
+def block(metadata: Metadata, size: tuple[int, int], is_jpeg: bool = False) -> bytes:
     fields = descriptive_fields(metadata, size)
+    if is_jpeg:
+        fields[_CHROMA_PLACE] = ifd.numbers(ifd.SHORT, 1)  # Centred.
     fields |= display_fields(metadata.resolution, metadata.orientation)
     others = len(ifd.pack([fields], 2**16, placed=2**16))
     lead_in = ifd.lead_in(fields, _LARGEST_BLOCK - others)

@@ -1,4 +1,4 @@
-"""What only GDAL reads: VRT, JPEG 2000, and the side-car files of other formats."""
+"""What only GDAL reads: VRT, JPEG 2000, a few kinds of TIFF, and side-car files."""
 
 import re
 import warnings
@@ -16,11 +16,12 @@ import numpy as np
 import rasterio
 from rasterio.enums import ColorInterp, MaskFlags
 
-from dasksr.errors import DasksrError, blaming
+from dasksr.errors import DasksrError, blaming, redacted
 from dasksr.imaging.window import Window
 from dasksr.io import geo, ifd, jp2_boxes
 from dasksr.io.convert import ycbcr_to_rgb
 from dasksr.io.image import Image, Index, Layout, Reader
+from dasksr.io.jpeg_segments import check_ending
 from dasksr.io.metadata import Metadata, Resolution
 from dasksr.io.spool import check_memory, check_space, spooling
 from dasksr.location import Location, Url
@@ -29,6 +30,7 @@ _DRIVERS = {"VRT": "VRT", "JPEG 2000": "JP2OpenJPEG", "TIFF": "GTiff", "WebP": "
 _SETTINGS = {"GDAL_CACHEMAX": 64 * 1024**2, "GDAL_ERROR_ON_LIBJPEG_WARNING": True}
 _RGB = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
 _CMYK = (ColorInterp.cyan, ColorInterp.magenta, ColorInterp.yellow, ColorInterp.black)
+_CLASS_NAMES = rb"<CategoryNames|<GDALRasterAttributeTable"
 _REMOTE = r"://|/vsi(?!zip|tar|gzip|subfile|sparse)"
 
 warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
@@ -44,7 +46,14 @@ def _opening(location: Location, format_name: str) -> Iterator[Any]:
 
 
 class GdalImage(Image):
-    def __init__(self, location: Location, format_name: str, labels: bool | None) -> None:
+    def __init__(
+        self,
+        location: Location,
+        format_name: str,
+        labels: bool | None,
+        known: Metadata | None = None,
+    ) -> None:
+        """``known`` is what the format's own reader found, such as EXIF, which GDAL would lose."""
         self._location = location.absolute()
         #: What turns the stored values into those that are enlarged.
         self._steps: list[Callable[[np.ndarray], np.ndarray]] = []
@@ -55,6 +64,9 @@ class GdalImage(Image):
             if not all(dataset.mask_flag_enums):
                 raise DasksrError(f"{location}: a mask for each band is not supported")
             metadata, meanings = _metadata(dataset), dataset.colorinterp
+            if known:
+                tags, unread = metadata.geo_tags, known.unread + metadata.unread
+                metadata = replace(known, axes=None, palette=b"", geo_tags=tags, unread=unread)
             layout = Layout(
                 (*dataset.shape, dataset.count)[: 2 + (dataset.count > 1)],
                 np.dtype(dataset.dtypes[0]),
@@ -72,7 +84,9 @@ class GdalImage(Image):
                 layout = layout.with_mask()
             self._rows, columns = dataset.block_shapes[0]
             # A VRT does not say how its sources are stored, and a PNG has no tiles.
-            self.random_access = format_name == "JPEG 2000" and self._rows * columns <= 256**2
+            is_tiled = format_name == "TIFF" and self._rows == columns <= 1024
+            is_small = format_name == "JPEG 2000" and self._rows * columns <= 256**2
+            self.random_access = is_tiled or is_small
         super().__init__(str(location), format_name, layout, metadata)
         self.files = (self._location, *members)
 
@@ -93,6 +107,7 @@ class GdalImage(Image):
     ) -> tuple[Layout, Metadata]:
         with self._location.open("rb") as file:
             space, profile = jp2_boxes.read_colors(file)
+            check_ending(file)
         stated = dataset.tags(1, "IMAGE_STRUCTURE").get("NBITS")
         bits = int(stated or 8 * layout.dtype.itemsize)
         if space == "ycbcr":
@@ -183,13 +198,18 @@ def _metadata(dataset: Any) -> Metadata:
     across, down = (float(tags.get(f"TIFFTAG_{axis}RESOLUTION", 0)) for axis in "XY")
     unit = int(tags.get("TIFFTAG_RESOLUTIONUNIT", "2")[0])
     profile = dataset.tags(ns="COLOR_PROFILE").get("SOURCE_ICC_PROFILE")
-    has_both = dataset.gcps[0] and not dataset.transform.is_identity
+    unread = []
+    if dataset.gcps[0] and not dataset.transform.is_identity:
+        unread.append("the control points, as GeoTIFF cannot hold a transform too")
+    documents = [Path(f"{dataset.name}.aux.xml"), *[Path(dataset.name)] * (dataset.driver == "VRT")]
+    if any(path.is_file() and re.search(_CLASS_NAMES, path.read_bytes()) for path in documents):
+        unread.append("the classes' names and attribute table")
     return Metadata(
         icc_profile=profile and b64decode(profile),
         resolution=Resolution(across, down, unit) if across > 0 and down > 0 else None,
         xmp=dataset.tags(ns="xml:XMP").get("xml:XMP", "").encode(),
         geo_tags=_geo_tags(dataset),
-        unread=("the control points, as GeoTIFF cannot hold a transform too",) if has_both else (),
+        unread=tuple(unread),
     )
 
 
@@ -199,6 +219,9 @@ def _geo_tags(dataset: Any, with_bands: bool = True, flavor: str = "STANDARD") -
     place = {"crs": dataset.crs, "rpcs": dataset.rpcs}
     if not dataset.transform.is_identity:
         place["transform"] = dataset.transform
+        # GDAL reads a world file, but not the file that Esri's programs put the system in.
+        if not dataset.crs and (esri := Path(dataset.name).with_suffix(".prj")).is_file():
+            place["crs"] = rasterio.CRS.from_user_input(esri.read_text("utf-8-sig", "replace"))
     elif points:
         place |= {"gcps": points, "crs": points_crs or rasterio.CRS()}
     with rasterio.MemoryFile() as memory:
@@ -218,14 +241,14 @@ def _geo_tags(dataset: Any, with_bands: bool = True, flavor: str = "STANDARD") -
     if place["crs"] and not crs_and_transform(tags)[0]:
         if flavor == "STANDARD":  # Esri's way holds projections that have no key.
             return _geo_tags(dataset, with_bands, "ESRI_PE")
-        raise DasksrError(f"{dataset.name}: GeoTIFF cannot hold its coordinate system")
+        raise DasksrError(f"{redacted(dataset.name)}: GeoTIFF cannot hold its coordinate system")
     return tags
 
 
-def read_side_cars(path: Location, format_name: str) -> tuple[dict[int, Any], float | None, bool]:
-    """With the files beside it: an image's geo tags, its nodata, and whether it has a palette."""
+def read_side_cars(path: Location, format_name: str) -> tuple[Metadata, float | None, bool]:
+    """With the files beside it: an image's metadata, its nodata, and whether it has a palette."""
     with _opening(path, format_name) as dataset, blaming(path, "has an unreadable side-car"):
-        return _geo_tags(dataset), dataset.nodata, dataset.colorinterp[0] == ColorInterp.palette
+        return _metadata(dataset), dataset.nodata, dataset.colorinterp[0] == ColorInterp.palette
 
 
 def crs_and_transform(tags: dict[int, Any]) -> tuple[str | None, list[float] | None]:

@@ -1,5 +1,6 @@
 """Georeferencing, held as GeoTIFF's tags, and how enlarging changes it."""
 
+import json
 import re
 from typing import Any
 
@@ -80,11 +81,21 @@ def enlarged_tags(tags: dict[int, Any], scale: int, area: Window) -> dict[int, A
 
 
 def enlarged_attributes(attributes: dict[Any, Any], scale: int, area: Window) -> dict[Any, Any]:
-    """Update the attributes in which GDAL, rasterio, STAC and GeoZarr keep a transform."""
+    """Update the attributes in which GDAL, rioxarray, STAC and GeoZarr place the pixels."""
 
     def moved(a: float, b: float, c: float, d: float, e: float, f: float) -> list[float]:
         x, y = c + a * area.left + b * area.top, f + d * area.left + e * area.top
         return [a / scale, b / scale, x, d / scale, e / scale, y]
+
+    def moved_in_pixels(record: dict[str, Any]) -> dict[str, Any]:
+        """One of rioxarray's control points, or its RPCs, which count from a pixel's centre."""
+        for point, rpc, first in (("row", "line", area.top), ("col", "samp", area.left)):
+            if point in record:
+                record[point] = (record[point] - first) * scale
+            if f"{rpc}_off" in record:
+                record[f"{rpc}_off"] = (record[f"{rpc}_off"] + 0.5 - first) * scale - 0.5
+                record[f"{rpc}_scale"] *= scale
+        return record
 
     new = dict(attributes)
     for name, value in attributes.items():
@@ -96,6 +107,8 @@ def enlarged_attributes(attributes: dict[Any, Any], scale: int, area: Window) ->
             values = moved(*map(float, list(value)[:6]))
             is_affine = hasattr(value, "to_gdal")
             new[name] = type(value)(*values) if is_affine else (*values, *value[6:])
+        elif name in ("gcps", "rpcs") and isinstance(value, str) and value.startswith("{"):
+            new[name] = json.dumps(json.loads(value, object_hook=moved_in_pixels))
         elif name in ("proj:shape", "spatial:shape") and _holds(value, 2):
             new[name] = list(area.scaled(scale).shape)
         elif name == "res" and _holds(value, 2):

@@ -10,7 +10,7 @@ from dasksr.io.image import Layout
 from dasksr.io.metadata import Metadata, Resolution
 from dasksr.io.output import JPEG_SEGMENT
 
-_START, _SCAN = b"\xff\xd8", 0xDA
+_START, _END, _SCAN = b"\xff\xd8", b"\xff\xd9", 0xDA
 #: Each is a marker, and what its data starts with.
 _JFIF, _EXIF, _COMMENT = (0xE0, b"JFIF\0"), (0xE1, b"Exif\0\0"), (0xFE, b"")
 _XMP, _ICC = (0xE1, b"http://ns.adobe.com/xap/1.0/\0"), (0xE2, b"ICC_PROFILE\0")
@@ -58,9 +58,27 @@ def tidy_header(file: IO[bytes]) -> bytes:
     return b"" if file.read(end) == header else bytes(header)
 
 
+def check_ending(file: IO[bytes]) -> None:
+    """A copy that was cut off may have its full length, in zeros. Those decode as pixels.
+
+    The search for the end marker, which JPEG 2000 shares, starts where the file stands.
+    """
+    start, last = file.tell(), b""
+    file.seek(max(file.seek(0, 2) - 32, 0))
+    if any(file.read()):
+        return
+    file.seek(start)
+    while data := file.read(1024**2):
+        if _END in last + data:
+            return
+        last = data[-1:]
+    raise ValueError("it ends in zeros, before its end marker")
+
+
 def read_metadata(file: IO[bytes]) -> Metadata:
     """All but the ICC profile."""
     segments = list(_walk(file))
+    check_ending(file)
 
     def find(kind: tuple[int, bytes]) -> list[bytes]:
         marker, start = kind
@@ -99,7 +117,7 @@ def new_header(file: IO[bytes], layout: Layout, metadata: Metadata) -> bytes:
     parts = [profile[at : at + JPEG_SEGMENT] for at in range(0, len(profile), JPEG_SEGMENT)]
     segments = [
         (_JFIF, b"" if layout.color == "cmyk" else b"\1\1" + density + b"\0\0"),
-        (_EXIF, exif.block(metadata, layout.bounds.shape)),
+        (_EXIF, exif.block(metadata, layout.bounds.shape, is_jpeg=True)),
         (_XMP, metadata.xmp),
         *((_ICC, bytes([n, len(parts)]) + part) for n, part in enumerate(parts, 1)),
         (_PHOTOSHOP, exif.pack_resources(metadata.photoshop)),

@@ -1,6 +1,7 @@
 """What travels with the pixels, in a form that is the same for every format."""
 
 import re
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -31,6 +32,10 @@ UNITS = {
     "hour": ("h", 3600.0),
     "day": ("d", 86_400.0),
 }
+#: Those units, by each way in which files spell them.
+UNIT_NAMES = {symbol: name for name, (symbol, _) in UNITS.items()} | {name: name for name in UNITS}
+UNIT_NAMES |= dict.fromkeys(("um", "micron", "microns", r"\u00B5m", "\u03bcm"), "micrometer")
+UNIT_NAMES |= {"sec": "second", "msec": "millisecond", "hr": "hour", "inches": "inch"}
 
 
 class Resolution(NamedTuple):
@@ -173,8 +178,12 @@ class Metadata:
     def stripped(self) -> "Metadata":
         """Without what can tell who made it, when and where, OME-XML apart. Measurements stay."""
         imagej = {k: v for k, v in self.imagej.items() if k not in ("Info", "Labels", "Properties")}
+        ngff = deepcopy(self.ngff)
+        for key in ("name", "id"):
+            ngff.get("omero", {}).pop(key, None)
         return replace(
             self,
+            ngff=ngff,
             exif={},
             page_tags=tuple(
                 {code: field for code, field in page.items() if code in COLOR_TAGS}

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from dasksr.io.image import Layout
-from dasksr.io.metadata import UNITS, Axis, Channel, Metadata
+from dasksr.io.metadata import UNIT_NAMES, UNITS, Axis, Channel, Metadata
 
 _NAMESPACE = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
 _SCHEMA_LOCATION = "{http://www.w3.org/2001/XMLSchema-instance}schemaLocation"
@@ -16,7 +16,6 @@ _LETTERS = {
     "C": ("c", "channel", "channels", "band", "bands"),
     "Z": ("z", "depth"),
 }
-_UNIT_NAMES = {symbol: name for name, (symbol, _) in UNITS.items()}
 #: For each axis, the attribute of Pixels that holds its step, and that attribute's default unit.
 _STEPS = {letter: (f"PhysicalSize{letter}", "\u00b5m") for letter in "XYZ"}
 _STEPS["T"] = ("TimeIncrement", "s")
@@ -56,7 +55,7 @@ def _parse(xml: str) -> Element:
 
 def _metres(element: Element, name: str, default: str) -> float:
     """The size of an attribute's unit. One that is not a length is taken for ``default``."""
-    return UNITS[_UNIT_NAMES.get(element.get(f"{name}Unit", ""), default)][1]
+    return UNITS[UNIT_NAMES.get(element.get(f"{name}Unit", ""), default)][1]
 
 
 def read_xml(xml: str, number: int = 0) -> tuple[Metadata, dict[str, int]]:
@@ -72,7 +71,7 @@ def read_xml(xml: str, number: int = 0) -> tuple[Metadata, dict[str, int]]:
     grid, plane = {}, pixels.find("Plane")
     for letter, (name, symbol) in _STEPS.items():
         if (step := float(pixels.get(name, 0))) > 0:
-            unit = _UNIT_NAMES.get(pixels.get(f"{name}Unit", symbol))
+            unit = UNIT_NAMES.get(pixels.get(f"{name}Unit", symbol))
             grid[letter] = Axis(step, unit)
             if unit and plane is not None and (position := plane.get(f"Position{letter}")):
                 # OME does not say which point of a plane this is. It is taken for the corner.

@@ -63,8 +63,10 @@ class Output:
             raise DasksrError(f"{location}: {problem}")
         if options.strip_metadata:
             metadata = replace(metadata.stripped(), ome_xml=ome.stripped(metadata.ome_xml))
-        if name not in _STORES and not metadata.resolution:
-            metadata = replace(metadata, resolution=resolution_of(metadata.grid))
+        # ImageJ's resolution has its unit in the description, which only a plain TIFF keeps.
+        stated = metadata.resolution
+        if name not in _STORES and not (stated and (stated.per_inch or name == "TIFF")):
+            metadata = replace(metadata, resolution=resolution_of(metadata.grid) or stated)
         held, dropped = _held_by(name, layout, metadata)
         return cls(location, name, layout, held, options, dropped)
 
@@ -171,7 +173,7 @@ def _obstacles(
     if metadata.is_georeferenced and name not in (*_TIFFS, "Zarr") and not options.strip_metadata:
         yield cannot("georeferencing", "write .tif instead, or drop it with --strip-metadata")
     if 262 in metadata.tiff_color_tags and name not in ("TIFF", "COG"):
-        yield cannot("min-is-white floats or ICC Lab", "write .tif instead")
+        yield cannot("min-is-white measurements or ICC Lab", "write .tif instead")
     if name in _PICTURES:
         kinds = [("bands", 1), ("rgb", 3)] + [("cmyk", 4)] * (name == "JPEG")
         if is_stack and not (name == "WebP" and metadata.timing):
@@ -221,18 +223,20 @@ def _held_by(name: str, layout: Layout, metadata: Metadata) -> tuple[Metadata, t
     def in_jpeg(length: int) -> tuple[str, ...]:
         return tuple(n for n in files if n != "JPEG" or length <= JPEG_SEGMENT)
 
-    exif_size = len(exif.block(metadata, size)) if metadata.exif and name == "JPEG" else 0
+    exif_size = len(exif.block(metadata, size, True)) if metadata.exif and name == "JPEG" else 0
     resources = in_jpeg(len(exif.pack_resources(metadata.photoshop)))
     is_comment = {*metadata.text} == {"Comment"} and len(
         metadata.text["Comment"]
     ) < JPEG_SEGMENT // 4
     is_ome = name.startswith("OME")
+    turns_to_rgb = name == "WebP" and (metadata.icc_profile or b"")[16:20] == b"GRAY"
+    tiffs = _TIFFS[:2] if 338 in metadata.tiff_color_tags else _TIFFS  # OME regroups channels.
     holders = {
         "geo_tags": ("georeferencing and band metadata", (*_TIFFS, "Zarr")),
-        "icc_profile": ("the ICC profile", files),
+        "icc_profile": ("the ICC profile", () if turns_to_rgb else files),
         "palette": ("the palette", ("PNG", *_TIFFS) if layout.dtype.itemsize == 1 else _TIFFS),
         "png_color_chunks": ("PNG's gamma and primaries", ("PNG",)),
-        "tiff_color_tags": ("TIFF's primaries or inks", _TIFFS),
+        "tiff_color_tags": ("TIFF's primaries, inks or kinds of channels", tiffs),
         "timing": ("the animation's timing", ("WebP",)),
         "exif": ("EXIF fields and descriptive tags", in_jpeg(exif_size)),
         "page_tags": ("the tags of pages after the first", ("TIFF",)),

@@ -34,7 +34,7 @@ class PictureImage(Image):
                 )
         metadata = replace(
             metadata,
-            icc_profile=fields.get("icc-profile-data"),
+            icc_profile=metadata.icc_profile or fields.get("icc-profile-data"),
             palette=metadata.palette if keep_palette else b"",
         )
         bands = 1 if metadata.palette else image.bands

@@ -22,6 +22,7 @@ from dasksr.io.writer import Writer
 _BAND_BYTES = 1024**2
 #: The memory that libwebp takes for each pixel, measured for lossless encoding.
 _WEBP_BYTES = 36
+_HAS_XMP, _HAS_EXIF, _HAS_ALPHA, _HAS_PROFILE = 4, 8, 16, 32
 
 
 def _stretch(bits: int, _index: Index, _window: Window, pixels: np.ndarray) -> np.ndarray:
@@ -67,7 +68,7 @@ class PictureWriter(Writer):
             if output.format_name == "PNG":
                 png_chunks.write(file, layout, output.metadata, self._bands())
             elif output.format_name == "WebP":
-                _save_webp(self._as_vips(), file.fileno(), output)
+                file.write(_with_metadata(_encode_webp(self._as_vips(), output), output))
             else:  # libvips' own header is swapped for one with all the metadata.
                 with (self._draft.scratch / "encoded").open("w+b", buffering=0) as plain:
                     target = pyvips.Target.new_to_descriptor(plain.fileno())
@@ -92,24 +93,33 @@ class PictureWriter(Writer):
         return image.copy(interpretation={"bands": "b-w", "rgb": "srgb"}.get(layout.color, "cmyk"))
 
 
-def _save_webp(image: Any, descriptor: int, output: Output) -> None:
-    metadata, (height, width), types = output.metadata, output.layout.bounds.shape, pyvips.GValue
-    fields = {
-        "exif-data": (types.blob_type, b"Exif\0\0" + exif.block(metadata, (height, width))),
-        "xmp-data": (types.blob_type, metadata.xmp),
-        "icc-profile-data": (types.blob_type, metadata.icc_profile),
-        "page-height": (types.gint_type, height),
-        "loop": (types.gint_type, sum(metadata.timing[:1])),
-        "delay": (types.array_int_type, list(metadata.timing[1:])),
-    }
-    image = image.copy()
-    for name, (kind, value) in fields.items():
-        if value:
-            image.set_type(kind, name, value)
-    # libvips writes its own idea of the resolution into the EXIF block.
-    across, down = (metadata.resolution and metadata.resolution.per_inch) or (72, 72)
-    quality = output.options.quality
+def _encode_webp(image: Any, output: Output) -> bytes:
+    image, types, quality = image.copy(), pyvips.GValue, output.options.quality
+    if timing := output.metadata.timing:
+        image.set_type(types.gint_type, "page-height", output.layout.bounds.bottom)
+        image.set_type(types.gint_type, "loop", timing[0])
+        image.set_type(types.array_int_type, "delay", list(timing[1:]))
     options = {"Q": quality, "effort": 2} if quality else {"lossless": True, "Q": 25, "effort": 1}
-    image.copy(xres=across / 25.4, yres=down / 25.4).webpsave_target(
-        pyvips.Target.new_to_descriptor(descriptor), **options
-    )
+    return image.webpsave_buffer(keep="none", **options)
+
+
+def _with_metadata(webp: bytes, output: Output) -> bytes:
+    """libvips would rewrite the EXIF block, with a header that the format does not allow."""
+
+    def chunk(kind: bytes, data: bytes | None) -> bytes:
+        return kind + len(data).to_bytes(4, "little") + data + bytes(len(data) % 2) if data else b""
+
+    metadata, size = output.metadata, output.layout.bounds.shape
+    flags, pixels = _HAS_ALPHA * bool(output.layout.alpha), webp[12:]
+    if pixels.startswith(b"VP8X"):
+        flags, pixels = pixels[8], pixels[18:]
+    flags |= _HAS_EXIF | _HAS_PROFILE * bool(metadata.icc_profile) | _HAS_XMP * bool(metadata.xmp)
+    canvas = b"".join((length - 1).to_bytes(3, "little") for length in size[::-1])
+    parts = [
+        chunk(b"VP8X", flags.to_bytes(4, "little") + canvas),
+        chunk(b"ICCP", metadata.icc_profile),
+        pixels,
+        chunk(b"EXIF", exif.block(metadata, size)),
+        chunk(b"XMP ", metadata.xmp),
+    ]
+    return chunk(b"RIFF", b"".join([b"WEBP", *parts]))

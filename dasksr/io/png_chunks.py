@@ -83,8 +83,8 @@ def _per_inch(per_metre: int) -> float:
 
 
 def read_metadata(file: IO[bytes]) -> Metadata:
-    """All but the ICC profile. Text may follow the pixels, which are skipped."""
-    chunks, text, unread = {}, dict[str, str](), set()
+    """Text may follow the pixels, which are skipped."""
+    chunks, text, unread, profile = {}, dict[str, str](), set(), None
     for kind, length in _walk(file):
         if kind == b"acTL":
             raise ValueError("APNG animations are not supported")
@@ -94,13 +94,16 @@ def read_metadata(file: IO[bytes]) -> Metadata:
                 if kind in (b"tEXt", b"zTXt", b"iTXt"):
                     key, value = _text(kind, data)
                     text[key] = f"{text[key]}\n{value}" if key in text else value
+                elif kind == b"iCCP":  # libvips drops a profile that it finds fault with.
+                    profile = _inflate(data.partition(b"\0")[2][1:])
             except zlib.error:
-                unread.add("a damaged text chunk")
+                unread.add(f"a damaged {kind.decode()} chunk")
     old_exif, resources = _raw_profile(text, "exif", "APP1"), _raw_profile(text, "iptc", "8bim")
     metadata = Metadata(
         xmp=text.pop(_XMP, "").encode() or _raw_profile(text, "xmp"),
         photoshop=exif.parse_resources(resources) or ({exif.IPTC: resources} if resources else {}),
         text=text,
+        icc_profile=profile,
         unread=tuple(unread),
         **exif.parse(chunks.get(b"eXIf", old_exif)),
     )

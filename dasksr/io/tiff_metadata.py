@@ -1,11 +1,14 @@
 """A TIFF file's tags and descriptions as `Metadata`."""
 
+import json
 import re
 from dataclasses import replace
 from typing import IO, Any
 
+import numpy as np
+
 from dasksr.io import exif, geo, ifd
-from dasksr.io.metadata import COLOR_TAGS, UNITS, Axis, Metadata
+from dasksr.io.metadata import COLOR_TAGS, UNIT_NAMES, Axis, Channel, Metadata
 
 COLOR_MAP, XMP, IPTC, PHOTOSHOP, ICC_PROFILE = 320, 700, 33723, 34377, 34675
 _WANTED = {*exif.DESCRIPTIVE, *exif.DISPLAY, *geo.TAGS, *COLOR_TAGS, XMP, IPTC, PHOTOSHOP}
@@ -13,9 +16,6 @@ _WANTED = {*exif.DESCRIPTIVE, *exif.DISPLAY, *geo.TAGS, *COLOR_TAGS, XMP, IPTC, 
 _NEEDED = {258, COLOR_MAP, 338, 339, 347, 529, 532, geo.NODATA_TAG}
 #: Beside those: the depth of a volume, ImageJ's blocks and LERC's settings.
 _UNDERSTOOD = {*_WANTED, *_NEEDED, 32997, 32998, 50838, 50839, 50674}
-_UNIT_NAMES = {symbol: name for name, (symbol, _) in UNITS.items()} | {name: name for name in UNITS}
-_UNIT_NAMES |= dict.fromkeys(("um", "micron", "microns", r"\u00B5m", "\u03bcm"), "micrometer")
-_UNIT_NAMES |= {"sec": "second", "msec": "millisecond", "hr": "hour", "inches": "inch"}
 _IMAGEJ_SHAPES = ("ROI", "Overlays", "Plot")
 
 
@@ -31,7 +31,7 @@ def from_tags(file: IO[bytes], page: Any) -> Metadata:
         # It is a run of bytes that is called a run of longs, and must not be swapped.
         words = (iptc[at : at + 4][::-1] for at in range(0, len(iptc), 4))
         resources[exif.IPTC] = iptc if iptc.startswith(b"\x1c") else b"".join(words)
-    return Metadata(
+    metadata = Metadata(
         icc_profile=data(ICC_PROFILE) or None,
         tiff_color_tags={code: fields[code] for code in COLOR_TAGS[:-1] if code in fields},
         xmp=data(XMP).rstrip(b"\0"),
@@ -40,6 +40,17 @@ def from_tags(file: IO[bytes], page: Any) -> Metadata:
         unread=(f"the private TIFF tags {', '.join(map(str, private))}",) if private else (),
         **exif.interpret(fields),
     )
+    return _without_shape(metadata, page) if page.shaped_description else metadata
+
+
+def _without_shape(metadata: Metadata, page: Any) -> Metadata:
+    """tifffile describes a page by its old size, and puts the user's text beside that."""
+    text = page.shaped_description
+    record = json.loads(text) if text.startswith("{") else {}
+    if {*record} - {"shape", "axes", "description", "truncated"}:
+        metadata = replace(metadata, unread=(*metadata.unread, "tifffile's JSON metadata"))
+    notes = page.description if page.description != text else record.get("description")
+    return with_description(metadata, notes and str(notes))
 
 
 def own_tags(page: Metadata) -> ifd.Directory:
@@ -57,7 +68,7 @@ def with_description(metadata: Metadata, description: str | None) -> Metadata:
 
 
 def with_imagej(metadata: Metadata, settings: dict[str, Any]) -> Metadata:
-    unit, grid = _UNIT_NAMES.get(settings.get("unit", "")), {}
+    unit, grid = UNIT_NAMES.get(settings.get("unit", "")), {}
     for letter, per_unit in zip("XY", metadata.resolution or (1, 1), strict=False):
         origin = settings.get(f"{letter.lower()}origin")
         edge = None if origin is None else -origin / per_unit
@@ -66,12 +77,15 @@ def with_imagej(metadata: Metadata, settings: dict[str, Any]) -> Metadata:
     if unit is None and metadata.resolution and metadata.resolution.per_inch:
         grid = {}  # The tags say it.
     if "spacing" in settings:
-        grid["Z"] = Axis(settings["spacing"], _UNIT_NAMES.get(settings.get("zunit", ""), unit))
+        grid["Z"] = Axis(settings["spacing"], UNIT_NAMES.get(settings.get("zunit", ""), unit))
     if settings.get("finterval"):
-        grid["T"] = Axis(settings["finterval"], _UNIT_NAMES.get(settings.get("tunit", "sec")))
+        grid["T"] = Axis(settings["finterval"], UNIT_NAMES.get(settings.get("tunit", "sec")))
     kept = {name: value for name, value in settings.items() if name not in _IMAGEJ_SHAPES}
     unread = metadata.unread + ("ImageJ's regions and overlays",) * (len(kept) < len(settings))
-    return replace(with_description(metadata, None), grid=grid, imagej=kept, unread=unread)
+    tables = np.reshape(settings.get("LUTs", []), (-1, 3, 256))
+    channels = tuple(Channel(color=bytes(table[:, -1].tolist()).hex().upper()) for table in tables)
+    metadata = with_description(metadata, None)
+    return replace(metadata, grid=grid, channels=channels, imagej=kept, unread=unread)
 
 
 def with_aperio(metadata: Metadata, description: str) -> Metadata:

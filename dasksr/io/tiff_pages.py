@@ -52,6 +52,15 @@ def needs_libtiff(page: Any) -> bool:
     )
 
 
+def needs_gdal(page: Any) -> bool:
+    """tifffile gives zeros for LERC's missing pixels, and takes any three JPEG bands for YCbCr."""
+    if page.compression == COMPRESSION.JPEG and page.samplesperpixel == 3:
+        if page.planarconfig == 1:  # Only libtiff leaves them as they are, and it shares tables.
+            return page.photometric == PHOTOMETRIC.MINISBLACK and bool(page.jpegtables)
+        return page.photometric == PHOTOMETRIC.RGB
+    return page.compression == COMPRESSION.LERC
+
+
 def rationals(page: Any, code: int) -> np.ndarray | None:
     found = page.tags.valueof(code)
     return None if found is None else np.divide(found[::2], found[1::2])

@@ -35,6 +35,8 @@ _COLORS = {
 }
 _SAMPLES = {"bands": 1, "rgb": 3, "lab": 3, "cmyk": 4}
 _ALPHAS = {EXTRASAMPLE.UNASSALPHA: "straight", EXTRASAMPLE.ASSOCALPHA: "premultiplied"}
+_BLACK, _WHITE = b"\0\0\0\xff", b"\xff" * 4
+_BILEVEL = {PHOTOMETRIC.MINISBLACK: _BLACK + _WHITE, PHOTOMETRIC.MINISWHITE: _WHITE + _BLACK}
 #: How far a small page of a document is mirrored, to fill the largest page's size.
 _MIRRORED = 128
 
@@ -50,8 +52,13 @@ class TiffImage(Image):
             text = page.tags.valueof(NODATA_TAG)
             self._nodata = nodata = float(text.replace(",", ".")) if text else None
             is_mapped = is_placed or metadata.is_georeferenced
-            self._is_data = bool(is_mapped or text)
-            if page.photometric == PHOTOMETRIC.PALETTE and stack.axes != "I":
+            is_bilevel = page.bitspersample == page.samplesperpixel == 1
+            #: Whether the values must stay as they are stored, even if that changes their look.
+            self._is_data = bool(text or (is_mapped and not is_bilevel))
+            if is_bilevel and page.photometric in _BILEVEL and stack.axes != "I":
+                if (is_mapped or text) and labels is not False:  # GDAL shows these so.
+                    metadata, labels = replace(metadata, palette=_BILEVEL[page.photometric]), True
+            elif page.photometric == PHOTOMETRIC.PALETTE and stack.axes != "I":
                 # A document's pages may each have their own. A microscope's palette only
                 # colours its intensities.
                 is_intensity = bool(metadata.imagej or metadata.ome_xml)
@@ -67,6 +74,8 @@ class TiffImage(Image):
         super().__init__(str(location), "TIFF", layout, metadata)
         self.files, self._stack = stack.files, replace(stack, metadata=Metadata())
         self._token = uuid.uuid4()
+        self.needs_gdal = tiff_pages.needs_gdal(page) and len(stack.pages) == 1 and not series
+        self.is_grey = page.photometric == PHOTOMETRIC.MINISBLACK and not is_bilevel
         # Every window would decode its strips across the whole width, so strips are spooled.
         self.random_access = page.is_tiled and not tiff_pages.needs_libtiff(page)
         is_streamed = tiff_pages.is_raw(page) or tiff_pages.needs_libtiff(page)
@@ -88,17 +97,24 @@ class TiffImage(Image):
             raise DasksrError(f"{name}: {what or 'a volume, or this depth,'} is not supported")
         if samples < _SAMPLES[color]:
             color = "bands"
-        is_signed_white = photometric == PHOTOMETRIC.MINISWHITE and page.dtype.kind in "if"
-        if is_signed_white or photometric == PHOTOMETRIC.ICCLAB:  # These stay as they are stored.
-            tags = metadata.tiff_color_tags | {262: numbers(SHORT, photometric)}
-            metadata = replace(metadata, tiff_color_tags=tags)
+        kept = {}  # The tags of what stays as it is stored.
+        is_inverted = photometric == PHOTOMETRIC.MINISWHITE and not metadata.palette
+        is_measured = self._is_data or page.dtype.kind in "if"
+        if (is_inverted and is_measured) or photometric == PHOTOMETRIC.ICCLAB:
+            kept[262] = numbers(SHORT, photometric)
+        if any(page.extrasamples[:-1]) and not metadata.ome_xml:  # Alpha before other channels.
+            kept[338] = numbers(SHORT, page.extrasamples)
+        metadata = replace(metadata, tiff_color_tags=metadata.tiff_color_tags | kept)
         if 8 < bits < 16 and page.dtype.kind == "u" and not (self._is_data or expands):
             metadata = replace(metadata, bits=bits)
         lengths = dict(zip("YX", stack.size, strict=True)) | ({"S": samples} if samples > 1 else {})
         axes = "SYX" if page.axes == "SYX" and not expands else "".join(lengths)
+        dtype = np.dtype(np.uint8) if bits < 8 or expands else page.dtype
+        if color == "lab" and dtype.kind == "i":  # libvips calls them signed, but L is not.
+            dtype = np.dtype(f"u{dtype.itemsize}")
         layout = Layout(
             (*stack.frames, *(lengths[axis] for axis in axes)),
-            np.dtype(np.uint8) if bits < 8 or expands else page.dtype,
+            dtype,
             len(stack.frames) + axes.index("S") if samples > 1 else None,
             color,
             _ALPHAS.get(page.extrasamples[-1]) if page.extrasamples and samples > 1 else None,
@@ -182,9 +198,11 @@ class _Decoder:
         samples = samples.astype(image.layout.dtype, copy=False)
         if page.photometric == PHOTOMETRIC.CIELAB and image.layout.color == "lab":
             return flip_lab_signs(samples)
+        if image._is_data or image.metadata.palette:
+            return samples
         if page.photometric == PHOTOMETRIC.MINISWHITE and samples.dtype.kind == "u":
             samples[..., 0] = largest - samples[..., 0]
-        if page.bitspersample < 8 and not image._is_data and not image.metadata.palette:
+        if page.bitspersample < 8:
             return np.rint(np.arange(largest + 1) * (255 / largest)).astype(np.uint8)[samples]
         return samples
 

@@ -52,20 +52,26 @@ def find_stack(location: Location, wanted: int | None) -> tuple[Stack, Any]:
         if xml := _companion_xml(location, tiff):
             tiff = closing.enter_context(tifffile.TiffFile(source, omexml=xml, **_BY_DIRECTORIES))
         _check_chain(tiff)
-        is_document = not (tiff.is_ome or tiff.is_imagej or tiff.is_shaped) and (
-            len(tiff.pages) == 1 or tiff.series[0].kind in ("generic", "uniform", "geotiff")
-        )
-        if is_document:
+        if _is_document(tiff):
             stack, page = _document(location, tiff, file, wanted)
         else:
             stack, page = _series(location, tiff, file, wanted, xml or tiff.ome_metadata)
         if tiff.is_svs:
             metadata = tiff_metadata.with_aperio(stack.metadata, tiff.pages.first.description)
             stack = replace(stack, metadata=metadata)
-        elif tiff.is_shaped:
-            stack = replace(stack, metadata=_without_shape(stack.metadata, tiff, page))
         _ = page.colormap, page.tags.valueof(42113)  # These read the file on first use.
         return stack, page
+
+
+def _is_document(tiff: Any) -> bool:
+    """Whether its pages follow one another, with no description that gives them axes."""
+    if tiff.is_ome or tiff.is_imagej:
+        return False
+    if tiff.is_shaped and len(tiff.series) > 1:  # tifffile was given one page at a time.
+        return all(series.size == series.keyframe.size for series in tiff.series)
+    if len(tiff.pages) == 1 and not tiff.is_shaped:
+        return True
+    return tiff.series[0].kind in ("generic", "uniform", "geotiff")
 
 
 def _companion_xml(location: Location, tiff: Any) -> str | None:
@@ -99,7 +105,7 @@ def _choose(location: Location, count: int, wanted: int | None) -> tuple[int, tu
 def _kind(page: Any) -> tuple[Any, ...]:
     """Pages of one kind can be read as frames of one image."""
     is_plain = page.bitspersample in (1, 2, 4, 8) and not page.extrasamples
-    if is_plain and page.dtype.kind in "ub" and page.photometric in (*_GREYS, *_COLORED):
+    if is_plain and page.sampleformat == 1 and page.photometric in (*_GREYS, *_COLORED):
         return ()
     return page.photometric, page.bitspersample, page.dtype, page.extrasamples
 
@@ -127,6 +133,8 @@ def _document(
     )
     typical = min(pages, key=lambda page: page.photometric in _GREYS)
     metadata, tags = details[0], [tiff_metadata.own_tags(page) for page in details]
+    if any(page.is_georeferenced for page in details[1:]):
+        others += ("the georeferencing of pages after the first",)
     if any(page != tags[0] for page in tags):
         metadata = replace(metadata, page_tags=tuple(tags))
     if len({*described}) > 1:
@@ -183,6 +191,8 @@ def _series(
     lead = len(series.shape)
     while math.prod(series.shape[:lead]) > count or (lead and series.shape[lead - 1] == 1):
         lead -= 1
+    if series.kind == "shaped" and series.shape[-page.ndim :] == page.shape:
+        lead = series.ndim - page.ndim  # With its axes of length 1.
     frames, axes = series.shape[:lead], series.axes[:lead]
     own = page if page.parent is tiff else tiff.pages.first
     metadata = tiff_metadata.from_tags(file, own)
@@ -207,11 +217,3 @@ def _series(
     metadata = replace(metadata, unread=metadata.unread + others)
     size = page.imagelength, page.imagewidth
     return Stack(tuple(files.values()), table, frames, axes, size, metadata), page
-
-
-def _without_shape(metadata: Metadata, tiff: Any, page: Any) -> Metadata:
-    record = tiff.shaped_metadata[0] if tiff.shaped_metadata else {}
-    if {*record} - {"shape", "axes", "description", "truncated"}:
-        metadata = replace(metadata, unread=(*metadata.unread, "tifffile's JSON metadata"))
-    notes = page.description if page.description1 else record.get("description")
-    return tiff_metadata.with_description(metadata, notes and str(notes))

@@ -7,6 +7,7 @@ import numpy as np
 
 from dasksr.io import exif, geo, ifd, ome
 from dasksr.io.image import Index
+from dasksr.io.metadata import COLOR_TAGS
 from dasksr.io.output import Output
 from dasksr.io.pyramid import reduced
 from dasksr.io.tiff_metadata import COLOR_MAP, IPTC, PHOTOSHOP, XMP, own_tags
@@ -36,7 +37,7 @@ def display_fields(output: Output, index: Index, level: int) -> ifd.Directory:
     fields = exif.display_fields(resolution, page.orientation)
     if metadata.page_tags:
         fields |= metadata.page_tags[index[0]]
-        fields |= {k: v for k, v in metadata.tiff_color_tags.items() if k == PHOTOMETRIC}
+        fields |= {k: v for k, v in metadata.tiff_color_tags.items() if k not in COLOR_TAGS}
     else:
         fields |= own_tags(replace(metadata, exif={}))
     if metadata.palette:
@@ -53,7 +54,7 @@ def display_fields(output: Output, index: Index, level: int) -> ifd.Directory:
 def descriptive_fields(output: Output) -> ifd.Directory:
     """What the first page says of the whole file."""
     metadata = output.metadata
-    fields = exif.descriptive_fields(metadata, output.layout.bounds.shape)
+    fields = exif.descriptive_fields(metadata, None)
     fields |= geo.to_fields(metadata.geo_tags)
     if metadata.xmp:
         fields[XMP] = ifd.Field(ifd.BYTE, metadata.xmp)

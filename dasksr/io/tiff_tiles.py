@@ -22,6 +22,8 @@ _EXTRA_SAMPLES = {None: 0, "premultiplied": 1, "straight": 2, "mask": 2}
 
 def flip_lab_signs(pixels: np.ndarray) -> np.ndarray:
     """TIFF stores a and b as signed numbers. They are enlarged with grey at mid-range."""
+    if pixels.dtype.kind == "f":
+        return pixels
     flipped = pixels.copy()
     flipped[..., 1:3] ^= 1 << (8 * pixels.dtype.itemsize - 1)
     return flipped

@@ -16,6 +16,7 @@ import numpy as np
 import zarr
 from zarr.storage import FsspecStore, LocalStore, StorePath
 
+from dasksr.destination import is_zarr
 from dasksr.errors import DasksrError, blaming
 from dasksr.imaging.window import Window
 from dasksr.io import ngff
@@ -61,7 +62,7 @@ class ZarrImage(Image):
             elif options.series:
                 raise DasksrError(f"{name}: is one array, and has no series {options.series}")
             else:
-                metadata = _array_metadata(node)
+                metadata = _array_metadata(location, node)
             attributes = dict(metadata.zarr_attributes)
             record = attributes.pop(RECORD, {})
             for made in ("_FillValue", *(GEO_ATTRIBUTES if "geotiff" in record else ())):
@@ -185,13 +186,16 @@ def _ome_image(location: Location, group: Any, options: SourceOptions) -> tuple[
     return (location / path).absolute(), metadata
 
 
-def _array_metadata(array: Any) -> Metadata:
+def _array_metadata(location: Location, array: Any) -> Metadata:
     attributes = dict(array.attrs)
     axes = attributes.pop("_ARRAY_DIMENSIONS", getattr(array.metadata, "dimension_names", None))
     # These name arrays that lie beside this one in xarray's group.
     references = [attributes.pop(name, None) for name in ("grid_mapping", "coordinates")]
-    unread = ("the coordinates of its group",) if any(references) else ()
     names = tuple(axes) if axes and all(axes) else None
+    if isinstance(location, Path):
+        references += [is_zarr(location.absolute().parent / name) for name in names or ()]
+    advice = "the coordinates of its group, which dasksr.upscale keeps for an xarray Dataset"
+    unread = (advice,) if any(references) else ()
     return Metadata(axes=names, zarr_attributes=attributes, unread=unread)
 
 
