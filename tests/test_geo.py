@@ -361,3 +361,15 @@ def test_a_world_file_takes_its_system_from_the_prj_file(photo, tmp_path):
     upscale_file(source, tmp_path / "out.tif")
     with rasterio.open(tmp_path / "out.tif") as result:
         assert (result.crs.to_epsg(), result.transform) == (32612, TRANSFORM @ Affine.scale(0.5))
+
+
+def test_a_nodata_colour_becomes_a_mask(photo, tmp_path):
+    pixels, results = photo[:20, :30].clip(2), []
+    for red in (0, 255):
+        pixels[:5] = (red, 0, 1)
+        with rasterio.open(write(tmp_path / "in.tif", pixels, **MAPPED), "r+") as file:
+            file.update_tags(NODATA_VALUES=f"{red} 0 1")
+        upscale_file(tmp_path / "in.tif", tmp_path / "out.tif", overwrite=True)
+        results.append(read(tmp_path / "out.tif", masked=True))
+    assert results[0].mask[:10].all() and not results[0].mask[10:].any()
+    assert np.array_equal(results[0][10:], results[1][10:])

@@ -172,13 +172,14 @@ def test_jpeg_2000_of_each_kind(mode, photo, tmp_path):
         assert np.mean(result, (0, 1)) == pytest.approx(expected.mean((0, 1)), abs=1.5)
 
 
-def test_pages_keep_their_own_size_kind_and_resolution(photo, tmp_path):
+@pytest.mark.parametrize("planar", [False, True])
+def test_pages_keep_their_own_size_kind_and_resolution(planar, photo, tmp_path):
     pages = [photo[:40, :30, 0], photo[:25, :50], photo[:40, :30, 1] > 128]
     with tifffile.TiffWriter(tmp_path / "in.tif") as tiff:
         for number, page in enumerate(pages, 1):
             kind = "minisblack" if page.ndim == 2 else "rgb"
             tiff.write(
-                page,
+                np.moveaxis(page, -1, 0) if planar and kind == "rgb" else page,
                 photometric=kind,
                 resolution=(100 * number,) * 2,
                 description=f"p{number}",

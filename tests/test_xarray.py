@@ -141,3 +141,18 @@ def test_one_array_of_a_stored_dataset_reports_its_coordinates(scene, tmp_path):
     scene.to_dataset().to_zarr(tmp_path / "in.zarr")
     report = upscale_file(tmp_path / "in.zarr" / "red", tmp_path / "out.zarr")
     assert report.dropped[0].startswith("the coordinates of its group")
+
+
+@pytest.mark.parametrize("chunks", [None, 8])
+def test_floats_can_be_saved_again_as_the_integers_that_they_came_from(chunks, scene, tmp_path):
+    water = xr.where(scene > 128, 65535, 1).where(scene.x > 600, 0).astype(np.uint16)
+    water.rio.write_crs(32612).rio.write_nodata(0).rio.to_raster(tmp_path / "in.tif")
+    with rioxarray.open_rasterio(tmp_path / "in.tif", masked=True, chunks=chunks) as source:
+        result = upscale(source, model="fast").compute()
+        result.rio.to_raster(tmp_path / "out.tif")
+        stale = source.copy(data=source.data / 1e5)
+        assert upscale(stale, model="fast").mean() == pytest.approx(float(stale.mean()), 0.05)
+    with rioxarray.open_rasterio(tmp_path / "out.tif") as saved:
+        assert (saved.dtype, saved.rio.nodata) == (np.uint16, 0)
+        assert np.array_equal(saved == 0, (water == 0).values.repeat(2, 1).repeat(2, 2))
+        assert np.abs(saved - result).max() <= 1

@@ -25,6 +25,7 @@ _KEPT_ENCODING = (
     "_FillValue",
     "missing_value",
     "dtype",
+    "_Unsigned",
     "scale_factor",
     "add_offset",
     "grid_mapping",
@@ -108,7 +109,27 @@ def _upscale_variable(
         ArrayImage(pixels, layout=replace(layout, nodata=nodata, labels=is_labels))
     )
     encoding = {name: value for name, value in array.encoding.items() if name in _KEPT_ENCODING}
+    if array.dtype.kind == "f" and np.dtype(encoding.get("dtype", "f4")).kind in "iu":
+        result = _packable(result, pixels, encoding)
     return xr.Variable(order, result, encoding=encoding).transpose(*array.dims), report
+
+
+def _packable(result: Any, source: Any, encoding: dict[Any, Any]) -> Any:
+    """Saved as the integers that it came from, an overshoot would wrap round or become nodata."""
+    dtype = np.dtype(encoding["dtype"])
+    fill = encoding.get("_FillValue", encoding.get("missing_value"))
+    if encoding.get("_Unsigned") == "true":
+        stored, dtype = dtype, np.dtype(f"u{dtype.itemsize}")
+        fill = fill and np.array(fill).astype(stored).view(dtype)
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    ends = np.array([low + bool(np.any(fill == low)), high - bool(np.any(fill == high))], float)
+    ends = ends * encoding.get("scale_factor", 1) + encoding.get("add_offset", 0)
+    low, high = np.sort(ends).astype(result.dtype)
+    fits = (low <= source) & (source <= high)  # The encoding may be older than the values.
+    for axis, length in enumerate(source.shape):
+        fits = fits.repeat(result.shape[axis] // length, axis)
+    fits = fits.rechunk(result.chunks) if hasattr(result, "dask") else fits
+    return np.where(fits, result.clip(low, high), result)
 
 
 def _channel_dimension(array: xr.DataArray, others: list[Hashable], meaning: SourceOptions) -> Any:

@@ -54,6 +54,8 @@ def needs_libtiff(page: Any) -> bool:
 
 def needs_gdal(page: Any) -> bool:
     """tifffile gives zeros for LERC's missing pixels, and takes any three JPEG bands for YCbCr."""
+    if '"NODATA_VALUES"' in str(page.tags.valueof(42112)):  # A colour that GDAL makes a mask of.
+        return True
     if page.compression == COMPRESSION.JPEG and page.samplesperpixel == 3:
         if page.planarconfig == 1:  # Only libtiff leaves them as they are, and it shares tables.
             return page.photometric == PHOTOMETRIC.MINISBLACK and bool(page.jpegtables)

@@ -108,7 +108,8 @@ class TiffImage(Image):
         if 8 < bits < 16 and page.dtype.kind == "u" and not (self._is_data or expands):
             metadata = replace(metadata, bits=bits)
         lengths = dict(zip("YX", stack.size, strict=True)) | ({"S": samples} if samples > 1 else {})
-        axes = "SYX" if page.axes == "SYX" and not expands else "".join(lengths)
+        has_planes = page.axes == "SYX" and not expands and not metadata.pages  # Some may be grey.
+        axes = "SYX" if has_planes else "".join(lengths)
         dtype = np.dtype(np.uint8) if bits < 8 or expands else page.dtype
         if color == "lab" and dtype.kind == "i":  # libvips calls them signed, but L is not.
             dtype = np.dtype(f"u{dtype.itemsize}")

@@ -59,7 +59,10 @@ def find_stack(location: Location, wanted: int | None) -> tuple[Stack, Any]:
         if tiff.is_svs:
             metadata = tiff_metadata.with_aperio(stack.metadata, tiff.pages.first.description)
             stack = replace(stack, metadata=metadata)
-        _ = page.colormap, page.tags.valueof(42113)  # These read the file on first use.
+        _ = (
+            page.colormap,
+            [page.tags.valueof(code) for code in (42112, 42113)],
+        )  # These read the file on first use.
         return stack, page
 
 
