@@ -9,7 +9,7 @@ from skimage import data
 
 import dasksr
 from dasksr import DasksrError
-from dasksr.engine import evaluation, training
+from dasksr.engine import evaluation, patch_training
 from dasksr.engine.sources import read_degradation
 from dasksr.imaging import metrics
 from dasksr.imaging.color import luma
@@ -46,7 +46,7 @@ def test_a_model_for_any_psf_and_scale_beats_lanczos(method, psf, scale, example
 
 
 def test_an_image_larger_than_memory_is_sampled(examples, tmp_path, monkeypatch):
-    monkeypatch.setattr(training, "MAX_BLOCKS", 12)
+    monkeypatch.setattr(patch_training, "MAX_BLOCKS", 12)
     huge = zarr.create_array(
         tmp_path / "huge.zarr", shape=(384_000, 384_000), dtype="u1", chunks=(384, 384)
     )
@@ -90,7 +90,7 @@ def test_gaps_and_tiny_images_are_passed_over(method, examples, photo):
     ],
 )
 def test_hopeless_training_is_refused_before_it_starts(images, options, cause, monkeypatch):
-    monkeypatch.setattr(training, "learn", lambda *_: pytest.fail("the long work started"))
+    monkeypatch.setattr(patch_training, "learn", lambda *_: pytest.fail("the long work started"))
     with pytest.raises(DasksrError, match=cause):
         dasksr.train(images, **options)
 
