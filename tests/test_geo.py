@@ -373,3 +373,24 @@ def test_a_nodata_colour_becomes_a_mask(photo, tmp_path):
         results.append(read(tmp_path / "out.tif", masked=True))
     assert results[0].mask[:10].all() and not results[0].mask[10:].any()
     assert np.array_equal(results[0][10:], results[1][10:])
+
+
+@pytest.mark.parametrize("internal", [False, True])
+def test_a_mask_band_beside_alpha_still_hides_its_pixels(internal, photo, tmp_path):
+    seen = photo[:20, :30, 0] > 128
+    pixels = np.dstack([photo[:20, :30], np.full(seen.shape, 255, np.uint8)])
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=internal):
+        write(tmp_path / "in.tif", pixels, mask=seen, **MAPPED)
+    upscale_file(tmp_path / "in.tif", tmp_path / "out.tif")
+    with rasterio.open(tmp_path / "out.tif") as result:
+        assert np.array_equal(result.read_masks(1) > 0, seen.repeat(2, 0).repeat(2, 1))
+
+
+def test_a_png_map_with_nodata_gains_no_band(photo, tmp_path):
+    heights = photo[:20, :30, :1].astype(np.uint16)
+    heights[:5] = 0
+    for name, driver in (("png", "PNG"), ("tif", "GTiff")):
+        source = write(tmp_path / f"in.{name}", heights, driver=driver, nodata=0, **MAPPED)
+        upscale_file(source, tmp_path / f"{name}.tif")
+    assert np.array_equal(read(tmp_path / "png.tif"), read(tmp_path / "tif.tif"))
+    assert read(tmp_path / "png.tif", masked=True).mask[:10].all()

@@ -331,3 +331,14 @@ def test_axes_of_length_one_are_kept(frames, tmp_path):
     tifffile.imwrite(tmp_path / "in.tif", np.ones((*frames, 20, 21), np.uint8))
     upscale_file(tmp_path / "in.tif", tmp_path / "out.tif")
     assert tifffile.imread(tmp_path / "out.tif").shape == (*frames, 40, 42)
+
+
+@pytest.mark.parametrize("mark", ["NaN", "-9999"])
+def test_a_foreign_axis_is_reported_and_a_fill_value_may_be_text(mark, photo, tmp_path):
+    cube = np.moveaxis(photo[:20, :20], -1, 0).astype(np.float32)
+    cube[:, :5] = float(mark)
+    described = {"dimension_names": ["wavelength", "y", "x"], "attributes": {"_FillValue": mark}}
+    zarr.create_array(tmp_path / "in.zarr", data=cube, **described)
+    report = upscale_file(tmp_path / "in.zarr", tmp_path / "out.ome.tif")
+    assert report.dropped == ("the names of axes other than T, C and Z",)
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "out.ome.tif")[:, :10], float(mark))

@@ -135,6 +135,8 @@ def _open_tiff_or_picture(
 
         keep_palette = said.is_georeferenced if options.labels is None else options.labels
         image = PictureImage(location, format_name, keep_palette)
+        # A map's transparent value is its nodata, where libvips would add an alpha band.
+        needs_gdal |= said.is_georeferenced and nodata is not None and bool(image.layout.alpha)
     if needs_gdal:
         from dasksr.io.gdal import GdalImage
 

@@ -82,6 +82,7 @@ class GdalImage(Image):
                 layout, metadata = self._with_jp2_colors(dataset, layout, metadata)
             if MaskFlags.per_dataset in dataset.mask_flag_enums[0] and not layout.alpha:
                 layout = layout.with_mask()
+            self._has_mask = dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
             self._rows, columns = dataset.block_shapes[0]
             # A VRT does not say how its sources are stored, and a PNG has no tiles.
             is_tiled = format_name == "TIFF" and self._rows == columns <= 1024
@@ -154,6 +155,8 @@ class GdalImage(Image):
                     if self.layout.alpha == "mask":
                         mask = dataset.read_masks(1, window=ranges) != 0
                         pixels = np.dstack([pixels, mask * pixels.dtype.type(self.layout.opaque)])
+                    elif self._has_mask:  # It has alpha too, which takes the mask in.
+                        pixels[..., -1] *= dataset.read_masks(1, window=ranges) != 0
                 return np.ascontiguousarray(pixels)
 
             if self.random_access:

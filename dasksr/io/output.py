@@ -191,7 +191,9 @@ def _obstacles(
         if metadata.palette and layout.labels and (name != "PNG" or layout.dtype.itemsize > 1):
             yield cannot("this palette", "write .tif instead, or give --no-labels")
     if name == "COG" and is_stack:
-        yield cannot(f"a stack of shape {layout.shape}", "write .tif, or name its --channel-axis")
+        yield cannot(
+            f"a stack of shape {layout.shape}", "write .tif, or name a Zarr's --channel-axis"
+        )
     if name.startswith("OME"):
         letters = ome.frame_letters(layout, metadata)
         if any(not letter and n > 1 for letter, n in zip(letters, layout.frames, strict=True)):
@@ -209,6 +211,11 @@ def _obstacles(
             yield "JPEG compression needs 8-bit grey or RGB, with no alpha or nodata value"
     if layout.labels and (name == "JPEG" or options.compression == "jpeg" or options.quality):
         yield "lossy compression would make new classes; write .png or .tif instead"
+
+
+def _is_foreign(axis: str) -> bool:
+    """Whether OME has no such axis. A single letter, as TIFF files have, says little."""
+    return len(axis) > 1 and not ome.letter_of(axis)
 
 
 def _held_by(name: str, layout: Layout, metadata: Metadata) -> tuple[Metadata, tuple[str, ...]]:
@@ -257,6 +264,7 @@ def _held_by(name: str, layout: Layout, metadata: Metadata) -> tuple[Metadata, t
     is_named = layout.color != "rgb" and any(map(any, metadata.channels))
     is_measured = any(axis.unit for axis in metadata.grid.values())
     is_planar = layout.channel_axis in (None, len(layout.shape) - 3, len(layout.shape) - 1)
+    frame_names = layout.frame_names(metadata.axes)
     others = {
         "the resolution": not fits or (resolution and name == "Zarr"),
         "the orientation": metadata.orientation != 1 and name in _STORES,
@@ -264,6 +272,7 @@ def _held_by(name: str, layout: Layout, metadata: Metadata) -> tuple[Metadata, t
         "channel names and colours": is_named and not is_described,
         "the physical size": is_measured and not is_described and not resolution,
         "the spacing of planes": {"T", "Z"} & {*metadata.grid} and not is_described,
+        "the names of axes other than T, C and Z": is_ome and any(map(_is_foreign, frame_names)),
         "the order of the axes": name == "TIFF" and not is_planar,
     }
     words = [*lost.values(), *(what for what, is_lost in others.items() if is_lost)]

@@ -182,12 +182,13 @@ class _Decoder:
         pixels = self._as_shown(page, samples)
         if stored != window:
             pixels = pixels[np.ix_(rows - stored.top, columns - stored.left)]
+        if stack.mask:
+            mask_page = tiff_pages.read_header(location, stack.mask, image._token)
+            mask = tiff_pages.read_samples(mask_page, file, window, None)[..., :1] != 0
+            if image.layout.alpha != "mask":  # It has alpha too, which takes the mask in.
+                return np.dstack([pixels[..., :-1], pixels[..., -1:] * mask])
         if image.layout.alpha == "mask":
-            if stack.mask:
-                mask_page = tiff_pages.read_header(location, stack.mask, image._token)
-                mask = tiff_pages.read_samples(mask_page, file, window, None)[..., :1] != 0
-            else:
-                mask = samples[..., :1] != image._nodata
+            mask = mask if stack.mask else samples[..., :1] != image._nodata
             return np.dstack([pixels, mask * pixels.dtype.type(image.layout.opaque)])
         return pixels.repeat(3, axis=-1) if pixels.shape[-1] < image.layout.channels else pixels
 

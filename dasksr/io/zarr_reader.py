@@ -219,6 +219,7 @@ def _declared_nodata(array: Any) -> float | None:
     if array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in array.attrs:
         return None if array.fill_value is None else float(array.fill_value)
     mark = array.attrs.get("_FillValue")
-    if isinstance(mark, str):  # How xarray stores a float in version 3.
-        return float(np.frombuffer(base64.b64decode(mark), "<f8")[0])
-    return mark
+    if not isinstance(mark, str):
+        return mark
+    is_packed = mark.endswith("=")  # How xarray stores a float in version 3. Others write "NaN".
+    return float(np.frombuffer(base64.b64decode(mark), "<f8")[0] if is_packed else mark)
