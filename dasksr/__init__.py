@@ -7,13 +7,13 @@ from dasksr.errors import DasksrError
 from dasksr.version import __version__
 
 if TYPE_CHECKING:
+    from dasksr.engine.archives.manifest import FileReport
     from dasksr.engine.estimate import Estimate
-    from dasksr.engine.evaluation import evaluate
-    from dasksr.engine.manifest import FileReport
+    from dasksr.engine.jobs.verification import verify
+    from dasksr.engine.learning.evaluation import evaluate
+    from dasksr.engine.learning.training import train
     from dasksr.engine.plan import Report
-    from dasksr.engine.training import train
     from dasksr.engine.upscaling import estimate, upscale, upscale_file, upscale_files
-    from dasksr.engine.verification import verify
     from dasksr.imaging.degradation import Degradation
     from dasksr.models import Model, load_model
     from dasksr.pictures.atoms import plot_model
@@ -25,20 +25,20 @@ _HOMES = {
     "Comparison": "pictures.comparison",
     "Degradation": "imaging.degradation",
     "Estimate": "engine.estimate",
-    "FileReport": "engine.manifest",
+    "FileReport": "engine.archives.manifest",
     "Model": "models",
     "Report": "engine.plan",
     "compare": "pictures.comparison",
     "estimate": "engine.upscaling",
-    "evaluate": "engine.evaluation",
+    "evaluate": "engine.learning.evaluation",
     "evaluate_models": "pictures.report",
     "load_model": "models",
     "plot_model": "pictures.atoms",
-    "train": "engine.training",
+    "train": "engine.learning.training",
     "upscale": "engine.upscaling",
     "upscale_file": "engine.upscaling",
     "upscale_files": "engine.upscaling",
-    "verify": "engine.verification",
+    "verify": "engine.jobs.verification",
 }
 
 __all__ = [

@@ -42,7 +42,8 @@ TILES = 16
 IN_FLIGHT = 12
 LOGGING = """
 import zlib
-from dasksr.engine import passes, tile
+from dasksr.engine import passes
+from dasksr.engine import tile
 
 def log_calls(name):
     def call(recipe, pixels, *arguments):

@@ -13,8 +13,11 @@ from PIL import Image
 
 import dasksr
 from dasksr import DasksrError
-from dasksr.engine import archive, archive_names, flight, passes
-from dasksr.engine.job import Job
+from dasksr.engine import passes
+from dasksr.engine.archives import archive
+from dasksr.engine.archives import names as archive_names
+from dasksr.engine.execution import flight
+from dasksr.engine.jobs.job import Job
 
 QUICK = {"model": "sparse", "boundary_iterations": 0}
 IMAGES = ["a.200.png", "a.300.png", "scans/古い 写真.TIF", "scans/deep/<b>[red]x.png", "s.zarr"]

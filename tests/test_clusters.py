@@ -26,8 +26,9 @@ from test_jobs import IMAGE, QUICK, expected, interrupt, source, tiles  # noqa: 
 
 import dasksr
 from dasksr import DasksrError
-from dasksr.engine import dashboard, job
-from dasksr.engine.progress import TileMap
+from dasksr.engine.execution import dashboard
+from dasksr.engine.execution.progress import TileMap
+from dasksr.engine.jobs import job
 
 ROOT = Path(__file__).parents[1]
 ON_CLUSTER = {name: value for name, value in QUICK.items() if name != "workers"}

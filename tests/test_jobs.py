@@ -23,8 +23,10 @@ from PIL import Image
 
 import dasksr
 from dasksr import DasksrError, io
-from dasksr.engine import flight, job, passes, unfinished, workers
+from dasksr.engine import passes
 from dasksr.engine.describe import describe
+from dasksr.engine.execution import flight, workers
+from dasksr.engine.jobs import job, unfinished
 from dasksr.engine.plan import Options, Plan
 
 QUICK = {"model": "sparse", "boundary_iterations": 0, "tile": 128, "workers": 1}

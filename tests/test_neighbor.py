@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 from sklearn.manifold._locally_linear import barycenter_weights
 
 import dasksr
-from dasksr.engine.workers import Threads
+from dasksr.engine.execution.workers import Threads
 from dasksr.imaging.color import luma
 from dasksr.imaging.degradation import transform
 from dasksr.imaging.metrics import psnr

@@ -101,7 +101,7 @@ def test_grey_and_colour_go_through_either_kind(photo, tmp_path):
 
 
 def test_a_strided_network_is_tiled_on_its_own_grid(photo, client, tmp_path, monkeypatch):
-    monkeypatch.setattr("dasksr.engine.lazy._LEAST_SIDE", 1)
+    monkeypatch.setattr("dasksr.engine.arrays.lazy._LEAST_SIDE", 1)
     path, plane = network(tmp_path / "n.onnx", extra="stride"), photo[..., 0] / np.float32(255)
     model, expected = dasksr.load_model(path), whole(path, plane[None])[0]
     assert model.settings["period"] == 2

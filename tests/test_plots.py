@@ -19,9 +19,9 @@ from typer.testing import CliRunner
 import dasksr
 from dasksr import DasksrError
 from dasksr.cli.app import app
-from dasksr.engine import evaluation
+from dasksr.engine.execution.workers import Inline
+from dasksr.engine.learning import evaluation
 from dasksr.engine.plan import Options
-from dasksr.engine.workers import Inline
 from dasksr.io.image import ArrayImage
 from dasksr.models import builtin_path
 from dasksr.pictures import report

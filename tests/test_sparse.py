@@ -6,7 +6,7 @@ from sklearn.linear_model import orthogonal_mp
 
 import dasksr
 from dasksr import methods
-from dasksr.engine.workers import Threads
+from dasksr.engine.execution.workers import Threads
 from dasksr.imaging.color import luma
 from dasksr.imaging.metrics import psnr
 from dasksr.methods.patches.boundary import isolation_factors, mirrored_pairs

@@ -11,7 +11,7 @@ from conftest import MODEL_NAMES, read_pixels
 from skimage import data
 
 import dasksr
-from dasksr.engine import lazy as lazy_arrays
+from dasksr.engine.arrays import lazy as lazy_arrays
 
 
 @pytest.fixture(autouse=True)

@@ -9,8 +9,8 @@ from skimage import data
 
 import dasksr
 from dasksr import DasksrError
-from dasksr.engine import evaluation, patch_training
-from dasksr.engine.sources import read_degradation
+from dasksr.engine.learning import evaluation, patch_training
+from dasksr.engine.learning.sources import read_degradation
 from dasksr.imaging import metrics
 from dasksr.imaging.color import luma
 

@@ -16,9 +16,9 @@ from dask.utils import key_split
 from distributed import get_worker
 
 import dasksr
-from dasksr.engine import cluster, flight, machine
-from dasksr.engine.job import Job
-from dasksr.engine.workers import choose_workers
+from dasksr.engine.execution import cluster, flight, machine
+from dasksr.engine.execution.workers import choose_workers
+from dasksr.engine.jobs.job import Job
 from dasksr.errors import blaming
 from dasksr.io import spool
 

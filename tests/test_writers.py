@@ -148,14 +148,14 @@ def test_jpeg_tiles_follow_the_quality(bands, photo, tmp_path):
 @pytest.mark.parametrize("bands", [slice(None), 0])
 def test_a_large_picture_is_streamed_to_its_codec(name, bands, photo, monkeypatch, tmp_path):
     write(whole := tmp_path / f"whole-{name}", photo[..., bands])
-    monkeypatch.setattr("dasksr.io.vips.SMALL", 0)
-    monkeypatch.setattr("dasksr.io.picture_writer._BAND_BYTES", 999)
+    monkeypatch.setattr("dasksr.io.picture.vips.SMALL", 0)
+    monkeypatch.setattr("dasksr.io.picture.writer._BAND_BYTES", 999)
     write(tmp_path / name, photo[..., bands])
     assert np.array_equal(imagecodecs.imread(tmp_path / name), imagecodecs.imread(whole))
 
 
 def test_a_large_output_is_a_bigtiff(monkeypatch, photo, tmp_path):
-    monkeypatch.setattr("dasksr.io.tiff_writer._BIG", 1000)
+    monkeypatch.setattr("dasksr.io.tiff.writer._BIG", 1000)
     for name in ("out.tif", "out.cog.tif", "out.ome.tif"):
         write(tmp_path / name, pixels := np.tile(photo, (3, 3, 1)))
         with tifffile.TiffFile(tmp_path / name) as tiff, rasterio.open(tmp_path / name) as result:

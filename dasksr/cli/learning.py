@@ -26,7 +26,7 @@ from dasksr.cli.options import (
     given,
 )
 from dasksr.destination import check_destination
-from dasksr.engine.progress import printable
+from dasksr.engine.execution.progress import printable
 
 
 def demo(

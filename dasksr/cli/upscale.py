@@ -78,7 +78,7 @@ def upscale(
     strip_metadata: formats.StripMetadata = False,
 ) -> None:
     """Enlarge an image, or many. If it is stopped, the same command resumes."""
-    from dasksr.engine.archive_names import is_archive
+    from dasksr.engine.archives.names import is_archive
 
     start = time.perf_counter()
     options = given(
@@ -147,7 +147,7 @@ def _show_report(report: "dasksr.Report", dst: str, start: float, tolerance: flo
 def _show_archive(
     reports: "list[dasksr.FileReport]", dst: str, start: float, tolerance: float | None
 ) -> None:
-    from dasksr.engine.archive_names import MANIFEST
+    from dasksr.engine.archives.names import MANIFEST
 
     done, limit = (
         [r for r in reports if r.status == "done"],

@@ -7,9 +7,9 @@ from itertools import product
 
 import numpy as np
 
+from dasksr.engine.learning.sources import with_gaps_as_nan
 from dasksr.engine.pieces import Block, Piece
 from dasksr.engine.plan import Options
-from dasksr.engine.sources import with_gaps_as_nan
 from dasksr.engine.tile import upscale_block
 from dasksr.imaging.resampling import lanczos, repeat_pixels
 from dasksr.imaging.validity import fill_invalid, find_invalid, to_dtype

@@ -9,7 +9,7 @@ import numpy as np
 
 from dasksr import io
 from dasksr.destination import check_destination
-from dasksr.engine.evaluation import evaluate
+from dasksr.engine.learning.evaluation import evaluate
 from dasksr.engine.upscaling import upscale
 from dasksr.imaging.resampling import each_band, lanczos, repeat_pixels
 from dasksr.imaging.validity import to_dtype

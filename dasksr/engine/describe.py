@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from dasksr import io
-from dasksr.engine.unfinished import Unfinished
+from dasksr.engine.jobs.unfinished import Unfinished
 from dasksr.location import as_location
 from dasksr.models import BUILTIN_NAMES, is_onnx, load_model
 from dasksr.models.store import holds_model

@@ -15,11 +15,11 @@ from typing import NamedTuple
 import numpy as np
 
 from dasksr.destination import Draft
-from dasksr.engine.checksums import size_of
+from dasksr.engine.execution.workers import Workers
+from dasksr.engine.jobs.checksums import size_of
 from dasksr.engine.pieces import Piece, cut_pieces
 from dasksr.engine.plan import Options, Plan, size_in_words
 from dasksr.engine.tile import Recipe, survey_block, upscale_block
-from dasksr.engine.workers import Workers
 from dasksr.errors import DasksrError
 from dasksr.imaging.window import Window
 from dasksr.io.metadata import Metadata

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from dasksr.engine.flight import WorkersDied
-from dasksr.engine.ledger import Entry
+from dasksr.engine.execution.flight import WorkersDied
+from dasksr.engine.execution.progress import TileMap
+from dasksr.engine.execution.workers import Function, Workers
+from dasksr.engine.jobs.ledger import Entry
 from dasksr.engine.pieces import Piece, cut_pieces
 from dasksr.engine.plan import Plan, Report
-from dasksr.engine.progress import TileMap
 from dasksr.engine.tile import Recipe, Residual, survey_block, upscale_block
-from dasksr.engine.workers import Function, Workers
 from dasksr.errors import DasksrError, redacted
 from dasksr.imaging.window import Window
 from dasksr.io.image import Image

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from dasksr.engine.execution.workers import Workers
 from dasksr.engine.pieces import Block
 from dasksr.engine.tile import Recipe, Residual
-from dasksr.engine.workers import Workers
 from dasksr.errors import DasksrError, check_range
 from dasksr.imaging.backprojection import DEFAULT_ITERATIONS, MAX_ITERATIONS
 from dasksr.imaging.window import Window

@@ -7,15 +7,15 @@ from typing import Any
 
 from dasksr import io
 from dasksr.destination import PathLike
-from dasksr.engine import archive
-from dasksr.engine.archive_names import is_archive
-from dasksr.engine.containers import upscale_container
+from dasksr.engine.archives import archive
+from dasksr.engine.archives.manifest import FileReport
+from dasksr.engine.archives.names import is_archive
+from dasksr.engine.arrays.containers import upscale_container
 from dasksr.engine.estimate import Estimate
-from dasksr.engine.job import Job, Request
-from dasksr.engine.manifest import FileReport
+from dasksr.engine.execution.workers import choose_workers
+from dasksr.engine.jobs.job import Job, Request
 from dasksr.engine.passes import Passes
 from dasksr.engine.plan import Options, Plan, Report
-from dasksr.engine.workers import choose_workers
 from dasksr.errors import DasksrError
 from dasksr.io.image import ArrayImage
 from dasksr.io.writer import ArrayWriter
@@ -92,7 +92,7 @@ def _upscale_array(
     source: ArrayImage,
 ) -> tuple[Any, Any]:
     if hasattr(source.array, "dask"):
-        from dasksr.engine.lazy import upscale_lazily
+        from dasksr.engine.arrays.lazy import upscale_lazily
 
         return upscale_lazily(source.array, source.layout, options, measure)
     writer = ArrayWriter(source.enlarged_layout(options.model.scale))

@@ -67,7 +67,7 @@ def _open(location: Location, options: SourceOptions) -> Image:
         format_name = _sniff(location)
     image: Image
     if format_name == "Zarr":
-        from dasksr.io.zarr_reader import ZarrImage
+        from dasksr.io.zarr.reader import ZarrImage
 
         image = ZarrImage(location, options)
     elif options.channel_axis is not None or options.alpha:
@@ -126,12 +126,12 @@ def _open_tiff_or_picture(
     image: Image
     needs_gdal = any(path.suffix.lower() == ".msk" for path in beside)
     if format_name == "TIFF":
-        from dasksr.io.tiff_reader import TiffImage
+        from dasksr.io.tiff.reader import TiffImage
 
         image = tiff = TiffImage(location, options.series, options.labels, said.is_georeferenced)
         needs_gdal |= tiff.needs_gdal or (is_indexed and tiff.is_grey)  # A side-car's palette.
     else:
-        from dasksr.io.picture_reader import PictureImage
+        from dasksr.io.picture.reader import PictureImage
 
         keep_palette = said.is_georeferenced if options.labels is None else options.labels
         image = PictureImage(location, format_name, keep_palette)

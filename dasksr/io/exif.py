@@ -4,8 +4,9 @@ import struct
 from io import BytesIO
 from typing import Any
 
-from dasksr.io import geo, ifd
+from dasksr.io import geo
 from dasksr.io.metadata import Metadata, Resolution
+from dasksr.io.tiff import ifd
 
 DESCRIPTION, IPTC = 270, 1028
 _ORIENTATION, _ACROSS, _DOWN, _UNIT, _SOFTWARE = 274, 282, 283, 296, 305

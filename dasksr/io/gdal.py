@@ -18,12 +18,13 @@ from rasterio.enums import ColorInterp, MaskFlags
 
 from dasksr.errors import DasksrError, blaming, redacted
 from dasksr.imaging.window import Window
-from dasksr.io import geo, ifd, jp2_boxes
+from dasksr.io import geo, jp2_boxes
 from dasksr.io.convert import ycbcr_to_rgb
 from dasksr.io.image import Image, Index, Layout, Reader
-from dasksr.io.jpeg_segments import check_ending
 from dasksr.io.metadata import Metadata, Resolution
+from dasksr.io.picture.jpeg_segments import check_ending
 from dasksr.io.spool import check_memory, check_space, spooling
+from dasksr.io.tiff import ifd
 from dasksr.location import Location, Url
 
 _DRIVERS = {"VRT": "VRT", "JPEG 2000": "JP2OpenJPEG", "TIFF": "GTiff", "WebP": "WEBP"}

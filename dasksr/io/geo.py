@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dasksr.imaging.window import Window
-from dasksr.io import ifd
+from dasksr.io.tiff import ifd
 
 _PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION, _KEYS, _RPC = 33550, 33922, 34264, 34735, 50844
 _GDAL_METADATA, NODATA_TAG = 42112, 42113

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from dasksr.imaging.window import Window
 from dasksr.io import geo
-from dasksr.io.ifd import Directory
+from dasksr.io.tiff.ifd import Directory
 
 #: TIFF's transfer function, white point, primaries, ink set, ink names and ICC profile.
 COLOR_TAGS = (301, 318, 319, 332, 333, 34675)

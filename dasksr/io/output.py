@@ -102,14 +102,14 @@ class Output:
     def open(self, draft: Draft) -> Writer:
         """On a new draft, or on one that an earlier writer left."""
         if self.format_name in _PICTURES:
-            from dasksr.io.picture_writer import PictureWriter
+            from dasksr.io.picture.writer import PictureWriter
 
             return PictureWriter(self, draft)
         if self.is_store:
-            from dasksr.io.zarr_writer import ZarrWriter
+            from dasksr.io.zarr.writer import ZarrWriter
 
             return ZarrWriter(self, draft)
-        from dasksr.io.tiff_writer import TiffWriter
+        from dasksr.io.tiff.writer import TiffWriter
 
         return TiffWriter(self, draft)
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dasksr.destination import PathLike
-from dasksr.engine.contenders import model_files
-from dasksr.engine.progress import printable
+from dasksr.engine.execution.progress import printable
+from dasksr.engine.learning.contenders import model_files
 from dasksr.errors import DasksrError
 from dasksr.methods.conv.kernel import SIDE
 from dasksr.methods.conv.layers import MIDDLE

@@ -14,12 +14,12 @@ import numpy as np
 from dasksr import io
 from dasksr.destination import PathLike, check_destination, staged
 from dasksr.engine import estimate
-from dasksr.engine.contenders import Models, listed, load_contenders, model_files
 from dasksr.engine.crops import Search, enlarge_by_lanczos, enlarge_by_model, find_crops
+from dasksr.engine.execution.progress import printable
+from dasksr.engine.execution.workers import Workers, choose_workers
+from dasksr.engine.learning.contenders import Models, listed, load_contenders, model_files
 from dasksr.engine.pieces import Piece
 from dasksr.engine.plan import Options, Plan
-from dasksr.engine.progress import printable
-from dasksr.engine.workers import Workers, choose_workers
 from dasksr.errors import DasksrError, blaming
 from dasksr.imaging.window import Window
 from dasksr.io.image import Image

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dasksr.destination import PathLike
-from dasksr.engine.contenders import Models, listed, load_contenders, model_files
-from dasksr.engine.evaluation import ErrorMap, Evaluation, gain_over_lanczos, score_models
+from dasksr.engine.execution.progress import printable
+from dasksr.engine.execution.workers import choose_workers
+from dasksr.engine.learning.contenders import Models, listed, load_contenders, model_files
+from dasksr.engine.learning.evaluation import ErrorMap, Evaluation, gain_over_lanczos, score_models
+from dasksr.engine.learning.scoring import INTERPOLATIONS
+from dasksr.engine.learning.sources import open_sources
 from dasksr.engine.plan import Options
-from dasksr.engine.progress import printable
-from dasksr.engine.scoring import INTERPOLATIONS
-from dasksr.engine.sources import open_sources
-from dasksr.engine.workers import choose_workers
 from dasksr.models import DEFAULT_MODEL
 from dasksr.pictures.figures import check_figure_path, keep_text_plain, new_figure, save_figure
 from dasksr.pictures.look import frame_in_words, upright

@@ -1,0 +1,117 @@
+"""One file of an archive: whether it needs doing, and whether its output may be replaced."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dasksr.engine.archives.manifest import FileReport
+from dasksr.engine.archives.names import Names
+from dasksr.engine.jobs import checksums
+from dasksr.engine.jobs.checksums import size_of
+from dasksr.engine.jobs.fingerprint import digest, stamp
+from dasksr.engine.jobs.job import Job, Request
+from dasksr.engine.plan import Report
+from dasksr.errors import DasksrError, blaming, redacted
+
+#: A source and its output, as relative paths.
+Pair = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Archive:
+    """A worker is sent this once."""
+
+    root: Path
+    folder: Path
+    request: Request
+    #: The sources that are OME-TIFF. Each file of a set opens the whole set, so only one is done.
+    ome_files: frozenset[Path]
+
+    @classmethod
+    def of(cls, names: Names, request: Request) -> "Archive":
+        ome = (name for name in names.outputs if name.lower().endswith((".ome.tif", ".ome.tiff")))
+        return cls(names.root, names.folder, request, frozenset(names.root / name for name in ome))
+
+    def is_part_of_another(self, pair: Pair, job: Job) -> bool:
+        source = self.root / pair[0]
+        members = self.ome_files.intersection(job.image.files)
+        return source in members and source != min(members)
+
+    def fingerprint(self, pair: Pair, other_files: list[str]) -> str:
+        files = [self.root / pair[0], self.folder / pair[1], *map(Path, other_files)]
+        return digest([self.request.digest, stamp(files)])
+
+    def is_unchanged(self, pair: Pair, earlier: FileReport | None) -> bool:
+        try:
+            return earlier is not None and earlier.fingerprint == self.fingerprint(
+                pair, earlier.other_files or []
+            )
+        except DasksrError:
+            return False
+
+    def open(self, pair: Pair) -> Job:
+        return Job(self.root / pair[0], self.folder / pair[1], self.request)
+
+    def upscale(self, pair: Pair, run: Callable[[Job], Report | None]) -> FileReport | None:
+        """None if ``run`` declines the job."""
+        start, job = time.perf_counter(), self.open(pair)
+        if self.is_part_of_another(pair, job):
+            return FileReport(pair[0], "skipped")
+        source, before = self.root / pair[0], stamp(job.image.files)
+        # The output itself says what it was made from. So none is orphaned by a crash before its
+        # line reached the manifest, and none from another source is taken for this one's.
+        job.notes = {"from": digest(str(source)), "job": digest([self.request.digest, before])}
+        notes = self._notes_of(job)
+        if notes.get("job") == job.notes["job"]:
+            report, seconds = Report.from_json(notes["report"]), None
+        else:
+            overwrite = self.request.overwrite or notes.get("from") == job.notes["from"]
+            if os.path.lexists(self.folder / pair[1]) and not overwrite:
+                raise DasksrError(
+                    f"{job.target}: already exists, and is not an untouched output of this source "
+                    "(use --overwrite to replace it)"
+                )
+            job.overwrite = overwrite
+            with blaming(job.target, "cannot be written"):
+                (self.folder / pair[1]).parent.mkdir(parents=True, exist_ok=True)
+            job.check_destination()
+            if (result := run(job)) is None:
+                return None
+            report, seconds = result, round(time.perf_counter() - start, 3)
+        others = [str(file) for file in job.image.files if file != source]
+        is_current = stamp(job.image.files) == before
+        return FileReport(
+            source=pair[0],
+            status="unchanged" if seconds is None else "done",
+            output=pair[1],
+            source_bytes=size_of(source),
+            output_bytes=size_of(self.folder / pair[1]),
+            source_shape=list(job.image.layout.shape),
+            output_shape=list(report.shape),
+            output_pixels=job.pixels,
+            seconds=seconds,
+            back_projection_error=report.back_projection_error,
+            ibp_iterations=report.ibp_iterations,
+            dropped=list(report.dropped) or None,
+            labels=report.labels or None,
+            other_files=others or None,
+            fingerprint=self.fingerprint(pair, others) if is_current else None,
+        )
+
+    def _notes_of(self, job: Job) -> dict[str, Any]:
+        """Those of the output that is there, if it is as dasksr wrote it."""
+        try:
+            return checksums.check(job.target) if job.target.exists() else {}
+        except DasksrError:
+            return {}
+
+    def failure(self, pair: Pair, error: BaseException) -> FileReport:
+        source, message = self.root / pair[0], redacted(str(error))
+        if not isinstance(error, DasksrError):
+            message = f"{message[:200] or 'failed'} ({type(error).__name__})"
+        if not message.startswith((str(self.root), str(self.folder))):
+            message = f"{source}: {message}"
+        return FileReport(pair[0], "failed", pair[1], size_of(source), error=message)

@@ -1,0 +1,277 @@
+"""One file in, one file out: begin or resume, upscale, finish, add checksums and publish."""
+
+import logging
+import math
+import tempfile
+import time
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dasksr import io
+from dasksr.destination import UNFINISHED, Draft, PathLike, check_destination, publish
+from dasksr.engine import estimate
+from dasksr.engine.execution.flight import RunLost, WorkersDied, causes
+from dasksr.engine.execution.workers import Inline, Workers
+from dasksr.engine.jobs.checksums import add_checksums
+from dasksr.engine.jobs.fingerprint import digest, stamp
+from dasksr.engine.jobs.ledger import Entry
+from dasksr.engine.jobs.unfinished import Unfinished, locked
+from dasksr.engine.passes import Passes
+from dasksr.engine.plan import Options, Plan, Report
+from dasksr.errors import DasksrError, blaming
+from dasksr.imaging.window import Window
+from dasksr.io.image import Image
+from dasksr.io.writer import Writer
+from dasksr.location import Location
+from dasksr.models import Model, load_model
+
+#: A job that bad input ends sooner than this leaves nothing behind.
+_WORTH_KEEPING_SECONDS = 10
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that was asked for, apart from which files."""
+
+    options: Options
+    reading: io.SourceOptions
+    writing: io.OutputOptions
+    overwrite: bool
+    model_files: tuple[Path, ...]
+
+    @classmethod
+    def of(
+        cls,
+        scale: int | None,
+        model: Model | PathLike,
+        overwrite: bool = False,
+        tile: int | None = None,
+        ibp_iterations: int | None = None,
+        ibp_tolerance: float | None = None,
+        **settings: Any,
+    ) -> "Request":
+        reading, writing, settings = io.split_options(settings)
+        loaded = load_model(model, scale).with_settings(**settings)
+        is_saved = not isinstance(model, Model) and Path(model).exists()
+        files = (Path(str(model)).absolute(),) if is_saved else ()
+        options = Options(loaded, tile, ibp_iterations, ibp_tolerance)
+        return cls(options, reading, writing, overwrite, files)
+
+    def fingerprint(self, source: str) -> Entry:
+        """All that decides the output, as JSON gives it back. The tile and the workers do not."""
+        options, region = self.options, self.reading.region
+        settings = asdict(self.reading) | asdict(self.writing)
+        settings["region"] = region and ",".join(map(str, region))
+        settings["ibp_iterations"] = int(options.most_iterations)
+        settings["ibp_tolerance"] = options.ibp_tolerance
+        # What was not asked for is left out, so that a later release can add options.
+        given = {
+            name: value.item() if isinstance(value, np.generic) else value
+            for name, value in settings.items()
+            if value is not None and (value is not False or name in ("labels", "pyramid"))
+        }
+        return {"source": source, "model": repr(options.model), "settings": given}
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.fingerprint(""))
+
+
+def _changes(before: Entry, now: Entry) -> str:
+    old, new = before["settings"], now["settings"]
+    changes = [f"{n} was {old.get(n, 'not set')}" for n in old | new if old.get(n) != new.get(n)]
+    if before["model"] != now["model"]:
+        changes.insert(0, f"the model, with its settings, was {before['model']}")
+    if before["source"] != now["source"]:
+        changes.insert(0, "the source has changed")
+    return "; ".join(changes)
+
+
+def _check_reach(image: Image | None, store: Location | None, name: Location) -> None:
+    if image:
+        with image.open() as read:
+            read((0,) * len(image.layout.frames), Window(0, 0, 1, 1))
+    if store:
+        with blaming(name, "cannot be reached"):
+            if not (store / UNFINISHED).is_file():
+                raise DasksrError(f"{name}: its folder is not shared with the workers")
+            (store / UNFINISHED).write_bytes(b"")
+
+
+class _DraftLost(DasksrError):
+    """The ledger lists tiles that the draft no longer has."""
+
+
+class Job:
+    def __init__(self, source: Location, target: Location, request: Request) -> None:
+        """Read the source's header, and refuse a format that cannot hold its image."""
+        self.request, self.target = request, target
+        self.image = io.open_source(source, request.reading)
+        self._unfinished = Unfinished(target)
+        self.output = io.plan_output(target, self.image, request.options.model, request.writing)
+        #: An archive sets these: what it keeps with the checksums, and the image's share of its
+        #: progress and name there. It may also withdraw leave to overwrite.
+        self.overwrite = request.overwrite
+        self.notes: Entry = {}
+        self.work, self.label = 1.0, ""
+
+    def check_destination(self) -> None:
+        with blaming(self.target, "cannot be written"):
+            # A run that died just after publishing left its ledger. That is settled under the lock.
+            may_exist = self.overwrite or self._unfinished.ledger.path.exists()
+        check_destination(self.target, may_exist, [*self.image.files, *self.request.model_files])
+
+    @property
+    def pixels(self) -> int:
+        """Of the output."""
+        return math.prod(self.output.layout.shape) // self.output.layout.channels
+
+    def predict(self, workers: Workers, samples: int = estimate.SAMPLES) -> estimate.Estimate:
+        plan = Plan.of(self.image, self.request.options, estimate.writer_like(self.output), workers)
+        return estimate.predict(plan, self.output, workers, estimate.sample_pieces(plan, samples))
+
+    def run_unrecorded(self, folder: Path) -> Report:
+        """On this thread and with no ledger, for a file that is quicker to redo than to resume."""
+        with (
+            blaming(self.target, "was not written"),
+            tempfile.TemporaryDirectory(dir=folder) as scratch,
+        ):
+            draft, workers = Draft(Path(scratch, "new"), Path(scratch)), Inline()
+            with closing(self.output.open(draft)) as writer:
+                plan = Plan.of(self.image, self.request.options, writer, workers)
+                report = Passes(plan, writer, workers).run()
+                report = self._finish(draft, writer, workers, report)
+            publish(draft.path, self.target, self.overwrite)
+        return report
+
+    def run(self, workers: Workers, restart: bool = False) -> Report:
+        """``restart`` drops an unfinished job that differs, as ``overwrite`` does."""
+        unfinished, begun = self._unfinished, time.monotonic()
+        with locked(unfinished.folder, self.target), blaming(self.target, "was not written"):
+            job = self.request.fingerprint(stamp(self.image.files, sampled=True))
+            earlier = self._earlier(job, restart or self.overwrite)
+            try:
+                report = earlier and self._resume(earlier, workers)
+                report = report or self._complete(self._begin(job), workers)
+            except BaseException as error:
+                is_worth_keeping = earlier or time.monotonic() - begun > _WORTH_KEEPING_SECONDS
+                with suppress(Exception):
+                    self._stop(bool(is_worth_keeping) or not _is_bad_input(error))
+                raise
+            unfinished.discard()
+        return report
+
+    def _earlier(self, job: Entry, restart: bool) -> Entry | None:
+        """The header of an unfinished run of this same job."""
+        header = self._unfinished.ledger.header()
+        if not header or not any(_is_task(entry) for entry in self._unfinished.ledger.entries()):
+            return None
+        if changes := _changes(header["job"], job):
+            problem = f"{self.target}: differs from the unfinished job there ({changes})"
+            if not restart:
+                raise DasksrError(f"{problem}; undo that to resume, or use --overwrite to restart")
+            log.warning("%s; starting again", problem)
+            self._unfinished.discard()
+            return None
+        return header
+
+    def _begin(self, job: Entry) -> Entry:
+        return self._unfinished.begin(job, self.output.is_store, self.overwrite)
+
+    def _resume(self, header: Entry, workers: Workers) -> Report | None:
+        """None if the work has to start again."""
+        unfinished = self._unfinished
+        last = unfinished.ledger.mend()
+        if "finished" in last:  # It only remains to publish, or not even that.
+            if unfinished.is_whole(header):
+                unfinished.publish(header, self.overwrite)
+            elif not self.target.exists():
+                return None
+            return Report.from_json(last["finished"])
+        unfinished.check_free(self.overwrite)
+        try:
+            if not unfinished.owns(header):
+                raise _DraftLost(f"{self.target}: the unfinished output is gone")
+            return self._complete(header, workers)
+        except _DraftLost as error:
+            log.warning("%s; starting again", error)
+            return None
+
+    def _complete(self, header: Entry, workers: Workers) -> Report:
+        unfinished, ledger = self._unfinished, self._unfinished.ledger
+        draft = unfinished.draft(header)
+        with closing(self.output.open(draft)) as writer:
+            passes = self._prepare(draft, writer, workers)
+            passes.encode = unfinished.guarded(header, writer.encode)
+            with ledger.recording(writer.sync) as record:
+                report = passes.run(record)
+            if not unfinished.owns(header):
+                raise DasksrError(f"{self.target}: another dasksr run has taken it over")
+            if stamp(self.image.files, sampled=True) != header["job"]["source"]:
+                unfinished.discard()
+                raise DasksrError(f"{self.image.name}: changed while it was being upscaled")
+            report = self._finish(draft, writer, workers, report)
+        ledger.append([{"finished": asdict(report)}])
+        unfinished.publish(header, self.overwrite)
+        return report
+
+    def _prepare(self, draft: Draft, writer: Writer, workers: Workers) -> Passes:
+        """Plan the tiles, take in those that are done, and check that the rest can be."""
+        image, ledger = self.image, self._unfinished.ledger
+        entries = ledger.entries()
+        grid = next(entries, {})
+        plan = Plan.of(image, self.request.options, writer, workers, grid.get("side"))
+        passes, done = Passes(plan, writer, workers, self.work, self.label), 0
+        if not grid:
+            ledger.append([{"side": plan.side, "tiles": len(plan), "source": image.name}])
+        try:
+            for entry in entries:
+                passes.restore(entry)
+                done += "tile" in entry
+        except DasksrError as error:
+            raise _DraftLost(str(error)) from error
+        if grid:
+            log.info("Resuming %s, with %s of %s tiles done", self.target, done, len(plan))
+        read, written = image.random_access and image, writer.shared and draft.path
+        if read or written:
+            workers.check_each(partial(_check_reach, read or None, written or None, self.target))
+        if isinstance(draft.path, Path) and not grid:
+            estimate.check_disk(plan, self.output, workers, draft.scratch)
+        return passes
+
+    def _finish(self, draft: Draft, writer: Writer, workers: Workers, report: Report) -> Report:
+        writer.finish()
+        if writer.shared:
+            writer.sync()
+        report = replace(report, shape=self.output.shape, dropped=self.output.dropped)
+        notes = self.notes and self.notes | {"report": asdict(report)}
+        mapping = partial(workers.map, name="checksum")
+        add_checksums(draft.path, notes, mapping if writer.shared or not workers.is_remote else map)
+        return report
+
+    def _stop(self, keep: bool) -> None:
+        facts = self._unfinished.describe()
+        if keep and facts and (facts["tiles_done"] or facts["tiles_surveyed"]):
+            done = f"{facts['tiles_done']:,} of {facts['tiles']:,} tiles"
+            log.warning("%s: %s are kept. Run the same command again to resume.", self.target, done)
+        else:
+            self._unfinished.discard()
+
+
+def _is_task(entry: Entry) -> bool:
+    return "tile" in entry or "survey" in entry
+
+
+def _is_bad_input(error: BaseException) -> bool:
+    """As opposed to a signal, or a fault of the storage or the cluster."""
+    passing = RunLost | WorkersDied | MemoryError | ConnectionError | TimeoutError
+    return isinstance(error, Exception) and not any(
+        isinstance(cause, passing) or getattr(cause, "errno", None) for cause in causes(error)
+    )

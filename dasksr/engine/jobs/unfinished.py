@@ -1,0 +1,186 @@
+"""Where an unfinished job is kept: a hidden folder with a lock, a ledger and the draft."""
+
+import os
+import shutil
+import uuid
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from dasksr import destination
+from dasksr.destination import UNFINISHED, Draft, check_destination, is_zarr
+from dasksr.engine.execution.flight import RunLost
+from dasksr.engine.jobs.fingerprint import digest
+from dasksr.engine.jobs.ledger import Entry, Ledger
+from dasksr.errors import DasksrError, blaming
+from dasksr.io.writer import Encoder
+from dasksr.location import Location, Url
+from dasksr.version import __version__
+
+SUFFIX = ".dasksr-partial"
+_LOCK = "lock"
+#: A lock cannot reach other machines through an object store. This file names the latest claim.
+_OWNER = ".dasksr-owner"
+
+
+@contextmanager
+def locked(folder: Path, name: object) -> Iterator[None]:
+    """Make ``folder``, and keep other runs out of it. It is removed if it is left empty."""
+    with blaming(name, "cannot be written"):
+        if folder.is_symlink():
+            raise DasksrError(f"{folder}: is a link, and dasksr needs this name for its own work")
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            (lock := FileLock(folder / _LOCK)).acquire(timeout=0.5)  # `info` holds it for a moment.
+        except Timeout:
+            raise DasksrError(f"{name}: another dasksr run is writing it") from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            if [entry.name for entry in folder.iterdir()] == [_LOCK]:
+                (folder / _LOCK).unlink()
+        lock.release()
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def empty(folder: Path) -> None:
+    """Remove all but the lock."""
+    for entry in folder.iterdir():
+        if entry.is_dir() and not entry.is_symlink():
+            shutil.rmtree(entry, ignore_errors=True)
+        elif entry.name != _LOCK:
+            entry.unlink()
+
+
+def _is_owner(draft: Location, token: str) -> bool:
+    if isinstance(draft, Path):
+        return True
+    with suppress(FileNotFoundError), (draft / _OWNER).open("rb") as file:
+        return file.read().decode() == token
+    return False
+
+
+def _as_owner(store: Url, token: str, encode: Encoder, *block: Any) -> Any:
+    if not _is_owner(store, token):
+        raise RunLost(f"{store}: another dasksr run has taken it over")
+    return encode(*block)
+
+
+class Unfinished:
+    """Whatever exists of a job that writes to ``target``. Change it only under its lock."""
+
+    def __init__(self, target: Location) -> None:
+        self.target = target
+        if isinstance(target, Url):
+            cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+            self.folder = cache.absolute() / "dasksr" / (digest(str(target).rstrip("/")) + SUFFIX)
+        else:
+            name = target.name if len(os.fsencode(target.name)) < 200 else digest(target.name)
+            self.folder = target.absolute().parent / f".{name}{SUFFIX}"
+        self.ledger = Ledger(self.folder)
+
+    def draft(self, header: Entry) -> Draft:
+        # The token keeps the stray tasks of a job that was given up out of the next one's draft.
+        path: Location = self.folder / header["token"]
+        if isinstance(self.target, Url) and header["is_store"]:
+            beside = Url(self.target.text.rstrip("/") + SUFFIX)
+            path = self.target if header["in_place"] else beside
+        return Draft(path, self.folder)
+
+    def begin(self, job: Entry, is_store: bool, overwrite: bool) -> Entry:
+        """Drop any earlier work, and return the header of a new ledger."""
+        target = self.target
+        self.check_free(overwrite)
+        self.discard()
+        # Object stores cannot rename. A new store is built in place, and gets its metadata last.
+        in_place = isinstance(target, Url) and not (target.is_file() or is_zarr(target))
+        header: Entry = {"dasksr": __version__, "job": job, "token": uuid.uuid4().hex}
+        header |= {"is_store": is_store, "in_place": is_store and in_place}
+        if isinstance(path := self.draft(header).path, Url):
+            check_destination(path, overwrite=True)
+            if (path / UNFINISHED).is_file() and not overwrite:
+                raise DasksrError(
+                    f"{target}: holds a job that was begun on another machine; "
+                    "resume it there, or use --overwrite to start again"
+                )
+            destination.remove(path)
+        self.ledger.begin(header)
+        if isinstance(path, Url):
+            (path / UNFINISHED).write_bytes(b"")
+            (path / _OWNER).write_bytes(header["token"].encode())
+        elif isinstance(target, Url):
+            destination.check_writable(target)
+        return header
+
+    def owns(self, header: Entry) -> bool:
+        return _is_owner(self.draft(header).path, header["token"])
+
+    def guarded(self, header: Entry, encode: Encoder) -> Encoder:
+        """``encode``, but failing from the moment that another machine takes the store over."""
+        path = self.draft(header).path
+        return (
+            encode if isinstance(path, Path) else partial(_as_owner, path, header["token"], encode)
+        )
+
+    def check_free(self, overwrite: bool) -> None:
+        header = self.ledger.header()
+        is_own = bool(header and header["in_place"] and self.owns(header))
+        check_destination(self.target, overwrite or is_own)
+
+    def is_whole(self, header: Entry) -> bool:
+        """For a finished job: whether its draft is still there to be published."""
+        path = self.draft(header).path
+        return is_zarr(path) if header["is_store"] else path.is_file()
+
+    def publish(self, header: Entry, overwrite: bool) -> None:
+        path = self.draft(header).path
+        if isinstance(path, Url):
+            (path / _OWNER).unlink(missing_ok=True)
+        destination.publish(path, self.target, overwrite)
+
+    def discard(self) -> None:
+        header = self.ledger.header()
+        if header and isinstance(path := self.draft(header).path, Url) and self.owns(header):
+            destination.remove(path)
+        self.ledger.path.unlink(missing_ok=True)  # First, so that no record outlives its pixels.
+        empty(self.folder)
+
+    def describe(self) -> dict[str, Any] | None:
+        """What ``dasksr info`` prints, if there is a job."""
+        with blaming(self.target, "its unfinished job cannot be read"):
+            if not (header := self.ledger.header()):
+                return None
+            counts, grid = Counter[str](), {"tiles": None}
+            for entry in self.ledger.entries():
+                counts.update(entry.keys())
+                grid = entry if "tiles" in entry else grid
+        settings = header["job"]["settings"]
+        return {
+            "kind": "unfinished job",
+            "state": "running" if self._is_locked() else "stopped; the same command resumes it",
+            "source": grid.get("source"),
+            "model": header["job"]["model"],
+            "settings": settings,
+            "tiles": grid["tiles"],
+            "tiles_surveyed": counts["survey"] if "ibp_tolerance" in settings else None,
+            "tiles_done": counts["tile"],
+            "percent_done": round(100 * counts["tile"] / (grid["tiles"] or 1), 1),
+            "kept_in": str(self.folder),
+        }
+
+    def _is_locked(self) -> bool:
+        with suppress(OSError):  # Someone else's job can be looked at too.
+            try:
+                if (self.folder / _LOCK).exists():
+                    with FileLock(self.folder / _LOCK, timeout=0):
+                        return False
+            except Timeout:
+                return True
+        return False

@@ -1,0 +1,1 @@
+"""Training models on sharp images, and scoring them."""

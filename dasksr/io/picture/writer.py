@@ -1,0 +1,126 @@
+"""Writing PNG, JPEG and WebP. Blocks are gathered in a spool, and then encoded in order."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyvips
+
+from dasksr.destination import Draft
+from dasksr.errors import DasksrError
+from dasksr.imaging.window import Window
+from dasksr.io import exif
+from dasksr.io.image import Index
+from dasksr.io.output import Output
+from dasksr.io.picture import jpeg_segments, png_chunks, vips
+from dasksr.io.spool import Spool, check_memory, check_space, reopen
+from dasksr.io.writer import Writer
+
+_BAND_BYTES = 1024**2
+#: The memory that libwebp takes for each pixel, measured for lossless encoding.
+_WEBP_BYTES = 36
+_HAS_XMP, _HAS_EXIF, _HAS_ALPHA, _HAS_PROFILE = 4, 8, 16, 32
+
+
+def _stretch(bits: int, _index: Index, _window: Window, pixels: np.ndarray) -> np.ndarray:
+    white = 2**bits - 1
+    return np.rint(np.minimum(pixels, white) * (65_535 / white)).astype(np.uint16)
+
+
+def _blank_unseen(_index: Index, _window: Window, pixels: np.ndarray) -> np.ndarray:
+    """A lossy codec would let the colour under alpha 0 bleed."""
+    return pixels * (pixels[..., -1:] > 0)
+
+
+class PictureWriter(Writer):
+    def __init__(self, output: Output, draft: Draft) -> None:
+        self._output, self._draft, layout = output, draft, output.layout
+        if output.format_name == "WebP":
+            check_memory(output.location, "a WebP", layout.nbytes // layout.channels * _WEBP_BYTES)
+            if layout.alpha and output.options.quality:
+                self.encode = _blank_unseen
+        if output.metadata.bits:
+            self.encode = partial(_stretch, output.metadata.bits)
+        self._path = draft.scratch / "pixels"
+        if not self._path.exists():
+            check_space(output.location, output.scratch_bytes, draft.scratch)
+        self._spool = Spool(reopen(self._path), layout)
+
+    def place(self, index: Index, window: Window, encoded: np.ndarray) -> None:
+        self._spool.write(index, window, encoded)
+
+    def restore(self, index: Index, window: Window, receipt: None) -> None:
+        if not self._spool.holds(index, window):
+            raise DasksrError(f"{self._output.location}: the unfinished output has lost pixels")
+
+    def sync(self) -> None:
+        os.fsync(self._spool.file.fileno())
+
+    def close(self) -> None:
+        self._spool.file.close()
+
+    def finish(self) -> None:
+        output, layout = self._output, self._output.layout
+        with Path(str(self._draft.path)).open("wb") as file:
+            if output.format_name == "PNG":
+                png_chunks.write(file, layout, output.metadata, self._bands())
+            elif output.format_name == "WebP":
+                file.write(_with_metadata(_encode_webp(self._as_vips(), output), output))
+            else:  # libvips' own header is swapped for one with all the metadata.
+                with (self._draft.scratch / "encoded").open("w+b", buffering=0) as plain:
+                    target = pyvips.Target.new_to_descriptor(plain.fileno())
+                    quality = output.options.quality or 95
+                    self._as_vips().jpegsave_target(target, Q=quality, keep="none")
+                    file.write(jpeg_segments.new_header(plain, layout, output.metadata))
+                    shutil.copyfileobj(plain, file)
+
+    def _bands(self) -> Iterator[np.ndarray]:
+        layout = self._output.layout
+        height, width = layout.bounds.shape
+        step = 1 + _BAND_BYTES * height // layout.nbytes
+        for top in range(0, height, step):
+            band = Window(top, 0, min(top + step, height), width)
+            yield self._spool.read((0,) * len(layout.frames), band)
+
+    def _as_vips(self) -> Any:
+        """Frames lie one below the other."""
+        layout = self._output.layout
+        width, channels = layout.bounds.right, layout.channels
+        image = vips.load_raw(self._path, layout.nbytes // (width * channels), width, channels)
+        return image.copy(interpretation={"bands": "b-w", "rgb": "srgb"}.get(layout.color, "cmyk"))
+
+
+def _encode_webp(image: Any, output: Output) -> bytes:
+    image, types, quality = image.copy(), pyvips.GValue, output.options.quality
+    if timing := output.metadata.timing:
+        image.set_type(types.gint_type, "page-height", output.layout.bounds.bottom)
+        image.set_type(types.gint_type, "loop", timing[0])
+        image.set_type(types.array_int_type, "delay", list(timing[1:]))
+    options = {"Q": quality, "effort": 2} if quality else {"lossless": True, "Q": 25, "effort": 1}
+    return image.webpsave_buffer(keep="none", **options)
+
+
+def _with_metadata(webp: bytes, output: Output) -> bytes:
+    """libvips would rewrite the EXIF block, with a header that the format does not allow."""
+
+    def chunk(kind: bytes, data: bytes | None) -> bytes:
+        return kind + len(data).to_bytes(4, "little") + data + bytes(len(data) % 2) if data else b""
+
+    metadata, size = output.metadata, output.layout.bounds.shape
+    flags, pixels = _HAS_ALPHA * bool(output.layout.alpha), webp[12:]
+    if pixels.startswith(b"VP8X"):
+        flags, pixels = pixels[8], pixels[18:]
+    flags |= _HAS_EXIF | _HAS_PROFILE * bool(metadata.icc_profile) | _HAS_XMP * bool(metadata.xmp)
+    canvas = b"".join((length - 1).to_bytes(3, "little") for length in size[::-1])
+    parts = [
+        chunk(b"VP8X", flags.to_bytes(4, "little") + canvas),
+        chunk(b"ICCP", metadata.icc_profile),
+        pixels,
+        chunk(b"EXIF", exif.block(metadata, size)),
+        chunk(b"XMP ", metadata.xmp),
+    ]
+    return chunk(b"RIFF", b"".join([b"WEBP", *parts]))

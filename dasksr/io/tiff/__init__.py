@@ -1,0 +1,1 @@
+"""TIFF, with GeoTIFF, COG, OME-TIFF, ImageJ and slides."""

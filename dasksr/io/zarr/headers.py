@@ -1,0 +1,121 @@
+"""The metadata of a Zarr output. Zarr makes it in memory, so that it can be stored last."""
+
+import base64
+from typing import Any, NamedTuple
+
+import zarr
+from zarr.codecs import BloscCodec, Crc32cCodec
+
+from dasksr.imaging.validity import as_marker
+from dasksr.io import pyramid
+from dasksr.io.image import Layout
+from dasksr.io.output import Output
+from dasksr.io.zarr import ngff
+from dasksr.io.zarr.reader import GEO_ATTRIBUTES, RECORD
+
+CHUNK = 512
+
+
+class Level(NamedTuple):
+    #: In the store.
+    path: str
+    #: Zarr's own metadata object.
+    header: Any
+    #: With the axes as they are stored.
+    layout: Layout
+
+
+class Headers:
+    def __init__(self, output: Output) -> None:
+        self._output, layout, metadata = output, output.layout, output.metadata
+        version, is_ome = output.options.ome_version or "0.5", output.format_name == "OME-Zarr"
+        self._format = 3 if version == "0.5" else 2
+        #: The files to store, by name.
+        self.files: dict[str, bytes] = {}
+        #: The side of a block, and the number of levels in which it is whole chunks and shards.
+        self.block = pyramid.block_side(layout) if output.levels > 1 else CHUNK
+        if output.options.shard:
+            self.block = 2 * pyramid.block_side(layout)
+        self.depth = min((self.block // pyramid.SMALLEST).bit_length(), 3)
+        #: Which of the frame axes each stored one is.
+        self.order = tuple(range(len(layout.frames)))
+        if not is_ome:
+            self.levels = [self._array("", 0, layout, metadata.axes, _attributes(output, layout))]
+            return
+        stored, self.order, letters = ngff.arrange(layout, metadata)
+        own = ngff.describe(layout, metadata, output.levels, version)
+        self._create("", zarr.create_group, attributes=_attributes(output, stored) | own)
+        if names := list(metadata.label_images):
+            listing = ngff.wrapped({"labels": names}, version)
+            self._create("labels", zarr.create_group, attributes=listing)
+        axes = tuple(letters.lower())
+        self.levels = [self._array(str(n), n, stored, axes, {}) for n in range(output.levels)]
+
+    def _create(self, path: str, create: Any, **options: Any) -> Any:
+        made: dict[str, Any] = {}
+        node = create(store=made, zarr_format=self._format, **options)
+        for name, data in made.items():
+            self.files[f"{path}/{name}".lstrip("/")] = data.to_bytes()
+        return node.metadata
+
+    def _array(
+        self, path: str, level: int, largest: Layout, axes: Any, attributes: dict[str, Any]
+    ) -> Level:
+        layout = largest.sized(pyramid.reduced(largest.bounds, level).shape)
+        side = min(CHUNK, self.block >> min(level, self.depth - 1))
+        shard = self.block >> level if level < self.depth else self.block
+        chunks = [n if axis == layout.channel_axis else 1 for axis, n in enumerate(layout.shape)]
+        shards = list(chunks)
+        for axis in layout.spatial_axes:
+            length = layout.shape[axis]
+            chunks[axis] = min(side, length)
+            shards[axis] = min(shard, -(-length // chunks[axis]) * chunks[axis])
+        if (marker := as_marker(self._output.layout.nodata, layout.dtype)) is not None:
+            encoded = base64.b64encode(marker.astype("<f8").tobytes()).decode()
+            attributes["_FillValue"] = encoded if layout.dtype.kind == "f" else int(marker)
+        if self._format == 3:
+            is_sharded = self._output.options.shard
+            by_format = {"dimension_names": axes, "shards": tuple(shards) if is_sharded else None}
+        else:
+            by_format = {"chunk_key_encoding": {"name": "v2", "separator": "/"}}
+        header = self._create(
+            path,
+            zarr.create_array,
+            shape=layout.shape,
+            dtype=layout.dtype.str,  # Zarr does not know int64 under its other name, longlong.
+            chunks=tuple(chunks),
+            compressors=self._compressors(layout.dtype.itemsize),
+            attributes=attributes,
+            fill_value=0 if marker is None else marker.item(),
+            **by_format,
+        )
+        return Level(path, header, layout)
+
+    def _compressors(self, itemsize: int) -> list[Any] | None:
+        name: Any = self._output.options.compression
+        by_bits = itemsize == 1  # Shuffling bytes would do nothing.
+        if self._format == 2:
+            blosc = {"id": "blosc", "cname": name, "clevel": 1, "shuffle": 2 if by_bits else 1}
+            return None if name == "none" else [blosc]
+        if name == "none":
+            return [Crc32cCodec()]
+        shuffle: Any = "bitshuffle" if by_bits else "shuffle"
+        return [BloscCodec(cname=name, clevel=1, shuffle=shuffle), Crc32cCodec()]
+
+
+def _attributes(output: Output, stored: Layout) -> dict[str, Any]:
+    layout, metadata = output.layout, output.metadata
+    meaning = {"channel_axis": stored.channel_axis, "color": layout.color, "alpha": layout.alpha}
+    if layout.labels:
+        meaning["labels"] = True
+    record: dict[str, Any] = {"software": metadata.software, "layout": meaning}
+    attributes = metadata.zarr_attributes | {RECORD: record}
+    if metadata.geo_tags:
+        record["geotiff"] = metadata.geo_tags
+    if metadata.is_georeferenced:
+        from dasksr.io.gdal import crs_and_transform
+
+        wkt, transform = crs_and_transform(metadata.geo_tags)
+        values = zip(GEO_ATTRIBUTES, (wkt, transform, wkt and {"wkt": wkt}), strict=True)
+        attributes |= {name: value for name, value in values if value}
+    return attributes

@@ -1,0 +1,225 @@
+"""Reading Zarr arrays and OME-Zarr images. Each worker reads its own chunks."""
+
+import base64
+import math
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import zarr
+from zarr.storage import FsspecStore, LocalStore, StorePath
+
+from dasksr.destination import is_zarr
+from dasksr.errors import DasksrError, blaming
+from dasksr.imaging.window import Window
+from dasksr.io.image import Image, Index, Layout, Reader
+from dasksr.io.metadata import Metadata
+from dasksr.io.options import SourceOptions
+from dasksr.io.spool import check_memory
+from dasksr.io.zarr import ngff
+from dasksr.location import Location
+
+_CHANNEL_NAMES = {"c", "s", "channel", "channels", "band", "bands", "rgb"}
+_ROW_NAMES, _COLUMN_NAMES = {"y", "lat", "latitude", "row"}, {"x", "lon", "longitude", "column"}
+_DEEP, _DAMAGED = 8, "damaged or unreadable Zarr store"
+#: The attribute in which an output records what its channels mean, and what made it.
+RECORD = "dasksr"
+#: The coordinate system and transform as GeoZarr names them, and the system as GDAL does.
+GEO_ATTRIBUTES = ("proj:wkt2", "spatial:transform", "_CRS")
+
+
+def store_at(location: Location, read_only: bool) -> Any:
+    if isinstance(location, Path):
+        return LocalStore(location, read_only=read_only)
+    return FsspecStore.from_url(location.text, {"use_listings_cache": False}, read_only=read_only)
+
+
+def array_at(location: Location, header: Any, read_only: bool) -> Any:
+    """An array whose metadata is known, so that no request is spent on it."""
+    return zarr.Array(zarr.AsyncArray(header, StorePath(store_at(location, read_only))))
+
+
+def _node(location: Location) -> Any:
+    return zarr.open(store_at(location, read_only=True), mode="r")
+
+
+class ZarrImage(Image):
+    def __init__(self, location: Location, options: SourceOptions) -> None:
+        name, format_name = str(location), "Zarr"
+        with blaming(name, "damaged Zarr store"):
+            node, place = _node(location), location.absolute()
+            if isinstance(node, zarr.Group):
+                format_name = "OME-Zarr"
+                place, metadata = _ome_image(location, node, options)
+                node = _node(place)
+            elif options.series:
+                raise DasksrError(f"{name}: is one array, and has no series {options.series}")
+            else:
+                metadata = _array_metadata(location, node)
+            attributes = dict(metadata.zarr_attributes)
+            record = attributes.pop(RECORD, {})
+            for made in ("_FillValue", *(GEO_ATTRIBUTES if "geotiff" in record else ())):
+                attributes.pop(made, None)  # A writer makes these again.
+            tags = {
+                int(code): v if isinstance(v, str) else tuple(v)
+                for code, v in record.get("geotiff", {}).items()
+            }
+            metadata = replace(metadata, zarr_attributes=attributes, geo_tags=tags)
+            if options.channel_axis is not None or options.alpha:
+                layout = Layout.of_array(node, name, options.channel_axis, options.alpha)
+            elif "layout" in record:
+                layout = Layout(node.shape, node.dtype, **record["layout"])
+            else:
+                layout = _declared_layout(node, name, metadata)
+            is_labels = layout.labels or "image-label" in metadata.ngff
+            layout = replace(layout, nodata=_declared_nodata(node), labels=is_labels)
+        super().__init__(name, format_name, layout, metadata)
+        self._place, self._header = place, node.metadata
+        self._chunk = replace(layout, shape=node.chunks)
+        # Read plane by plane, a chunk that is many planes deep would be decoded as many times.
+        depth = self._chunk.frames[-1] if layout.frames else 1
+        slab = layout.nbytes // math.prod(layout.frames) * depth
+        self.random_access = (
+            depth < _DEEP or slab > shutil.disk_usage(tempfile.gettempdir()).free / 2
+        )
+
+    def check_room(self) -> None:
+        check_memory(self.name, "a chunk", 2 * self._chunk.nbytes)
+
+    @contextmanager
+    def open(self) -> Iterator[Reader]:
+        with ExitStack() as closing:
+            with blaming(self.name, _DAMAGED):
+                # A store that a worker cannot see would read as empty chunks.
+                header = ".zarray" if self._header.zarr_format == 2 else "zarr.json"
+                if not (self._place / header).is_file():
+                    raise FileNotFoundError("it is not there")
+                array = array_at(self._place, self._header, read_only=True)
+            decode: Reader = partial(self.layout.read, array)
+            if not self.random_access:
+                file = closing.enter_context(tempfile.TemporaryFile())
+                decode = _Slab(array, self.layout, self._chunk, file).read
+
+            def read(index: Index, window: Window) -> np.ndarray:
+                with blaming(self.name, _DAMAGED):
+                    return decode(index, window)
+
+            yield read
+
+
+class _Slab:
+    """Keeps in a file the decoded chunks of the planes that are being read."""
+
+    def __init__(self, array: Any, layout: Layout, chunk: Layout, file: IO[bytes]) -> None:
+        self._array, self._layout, self._chunk, self._file = array, layout, chunk, file
+        self._first: Index = ()
+        self._offsets: dict[Window, int] = {}
+
+    def read(self, index: Index, window: Window) -> np.ndarray:
+        layout, (rows, columns) = self._layout, self._chunk.bounds.shape
+        plane = index[-1] % self._chunk.frames[-1]
+        if (first := (*index[:-1], index[-1] - plane)) != self._first:
+            self._first, self._offsets = first, {}
+            self._file.truncate(0)
+        pixels = np.empty((*window.shape, layout.channels), layout.dtype)
+        for top in range(window.top // rows * rows, window.bottom, rows):
+            for left in range(window.left // columns * columns, window.right, columns):
+                area = Window(top, left, top + rows, left + columns).clipped(layout.bounds)
+                stored = np.empty((*area.shape, layout.channels), layout.dtype)
+                self._file.seek(self._offset(area) + plane * stored.nbytes)
+                self._file.readinto(stored.view(np.uint8))  # type: ignore[attr-defined]
+                part = area.clipped(window)
+                pixels[part.within(window).slices] = stored[part.within(area).slices]
+        return pixels
+
+    def _offset(self, area: Window) -> int:
+        if area not in self._offsets:
+            layout, start = self._layout, self._first[-1]
+            key = list(layout.key(self._first, area))
+            key[layout.frame_axes[-1]] = slice(start, start + self._chunk.frames[-1])
+            self._offsets[area] = self._file.seek(0, os.SEEK_END)
+            self._file.write(layout.channels_last(self._array[tuple(key)]).tobytes())
+        return self._offsets[area]
+
+
+def _ome_image(location: Location, group: Any, options: SourceOptions) -> tuple[Location, Metadata]:
+    """Where the largest level is, and what is said of it."""
+    own, others = ngff.split_attributes(dict(group.attrs))
+    unread: tuple[str, ...] = ()
+    if "bioformats2raw.layout" in own and "plate" not in own:
+        if (number := str(options.series or 0)) not in group:
+            raise DasksrError(f"{location}: has no series {number}")
+        if options.series is None and "1" in group:
+            unread += ("the store's other images, which --series reads",)
+        unread += ("the store's OME-XML",) * (location / "OME/METADATA.ome.xml").is_file()
+        location, group = location / number, group[number]
+        own, others = ngff.split_attributes(dict(group.attrs))
+    elif options.series:
+        raise DasksrError(f"{location}: has no series {options.series}")
+    if "multiscales" not in own:
+        members = sorted(group.members(None))
+        images = [
+            n for n, node in members if "multiscales" in ngff.split_attributes(dict(node.attrs))[0]
+        ]
+        inner = images or [name for name, node in members if isinstance(node, zarr.Array)]
+        example = f", such as {location / inner[0]}" if inner else ""
+        kind = "images" if images else "arrays"
+        raise DasksrError(f"{location}: is a Zarr group; name one of its {kind}{example}")
+    path, metadata = ngff.read_image(location, own)
+    label_images, size = {}, group[path].shape[-2:]
+    names = ngff.split_attributes(dict(group["labels"].attrs))[0] if "labels" in group else {}
+    for name in names.get("labels", []):
+        image = ZarrImage(location / "labels" / name, SourceOptions())
+        if image.layout.bounds.shape == size and ".." not in name:
+            image.layout = replace(image.layout, labels=True)
+            label_images[name] = image
+        else:
+            unread += (f"the label image {name}, which has another size",)
+    metadata = replace(metadata, zarr_attributes=others, label_images=label_images, unread=unread)
+    return (location / path).absolute(), metadata
+
+
+def _array_metadata(location: Location, array: Any) -> Metadata:
+    attributes = dict(array.attrs)
+    axes = attributes.pop("_ARRAY_DIMENSIONS", getattr(array.metadata, "dimension_names", None))
+    # These name arrays that lie beside this one in xarray's group.
+    references = [attributes.pop(name, None) for name in ("grid_mapping", "coordinates")]
+    names = tuple(axes) if axes and all(axes) else None
+    if isinstance(location, Path):
+        references += [is_zarr(location.absolute().parent / name) for name in names or ()]
+    advice = "the coordinates of its group, which dasksr.upscale keeps for an xarray Dataset"
+    unread = (advice,) if any(references) else ()
+    return Metadata(axes=names, zarr_attributes=attributes, unread=unread)
+
+
+def _declared_layout(array: Any, name: str, metadata: Metadata) -> Layout:
+    axes = [axis.lower() for axis in metadata.axes or ()]
+    if "c" in axes and ngff.is_rgb(metadata):
+        return Layout.of_array(array, name, axes.index("c"))
+    if axes[-1:] and axes[-1] in _CHANNEL_NAMES:
+        return Layout.of_array(array, name, channel_axis=-1)
+    if len(axes) >= 2 and {*axes[-2:]} <= _ROW_NAMES | _COLUMN_NAMES:
+        return Layout(array.shape, array.dtype)
+    if {*axes[:-2]} & (_ROW_NAMES | _COLUMN_NAMES):
+        raise DasksrError(
+            f"{name}: has axes {', '.join(axes)}; say which is channel_axis (--channel-axis)"
+        )
+    return Layout.of_array(array, name)
+
+
+def _declared_nodata(array: Any) -> float | None:
+    """xarray's mark for missing data. A plain array's fill value is data like any other."""
+    if array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in array.attrs:
+        return None if array.fill_value is None else float(array.fill_value)
+    mark = array.attrs.get("_FillValue")
+    if not isinstance(mark, str):
+        return mark
+    is_packed = mark.endswith("=")  # How xarray stores a float in version 3. Others write "NaN".
+    return float(np.frombuffer(base64.b64decode(mark), "<f8")[0] if is_packed else mark)
