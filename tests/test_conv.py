@@ -16,6 +16,7 @@ from skimage import data
 import dasksr
 from dasksr import DasksrError, Degradation, Model, methods
 from dasksr.imaging.metrics import psnr
+from dasksr.methods.conv.method import Conv, ConvSettings
 
 FAMILIES = ["general", "clean", "fast"]
 TINY = {"start_from": "scratch", "codes": 16, "depth": 1, "workers": 1}
@@ -134,7 +135,9 @@ def test_examples_are_degraded_as_everywhere_else(psf, scale, torch):
     from dasksr.methods.conv.examples import Examples, Plane
 
     degradation, plane = Degradation.from_psf(psf, scale), data.camera().astype(np.float32)
-    examples = Examples([Plane(plane, False)], degradation, False, torch.device("cpu"))
+    examples = Examples(
+        [Plane(plane, False)], Conv(degradation, ConvSettings()), torch.device("cpu")
+    )
     for recorded, sharp in zip(*examples.draw(4, 16), strict=True):
         expected = degradation(sharp.numpy())
         np.testing.assert_allclose(recorded[3:-3, 3:-3], expected[3:-3, 3:-3], atol=1e-3)
@@ -148,7 +151,9 @@ def test_simulated_jpeg_is_close_to_libjpeg(quality, torch, tmp_path):
     Image.fromarray(plane).save(tmp_path / "real.jpg", quality=quality)
     real = np.asarray(Image.open(tmp_path / "real.jpg"))
     examples = Examples(
-        [Plane(plane, True)], Degradation.from_psf("area", 2), True, torch.device("cpu")
+        [Plane(plane, True)],
+        Conv(Degradation.from_psf("area", 2), ConvSettings()),
+        torch.device("cpu"),
     )
     ours = examples._as_jpeg(torch.tensor(plane[None]).float(), torch.tensor([[[quality]]]))[0]
     assert psnr(real, ours.numpy()) > psnr(real, plane) + 10

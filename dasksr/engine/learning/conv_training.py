@@ -1,7 +1,7 @@
 """Training a ``conv`` model: gathering sharp planes, fitting, and measuring whether IBP helps."""
 
 import hashlib
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -64,7 +64,8 @@ def train_conv(
     settings: ConvSettings = method.settings
     weights = method.inherit(start.dictionaries["pass1"], rng) if start else method.new_weights(rng)
     planes = _gather(images, degradation.scale, rng, workers)
-    digest = hashlib.sha256(f"{seed} {settings.mixed}".encode())
+    # The budget is left out, so that a stopped training can be given more or less.
+    digest = hashlib.sha256(f"{seed} {replace(settings, minutes=1, steps=0)}".encode())
     for array in (degradation.kernel, *weights.values(), *(plane.values for plane in planes)):
         digest.update(np.ascontiguousarray(array).data)
     saving = Checkpoint(Path(checkpoint), digest.hexdigest()) if checkpoint else None
@@ -73,7 +74,7 @@ def train_conv(
         rate = (
             fitting.TUNING_RATE if start and start.scale == degradation.scale else fitting.NEW_RATE
         )
-        run = fitting.Fitting(method, planes, weights, rate, seed)
+        run = fitting.Fitting(method, planes, weights, settings.rate or rate, seed)
         recorded, sharp = run.sample()
         if not np.ptp(sharp, axis=(1, 2)).any():
             raise DasksrError(f"{named(images)}: the training images are flat or have many gaps")

@@ -12,11 +12,10 @@ from torch.nn import functional
 from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.psf import convolve
 from dasksr.imaging.resampling import lanczos3
+from dasksr.methods.conv.method import Conv
 
-#: In mixed training: the share of crops with noise, and its standard deviation in levels of 255.
-NOISY_SHARE, NOISE_LEVELS = 0.22, (0.5, 5.0)
-#: The share that is saved as JPEG, and its quality.
-JPEG_SHARE, JPEG_QUALITIES = 0.28, (55.0, 96.0)
+#: In mixed training: the noise's standard deviation in levels of 255, and JPEG's quality.
+NOISE_LEVELS, JPEG_QUALITIES = (0.5, 5.0), (55.0, 96.0)
 # The luma quantisation table of ITU-T T.81, Annex K.
 _JPEG_TABLE = (
     (16, 11, 10, 16, 24, 40, 51, 61),
@@ -38,7 +37,7 @@ class Plane(NamedTuple):
     is_8_bit: bool
 
 
-def mixed_kernels(degradation: Degradation) -> list[np.ndarray]:
+def mixed_kernels(degradation: Degradation, area_share: float) -> list[np.ndarray]:
     """The PSF, and the others that a file of unknown history may have. Each is equally likely."""
     scale = degradation.scale
 
@@ -51,23 +50,22 @@ def mixed_kernels(degradation: Degradation) -> list[np.ndarray]:
 
     side = 6 * scale + scale % 2
     sharper = ",".join(map(str, lanczos3((np.arange(side) - (side - 1) / 2) / scale)))
-    return [
+    others = [
         *[degradation.kernel] * 22,
-        *[named("area")] * 6,
         *[named(f"taps:{sharper}")] * 2,
         *(named(f"gaussian:{sigma * scale}") for sigma in (0.35, 0.45, 0.55)),
         *(convolve(degradation.kernel, gaussian(sigma)) for sigma in np.linspace(0.22, 0.55, 7)),
     ]
+    return others + [named("area")] * round(len(others) * area_share / (1 - area_share))
 
 
 class Examples:
-    def __init__(
-        self, planes: list[Plane], degradation: Degradation, mixed: bool, device: torch.device
-    ) -> None:
+    def __init__(self, planes: list[Plane], method: Conv, device: torch.device) -> None:
         def tensor(values: object, dtype: torch.dtype = torch.float32) -> torch.Tensor:
             return torch.as_tensor(np.array(values), dtype=dtype, device=device)
 
-        self._scale, self._mixed, self._device = degradation.scale, mixed, device
+        degradation, settings = method.degradation, method.settings
+        self._scale, self._settings, self._device = degradation.scale, settings, device
         sizes = np.array([plane.values.size for plane in planes])
         self._values = torch.cat([tensor(plane.values.ravel()) for plane in planes])
         self._shares = tensor(np.cumsum(sizes)[:-1] / sizes.sum())
@@ -75,7 +73,9 @@ class Examples:
         rows = [(s, *p.values.shape, p.is_8_bit) for s, p in zip(starts, planes, strict=True)]
         self._planes = tensor(rows, torch.int64)
 
-        kernels = mixed_kernels(degradation) if mixed else [degradation.kernel]
+        kernels = [degradation.kernel]
+        if settings.mixed:
+            kernels = mixed_kernels(degradation, settings.area_share)
         side = max(self._scale, *(max(kernel.shape) for kernel in kernels))
         padded = [np.pad(k, [((side - n) // 2,) * 2 for n in k.shape]) for k in kernels]
         self._kernels = tensor([kernel[None, ::-1, ::-1] for kernel in padded])
@@ -94,11 +94,13 @@ class Examples:
         sharp, is_8_bit = self._crops(count, side * self._scale + 2 * self._margin)
         kernels = self._kernels[torch.randint(len(self._kernels), (count,), device=self._device)]
         recorded = functional.conv2d(sharp[None], kernels, stride=self._scale, groups=count)[0]
-        if self._mixed:
-            noise = self._uniform(count, *NOISE_LEVELS) * (self._uniform(count) < NOISY_SHARE)
+        if self._settings.mixed:
+            is_noisy = self._uniform(count) < self._settings.noise_share
+            noise = self._uniform(count, *NOISE_LEVELS) * is_noisy
             recorded = recorded + noise * torch.randn_like(recorded)
             compressed = self._as_jpeg(recorded.round(), self._uniform(count, *JPEG_QUALITIES))
-            recorded = torch.where(self._uniform(count) < JPEG_SHARE, compressed, recorded)
+            is_compressed = self._uniform(count) < self._settings.jpeg_share
+            recorded = torch.where(is_compressed, compressed, recorded)
         recorded = torch.where(is_8_bit, recorded.round().clamp(0, 255), recorded)
         return recorded, sharp[:, inner, inner]
 

@@ -43,7 +43,7 @@ class Fitting:
     ) -> None:
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self._dtype = torch.bfloat16 if _has_fast_bfloat16(self.device) else torch.float32
-        self._examples = Examples(planes, method.degradation, method.settings.mixed, self.device)
+        self._examples = Examples(planes, method, self.device)
         self.steps, self.seconds, self._seed = 0, 0.0, seed
         self._settings, self._scale, self._rate = method.settings, method.degradation.scale, rate
         self._weights = {

@@ -29,6 +29,12 @@ class ConvSettings(Settings):
     depth: int = 2
     #: Whether examples also get other blurs, noise and JPEG.
     mixed: bool = False
+    #: If so, the shares of them that get area averaging for a blur, that get noise, and JPEG.
+    area_share: float = 0.15
+    noise_share: float = 0.22
+    jpeg_share: float = 0.28
+    #: The first learning rate. Zero picks one for a new network, or for a trained one.
+    rate: float = 0
     minutes: float = 10
     #: If not zero, training takes this many steps, whatever the time.
     steps: int = 0
@@ -42,6 +48,9 @@ class ConvSettings(Settings):
         check_range("steps", self.steps, 0, 10**9)
         if not isinstance(self.minutes, Real) or not 0 < self.minutes < math.inf:
             raise DasksrError(f"minutes must be a number above zero, not {self.minutes!r}")
+        for name in ("area_share", "noise_share", "jpeg_share", "rate"):
+            if not isinstance(value := getattr(self, name), Real) or not 0 <= value <= 0.9:
+                raise DasksrError(f"{name} must be a number from 0 to 0.9, not {value!r}")
         if self.mixed not in (False, True):
             raise DasksrError(f"mixed must be True or False, not {self.mixed!r}")
 
