@@ -8,7 +8,6 @@ import math
 import os
 import shutil
 import signal
-import subprocess
 import tempfile
 import time
 from contextlib import ExitStack, suppress
@@ -20,26 +19,9 @@ import numpy as np
 import psutil
 import tifffile
 import zarr
-from common import parse_arguments, print_table
+from common import fsrcnn, parse_arguments, print_table, run_command
 from PIL import Image
 from trials import DASK, DASKSR, ROOT, picture, started, tasks_done, wait_for
-
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-
-
-def timed(*arguments, expected=0):
-    """The command's seconds, and the peak megabytes of its largest process."""
-    start, peak = time.perf_counter(), 0.0
-    with subprocess.Popen([*DASKSR, *map(str, arguments)], stdout=subprocess.DEVNULL) as job:
-        while job.poll() is None:
-            with suppress(psutil.Error, OSError, IndexError):
-                for process in (job, *psutil.Process(job.pid).children(recursive=True)):
-                    status = Path(f"/proc/{process.pid}/status").read_text()
-                    peak = max(peak, int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6)
-            with suppress(subprocess.TimeoutExpired):
-                job.wait(0.25)
-    assert job.returncode == expected
-    return time.perf_counter() - start, peak
 
 
 def write_scene(path, side):
@@ -65,7 +47,7 @@ def gigapixel(folder, arguments):
     for suffix in (".ome.zarr", ".tif"):
         for side, workers in ((sides[0], 1), (sides[0], 2), (sides[1], 2)):
             command = ["upscale", folder / f"{side}.tif", output := folder / f"out{suffix}"]
-            seconds, peak = timed(*command, "--workers", workers, *arguments.options.split())
+            seconds, peak = run_command(*command, "--workers", workers, *arguments.options.split())
             results[suffix, side, workers] = seconds, 4 * side**2 / 1e6 / seconds, round(peak)
             remove(output)
     header = ["Output", "Input side", "Workers", "Seconds", "Output MP/s", "Peak MB"]
@@ -134,19 +116,15 @@ def write_archive(folder, data, count):
 
 
 def start_peer(model):
-    global session
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(model, options)
+    global network
+    network = fsrcnn(model)
 
 
 def peer(path):
     """FSRCNN on luma and bicubic chroma, saved with the settings that dasksr uses."""
     with suppress(OSError), Image.open(path) as image:
         luma, *chroma = (image if image.mode == "L" else image.convert("YCbCr")).split()
-        plane = session.run(None, {"lr": np.asarray(luma, np.float32)[None, None] / 255})[0][0, 0]
+        plane = network(np.asarray(luma, np.float32) / 255)
         large = Image.fromarray(np.clip(plane * 255 + 0.5, 0, 255).astype(np.uint8))
         if chroma:
             chroma = [band.resize(large.size, Image.Resampling.BICUBIC) for band in chroma]
@@ -163,7 +141,7 @@ def archive(folder, arguments):
     small, others = write_archive(folder / "in", arguments.data, arguments.files)
     os.sync()
     command = ["upscale", folder / "in", folder / "out", *arguments.options.split()]
-    (ours, peak), (again, _) = timed(*command, expected=1), timed(*command, expected=1)
+    (ours, peak), (again, _) = run_command(*command, expected=1), run_command(*command, expected=1)
     lines = (folder / "out/dasksr-manifest.jsonl").read_text().splitlines()
     assert sum(json.loads(line)["status"] == "unchanged" for line in lines) == len(small) + 3
     with get_context("spawn").Pool(2, start_peer, [str(arguments.peer)]) as pool:
@@ -197,7 +175,7 @@ if __name__ == "__main__":
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     with tempfile.TemporaryDirectory() as scratch:
         write_scene(warm := Path(scratch, "warm.tif"), 600)  # Compiles the kernels, if need be.
-        timed("upscale", warm, warm.with_suffix(".ome.zarr"), *parsed.options.split())
+        run_command("upscale", warm, warm.with_suffix(".ome.zarr"), *parsed.options.split())
     for part in parsed.parts.split(","):
         with tempfile.TemporaryDirectory() as scratch:
             globals()[part](Path(scratch), parsed)

@@ -1,10 +1,10 @@
-"""Rebuild general, clean and fast from train-open/ and synthetic pictures. It needs a GPU's speed.
+"""Rebuild general, clean and fast from train-open/ and synthetic pictures.
 
-    python scripts/train_conv_models.py [--families clean,general,fast] [--scales 2,3,4]
-
+The steps are those of a GPU, whose batches are nine times as large, and take about 12 minutes.
 Every ninth photograph is held out for validation, and the scores printed are on those.
 """
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -13,15 +13,33 @@ from common import parse_arguments, read_lumas
 from PIL import Image
 
 import dasksr
-from dasksr.models import builtin_path
+from dasksr.models import BUILTIN_FOLDER, builtin_path
 
-#: The width, codes and depth at each scale: the largest that the scale's budget of time allows.
-SIZES = {2: (16, 32, 2), 3: (16, 32, 3), 4: (16, 32, 4)}
-FAST_SIZES = {2: (16, 16, 2), 3: (16, 16, 2), 4: (16, 16, 3)}
-STEPS = {"clean": 150_000, "general": 60_000, "fast": 80_000}
 #: How many synthetic pictures of each kind join the photographs.
 CLEAN_EXTRAS = {"text": 4, "lines": 2, "dead_leaves": 8}
 MIXED_EXTRAS = {"text": 18, "lines": 4, "dead_leaves": 8, "cells": 16, "soft_focus": 50}
+#: At x2, a sensor's own grain looks like added noise. This teaches the model to leave more of it.
+GENTLER = {"area_share": 0.26, "noise_share": 0.05, "jpeg_share": 0.16, "rate": 4e-4}
+FAMILIES = {
+    "clean": {"extras": CLEAN_EXTRAS},
+    "general": {"extras": MIXED_EXTRAS, "mixed": True},
+    "fast": {"extras": MIXED_EXTRAS, "mixed": True, "codes": 16},
+}
+#: The first stage starts from scratch, and each other from the one before.
+STAGES = {
+    ("clean", 2): [{"depth": 3, "steps": 40_600}],
+    ("clean", 3): [{"depth": 3, "steps": 39_300}, {"steps": 49_400}],
+    ("clean", 4): [{"depth": 4, "steps": 33_400}, {"depth": 6, "steps": 30_200}],
+    ("general", 2): [
+        {"depth": 2, "steps": 45_600},
+        {"steps": 17_000, "extras": MIXED_EXTRAS | {"cells": 40}, **GENTLER},
+    ],
+    ("general", 3): [{"depth": 3, "steps": 37_400}],
+    ("general", 4): [{"depth": 4, "steps": 30_500}],
+    ("fast", 2): [{"depth": 2, "steps": 14_500}],
+    ("fast", 3): [{"depth": 2, "steps": 13_200}],
+    ("fast", 4): [{"depth": 3, "steps": 10_900}],
+}
 
 
 def split(photographs):
@@ -44,23 +62,28 @@ def training_images(photographs, extras):
     return images
 
 
-def train(family, scale, photographs, **options):
-    """``general`` goes on from ``clean``, so that one must be built first."""
-    size = (FAST_SIZES if family == "fast" else SIZES)[scale]
-    recipe = dict(zip(("width", "codes", "depth"), size, strict=True), steps=STEPS[family])
-    recipe |= {"mixed": family != "clean", "start_from": "clean" if family == "general" else None}
-    images = training_images(photographs, CLEAN_EXTRAS if family == "clean" else MIXED_EXTRAS)
-    return dasksr.train(images, "conv", scale, **recipe | options)
+def train(family, scale, photographs, share):
+    """A stopped run goes on from its checkpoints. ``share`` scales the numbers of steps."""
+    model, checkpoints = "scratch", []
+    for number, stage in enumerate(STAGES[family, scale]):
+        settings = FAMILIES[family] | stage | {"steps": math.ceil(stage["steps"] * share)}
+        images = training_images(photographs, settings.pop("extras"))
+        checkpoints.append(Path(f"{family}-x{scale}-{number}.checkpoint.npz"))
+        options = {"start_from": model, "checkpoint": checkpoints[-1], "progress": True}
+        model = dasksr.train(images, "conv", scale, **options, **settings)
+    for checkpoint in checkpoints:
+        checkpoint.unlink(missing_ok=True)
+    return model
 
 
 if __name__ == "__main__":
-    arguments = parse_arguments(__doc__, families="clean,general,fast", scales="2,3,4")
+    arguments = parse_arguments(
+        __doc__, families=",".join(FAMILIES), scales="2,3,4", share=1.0, out=BUILTIN_FOLDER
+    )
     photographs, held_out = split([*read_lumas(arguments.data / "train-open").values()])
     for family in arguments.families.split(","):
         for scale in map(int, arguments.scales.split(",")):
-            checkpoint = Path(f"{family}-x{scale}.checkpoint.npz")
-            model = train(family, scale, photographs, checkpoint=checkpoint, progress=True)
-            model.save(builtin_path(family, scale), overwrite=True)
-            checkpoint.unlink(missing_ok=True)
+            model = train(family, scale, photographs, arguments.share)
+            model.save(arguments.out / builtin_path(family, scale).name, overwrite=True)
             scores = dasksr.evaluate(held_out, model)["mean"]
             print(family, model, {name: round(row["psnr"], 2) for name, row in scores.items()})

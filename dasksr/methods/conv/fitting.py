@@ -91,6 +91,8 @@ class Fitting:
             if checkpoint:
                 checkpoint.write(self._state())
             raise
+        if checkpoint:  # The caller may yet fail to save the model.
+            checkpoint.write(self._state())
 
     def _advance(self, step: Callable[[], None]) -> None:
         share = min((self.steps + 1) / _WARM_UP_STEPS, 1 - self._progress)
