@@ -32,7 +32,7 @@ STAGES = {
     ("clean", 4): [{"depth": 4, "steps": 33_400}, {"depth": 6, "steps": 30_200}],
     ("general", 2): [
         {"depth": 2, "steps": 45_600},
-        {"steps": 17_000, "extras": MIXED_EXTRAS | {"cells": 40}, **GENTLER},
+        {"steps": 14_200, "extras": MIXED_EXTRAS | {"cells": 40}, **GENTLER},
     ],
     ("general", 3): [{"depth": 3, "steps": 37_400}],
     ("general", 4): [{"depth": 4, "steps": 30_500}],

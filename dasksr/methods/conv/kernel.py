@@ -30,6 +30,7 @@ def sweep(
     columns: int,
     top: int,
     left: int,
+    inset: tuple,
     weights: tuple,
     vectors: np.ndarray,
     rings: np.ndarray,
@@ -39,7 +40,10 @@ def sweep(
     levels: np.ndarray,
     enlarged: np.ndarray,
 ) -> None:
-    """Enlarge the pixels in ``levels``, which start at (top, left) of the last layer's cells."""
+    """Enlarge the pixels in ``levels``.
+
+    ``sums`` starts at (top, left) of the last layer's cells, and ``levels`` at ``inset`` in that.
+    """
     first, filters, last, bicubic = weights
     layers, products, points, pitch = len(vectors) - 1, scratch[0], scratch[1:], rings.shape[1]
     for time in range((steps.shape[1] - 2 * RADIUS) // CELL):
@@ -72,8 +76,8 @@ def sweep(
             results = blocks[done % 2], sums[done, 1:]
             _last_layer(rings, steps, inputs_at, vectors, last, bicubic, *results)
             # A row waits for the sums of the next, unless it is the last.
-            for ready in range(max(done - 1, 0), done + (done == len(levels) - 1)):
-                _deal(blocks[ready % 2], sums, ready, levels, enlarged)
+            for ready in range(max(done - 1, 0), done + (done == len(sums) - 1)):
+                _deal(blocks[ready % 2], sums, ready, inset, levels, enlarged)
 
 
 @inline
@@ -155,23 +159,32 @@ def _last_layer(
 
 @inline
 def _deal(
-    blocks: np.ndarray, sums: np.ndarray, y: int, levels: np.ndarray, enlarged: np.ndarray
+    blocks: np.ndarray,
+    sums: np.ndarray,
+    row: int,
+    inset: tuple,
+    levels: np.ndarray,
+    enlarged: np.ndarray,
 ) -> None:
-    """Lay out one row's blocks as squares of ``enlarged``.
+    """Lay out one row's blocks as squares of ``enlarged``, if the row is wanted.
 
     The details' local mean is taken off each pixel's level, which keeps the image's brightness.
     """
-    (height, width), scale, level = levels.shape, len(enlarged) // len(levels), levels[y]
-    above, own, below = sums[max(y - 1, 0)], sums[y], sums[min(y + 1, height - 1)]
-    own[0], own[width + 1] = own[1], own[width]
-    below[0], below[width + 1] = below[1], below[width]
-    for x in range(width):
-        left = above[x] + own[x] + own[x] + below[x]
-        middle = above[x + 1] + own[x + 1] + own[x + 1] + below[x + 1]
-        right = above[x + 2] + own[x + 2] + own[x + 2] + below[x + 2]
+    below, end = min(row + 1, len(sums) - 1), sums.shape[1] - RUN - 1
+    for edged in (row, below):  # Each row of sums has room to be mirrored by one.
+        sums[edged, 0], sums[edged, end] = sums[edged, 1], sums[edged, end - 1]
+    y, skipped, scale = row - inset[0], inset[1], len(enlarged) // len(levels)
+    if not 0 <= y < len(levels):
+        return
+    level, own = levels[y], sums[row, skipped:]
+    upper, lower = sums[max(row - 1, 0), skipped:], sums[below, skipped:]
+    for x in range(len(level)):
+        left = upper[x] + own[x] + own[x] + lower[x]
+        middle = upper[x + 1] + own[x + 1] + own[x + 1] + lower[x + 1]
+        right = upper[x + 2] + own[x + 2] + own[x + 2] + lower[x + 2]
         level[x] -= (left + middle + middle + right) / np.float32(16 * scale * scale)
     for phase in range(scale * scale):
-        values = blocks[phase // LANES, :, phase % LANES]
+        values = blocks[phase // LANES, skipped:, phase % LANES]
         places = enlarged[y * scale + phase // scale, phase % scale :: scale]
-        for x in range(width):
+        for x in range(len(level)):
             places[x] = level[x] + values[x]

@@ -83,16 +83,14 @@ class Layers(Upscaler):
         rows = mirror(np.arange(cells.top - margin, cells.bottom + margin), len(recorded))
         columns = mirror(np.arange(cells.left - margin, cells.right + margin), recorded.shape[1])
         padded = recorded.take(rows.astype(np.intp), 0).take(columns.astype(np.intp), 1)
-        enlarged = np.empty(area.scaled(self.scale).shape, np.float32)
         if padded.min() == padded.max():  # As opaque alpha is. There would be no details.
-            enlarged[:] = padded[0, 0]
-        else:
-            self._sweep(padded, area.within(cells), recorded[area.slices].copy(), enlarged)
-        return enlarged[wanted.within(area).scaled(self.scale).slices]
+            return np.full(wanted.scaled(self.scale).shape, padded[0, 0])
+        levels = recorded[wanted.slices].copy()
+        return self._sweep(padded, area.within(cells), wanted.within(area)[:2], levels)
 
     def _sweep(
-        self, padded: np.ndarray, area: Window, levels: np.ndarray, enlarged: np.ndarray
-    ) -> None:
+        self, padded: np.ndarray, area: Window, inset: tuple[int, int], levels: np.ndarray
+    ) -> np.ndarray:
         """A row's last run reaches past the end. Each array has room for it, which is not used."""
         height, width = padded.shape
         steps = np.zeros((2, height, width + 2 * CELL), np.float32)
@@ -106,6 +104,8 @@ class Layers(Upscaler):
         (rows, columns), outputs = area.shape, self.scale**2
         shape = 2, -(-outputs // LANES), columns + LANES, min(outputs, LANES)
         blocks, sums = np.empty(shape, np.float32), np.zeros((rows, columns + RUN + 2), np.float32)
-        place = (width - 2 * RADIUS) // CELL, area.top, area.left
+        place = (width - 2 * RADIUS) // CELL, area.top, area.left, inset
         memory = rings, scratch, blocks, sums
+        enlarged = np.empty(np.multiply(levels.shape, self.scale), np.float32)
         kernel.sweep(steps, *place, self._weights, self._vectors, *memory, levels, enlarged)
+        return enlarged
