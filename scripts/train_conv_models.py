@@ -18,8 +18,9 @@ from dasksr.models import BUILTIN_FOLDER, builtin_path
 #: How many synthetic pictures of each kind join the photographs.
 CLEAN_EXTRAS = {"text": 4, "lines": 2, "dead_leaves": 8}
 MIXED_EXTRAS = {"text": 18, "lines": 4, "dead_leaves": 8, "cells": 16, "soft_focus": 50}
-#: At x2, a sensor's own grain looks like added noise. This teaches the model to leave more of it.
+#: At x2, a sensor's own grain looks like added noise. These teach the model to leave more of it.
 GENTLER = {"area_share": 0.26, "noise_share": 0.05, "jpeg_share": 0.16, "rate": 4e-4}
+GENTLEST = {"area_share": 0.21, "noise_share": 0.01, "jpeg_share": 0.13, "rate": 3e-4}
 FAMILIES = {
     "clean": {"extras": CLEAN_EXTRAS},
     "general": {"extras": MIXED_EXTRAS, "mixed": True},
@@ -33,6 +34,7 @@ STAGES = {
     ("general", 2): [
         {"depth": 2, "steps": 45_600},
         {"steps": 14_200, "extras": MIXED_EXTRAS | {"cells": 40}, **GENTLER},
+        {"steps": 10_700, "extras": MIXED_EXTRAS | {"cells": 60}, **GENTLEST},
     ],
     ("general", 3): [{"depth": 3, "steps": 37_400}],
     ("general", 4): [{"depth": 4, "steps": 30_500}],

@@ -72,7 +72,7 @@ def assert_refused(cli, folder, arguments, cause, notices=""):
         ("upscale in.png out.png --model newer.zarr", "newer.zarr: .*format version 2.*newer"),
         ("upscale in.png out.png --model in.zarr", "in.zarr: .*no dasksr model"),
         ("upscale in.png out.png --model best", "best: no such model"),
-        ("upscale in.png out.png --scale 5", "the built-in model neighbor has no x5"),
+        ("upscale in.png out.png --scale 5", "the built-in model general has no x5"),
         ("upscale in.png out.png --model x2.zarr --scale 3", "x2.zarr: the model has no x3"),
         ("upscale in.png old.png", "old.png: already exists"),
         ("upscale in.png in.png --overwrite", "in.png: the destination is the source"),

@@ -29,7 +29,7 @@ def test_saving_and_pickling_change_nothing(name, models, photo, tmp_path):
 
 
 def test_settings_are_part_of_the_hash():
-    model = dasksr.load_model()
+    model = dasksr.load_model("neighbor")
     assert model.with_settings(weights="lle").hash != model.hash
 
 

@@ -111,7 +111,8 @@ def test_upscale_agrees_with_algorithm_1(scheme, examples, photo):
 @pytest.mark.parametrize(("weights", "lead"), [("nnls", 1), ("lle", 0.5)])
 def test_graph_search_loses_little_to_exact_search(weights, lead, photo):
     graph, exact = (
-        dasksr.evaluate(photo, weights=weights, search=s)["mean"] for s in ("graph", "exact")
+        dasksr.evaluate(photo, "neighbor", weights=weights, search=s)["mean"]
+        for s in ("graph", "exact")
     )
     assert graph["model"]["psnr"] > exact["model"]["psnr"] - 0.1
     assert graph["model"]["psnr"] > graph["lanczos"]["psnr"] + lead

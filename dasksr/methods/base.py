@@ -69,6 +69,9 @@ class Method(ABC):
     def upscaler(self, stored: dict[str, Arrays]) -> Upscaler:
         """It must refuse arrays that do not fit together, since kernels do not check bounds."""
 
-    def objection(self, stored: dict[str, Arrays], training: dict[str, Any]) -> str | None:
+    @classmethod
+    def objection(
+        cls, settings: Any, stored: dict[str, Arrays], training: dict[str, Any]
+    ) -> str | None:
         """Why a trained model cannot run with these settings, if it cannot."""
         return None

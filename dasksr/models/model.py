@@ -72,16 +72,18 @@ class Model:
 
     def with_settings(self, **changes: Any) -> "Model":
         """The same arrays under other run-time settings."""
-        allowed = methods.METHODS[self.method].Settings.RUN_TIME
+        method = methods.METHODS[self.method]
+        allowed = method.Settings.RUN_TIME
         for key in changes:
             if not allowed:
-                raise DasksrError(f"{self!r} has no setting {key}; name a model that has it")
+                raise DasksrError(
+                    f"{self!r} has no setting {key}; name a model that has it, such as neighbor or sparse"
+                )
             check_choice(f"a run-time setting of {self.method}", key, allowed)
         settings = self.settings | changes
         if settings == self.settings:
             return self
-        configured = methods.set_up(self.method, self.degradation, settings)
-        if objection := configured.objection(self._stored, self.training):
+        if objection := method.objection(method.Settings(**settings), self._stored, self.training):
             raise DasksrError(f"{self!r}: {objection}")
         return Model(self.method, self.degradation, settings, self._stored, self.training)
 

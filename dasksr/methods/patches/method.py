@@ -73,8 +73,11 @@ class PatchMethod(Method):
 
         return PatchUpscaler(self, stored)
 
-    def objection(self, stored: dict[str, Arrays], training: dict[str, Any]) -> str | None:
-        iterations = self.settings.boundary_iterations
+    @classmethod
+    def objection(
+        cls, settings: Any, stored: dict[str, Arrays], training: dict[str, Any]
+    ) -> str | None:
+        iterations = settings.boundary_iterations
         if iterations and "mirrored" not in stored:
             return "it was trained without boundary correction"
         if iterations > (limit := training.get(ITERATION_LIMIT, np.inf)):
