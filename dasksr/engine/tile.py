@@ -27,6 +27,9 @@ Origin = tuple[int, int]
 
 _back_projection = lru_cache(maxsize=256)(BackProjection)
 _lanczos = lru_cache(lanczos)
+# glibc hands freed memory back to the system, so each tile would fault its planes in again. Freeing
+# one block of nearly 32 MiB, never touched, makes it keep up to twice that (see mallopt(3)).
+np.empty(31 * 1024**2, np.uint8)
 
 
 @dataclass(frozen=True)

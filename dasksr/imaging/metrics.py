@@ -41,12 +41,13 @@ def ssim(truth: np.ndarray, estimate: np.ndarray, peak: float = 255) -> float:
 
 
 @kernel
-def _mantissa_sums(square_bits: np.ndarray) -> np.ndarray:
-    sums = np.zeros(2048, np.int64)
-    for bits in square_bits:
+def _mantissa_sums(values: np.ndarray, square: np.ndarray, sums: np.ndarray) -> None:
+    as_integer = square.view(np.int64)
+    for value in values:
+        square[0] = np.float64(value) * value
+        bits = as_integer[0]
         if bits:
             sums[(bits >> 52) & 2047] += (bits >> 28) & 0xFFFFFF | 0x1000000
-    return sums
 
 
 def sum_of_squares(values: np.ndarray) -> Fraction:
@@ -54,6 +55,6 @@ def sum_of_squares(values: np.ndarray) -> Fraction:
 
     A rounded sum would differ between tilings, and could tip the choice of an iteration count.
     """
-    sums = _mantissa_sums(np.square(values, dtype=np.float64).ravel().view(np.int64))
+    _mantissa_sums(values.ravel(), np.empty(1), sums := np.zeros(2048, np.int64))
     total = sum(int(sums[exponent]) << int(exponent) for exponent in np.flatnonzero(sums))
     return Fraction(total, 1 << (1023 + 24))

@@ -45,9 +45,9 @@ def _mix(values: np.ndarray, starts: np.ndarray, taps: np.ndarray, total: np.nda
         if k != len(taps) // 2:
             run, weight = values[starts[k] :], np.float32(taps[k])
             for x in range(len(total)):
-                total[x] += weight * (run[x] - level[x])
+                total[x] += weight * (np.float32(run[x]) - np.float32(level[x]))
     for x in range(len(total)):
-        total[x] += np.float32(gain) * level[x]
+        total[x] += np.float32(gain) * np.float32(level[x])
 
 
 @kernel
@@ -141,7 +141,8 @@ class Filter:
         return result
 
     def __call__(self, plane: np.ndarray) -> np.ndarray:
-        plane = as_plane(plane)
+        # Every output is degraded again, and bytes are quicker to read than a copy as floats.
+        plane = np.require(plane, None, ["C", "W"]) if plane.dtype == np.uint8 else as_plane(plane)
         terms = (self._term(plane, down, across) for down, across in self._terms)
         return sum(terms, next(terms))
 

@@ -18,13 +18,14 @@ def padded_tile(pixels: np.ndarray, side: int) -> np.ndarray:
 
 def predicted_tile(pixels: np.ndarray, side: int) -> bytes:
     """(rows, columns, samples) pixels, padded to a square, after their `predictor`."""
-    tile = padded_tile(pixels, side)
-    steps = {2: imagecodecs.delta_encode, 3: imagecodecs.floatpred_encode}
-    step = steps.get(predictor(tile.dtype))
-    return (step(tile, axis=-2) if step else tile).tobytes()
+    tile, kind = padded_tile(pixels, side), predictor(pixels.dtype)
+    if kind == 2:
+        height, width, _ = pixels.shape
+        np.subtract(pixels[:, 1:], pixels[:, :-1], out=tile[:height, 1:width])
+    return (imagecodecs.floatpred_encode(tile, axis=-2) if kind == 3 else tile).tobytes()
 
 
 def deflate_tile(pixels: np.ndarray, side: int) -> bytes:
     """A zlib stream of :func:`predicted_tile`."""
     # ISA-L is twice as fast as libdeflate's lowest level, for files about 3% larger.
-    return isal_zlib.compress(predicted_tile(pixels, side), 2)
+    return isal_zlib.compress(predicted_tile(pixels, side), 1)
