@@ -11,7 +11,7 @@ from skimage import data
 
 import dasksr
 from dasksr import DasksrError
-from dasksr.models import BUILTIN_FOLDER, builtin_path, store
+from dasksr.models import BUILTIN_FOLDER, BUILTIN_NAMES, builtin_path, store
 
 each_builtin = pytest.mark.parametrize("scale", [2, 3, 4])
 
@@ -66,7 +66,7 @@ def test_damage_is_found(damage, tmp_path):
 
 
 @each_builtin
-@pytest.mark.parametrize("name", ["neighbor", "sparse"])
+@pytest.mark.parametrize("name", BUILTIN_NAMES)
 def test_builtin_models_beat_lanczos(name, scale, photo):
     scores = dasksr.evaluate(photo, name, scale)["mean"]
     assert scores["model"]["psnr"] > scores["lanczos"]["psnr"] + 0.5
@@ -78,6 +78,9 @@ def test_builtin_models_beat_lanczos(name, scale, photo):
     [
         ("neighbor", 2, 33.67, 34.31, 1.3),
         ("neighbor", 3, 30.40, 30.83, 0.8),
+        ("clean", 2, 33.67, 34.31, 3.0),
+        ("clean", 3, 30.40, 30.83, 2.68),
+        ("clean", 4, 28.43, 28.81, 2.49),
         ("sparse", 2, 33.67, 34.31, 1.3),
         ("sparse", 3, 30.40, 30.83, 0.9),
     ],
@@ -94,7 +97,7 @@ def test_builtin_models_leave_room_in_the_package():
     assert sum(path.stat().st_size for path in BUILTIN_FOLDER.rglob("*") if path.is_file()) < 20e6
 
 
-@pytest.mark.parametrize("stored", ["format1-neighbor", "format1-sparse"])
+@pytest.mark.parametrize("stored", ["format1-neighbor", "format1-sparse", "format1-conv"])
 def test_models_of_each_released_format_keep_their_meaning(stored):
     """Never remake these files: they stand for the models that users have saved."""
     path = Path(__file__).parent / "data" / stored
