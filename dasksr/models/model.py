@@ -76,9 +76,7 @@ class Model:
         allowed = method.Settings.RUN_TIME
         for key in changes:
             if not allowed:
-                raise DasksrError(
-                    f"{self!r} has no setting {key}; name a model that has it, such as neighbor or sparse"
-                )
+                raise DasksrError(f"{self!r} has no setting {key}; name a model that has it")
             check_choice(f"a run-time setting of {self.method}", key, allowed)
         settings = self.settings | changes
         if settings == self.settings:
