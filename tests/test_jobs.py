@@ -393,7 +393,14 @@ def test_a_signal_stops_a_job_promptly_and_says_how_to_resume(ending, where, cli
     """The last job starts worker processes, which the signal reaches too."""
     tifffile.imwrite(tmp_path / "in.tif", np.tile(IMAGE[..., 0], (500, 1)))
     arguments = command("upscale", "in.tif", "o.zarr", "--model=neighbor", "--tile=256", where)
-    with subprocess.Popen(arguments, cwd=tmp_path, stderr=subprocess.PIPE, process_group=0) as run:
+    with subprocess.Popen(
+        arguments,
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        process_group=0,
+        # Under nohup or in the background, the job would inherit an order to ignore the signal.
+        preexec_fn=lambda: signal.signal(ending, signal.SIG_DFL),
+    ) as run:
         shown = next(line for line in run.stderr if b"Upscaling" in line)
         os.killpg(run.pid, ending)
         rest = run.communicate(timeout=15)[1]
