@@ -67,7 +67,7 @@ def make_source(kind, image, folder):
         "TIFF in strips": ("strips.tif", DEFLATE | {"tile_height": 16}),
         "PNG": ("in.png", {"compression": 1}),
         "JPEG": ("in.jpg", {"Q": 90}),
-        "WebP": ("in.webp", {"Q": 90, "effort": 0}),
+        "WebP": ("in.webp", {"Q": 90, "effort": 2}),
     }
     if kind in by_vips:
         name, options = by_vips[kind]
