@@ -88,7 +88,7 @@ def leads(images, history, scale, models):
     degradation, inner, scores = dasksr.Degradation.from_psf(psf, scale), slice(scale, -scale), []
     for image in images:
         sharp = image[: len(image) // scale * scale, : image.shape[1] // scale * scale]
-        small = to_dtype(spoil(each_band(degradation, sharp)), UINT8)
+        small = to_dtype(spoil(degradation(sharp)), UINT8)
         results = [to_dtype(each_band(lanczos(scale), small), UINT8)]
         results += [dasksr.upscale(small, channel_axis=-1, **options) for options in models]
         planes = [(luma(r) if r.shape[2] == 3 else r)[inner, inner] for r in (sharp, *results)]

@@ -40,7 +40,7 @@ def main():
     arguments = parser.parse_args()
     scale, side = arguments.scale, 512 - 512 % arguments.scale
     model, original = dasksr.load_model(arguments.model, scale), astronaut()[:side, :side]
-    small = to_dtype(each_band(model.degradation, original), original.dtype)
+    small = to_dtype(model.degradation(original), original.dtype)
     smooth = to_dtype(each_band(lanczos(scale), small), original.dtype)
     results = {"Lanczos": smooth, "dasksr": dasksr.upscale(small, model=model)}
     left, right = (

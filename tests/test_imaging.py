@@ -72,6 +72,19 @@ def test_resampling_agrees_with_pillow(scale):
         np.testing.assert_allclose(reduced[2:-2, 2:-2], expected[2:-2, 2:-2], atol=1e-5)
 
 
+@each_psf
+@pytest.mark.parametrize("dtype", ["u1", "u2", "f4"])
+def test_channels_and_width_change_no_value(psf, dtype):
+    """Rows of under 32 values are summed one value at a time, and longer ones in vectors."""
+    degrade, pixels = Degradation.from_psf(psf, 2), (np.abs(noise(8, 150, 3)) * 50).astype(dtype)
+    whole = degrade(pixels)
+    for channel in range(3):
+        narrow = pixels[:, :30, channel].astype("f4")
+        np.testing.assert_array_equal(degrade(narrow)[:, :9], whole[:, :9, channel])
+        wide = lanczos(3)(pixels[..., channel])
+        np.testing.assert_array_equal(lanczos(3)(narrow[:, :9])[:, :18], wide[:, :18])
+
+
 def test_chain_applies_each_blur_in_turn():
     sharp = noise(48, 48)
     expected = Degradation.from_psf("bicubic", 4)(ndimage.gaussian_filter(sharp, 1.0))
@@ -143,8 +156,8 @@ def test_back_projection_converges_for_motion_and_defocus(psf, photo):
 
 
 def test_color_round_trip(photo):
-    bands = list(np.moveaxis(photo.astype(np.float32), -1, 0))
-    np.testing.assert_allclose(color.merge(*color.split(*bands)), bands, atol=1e-4)
+    np.testing.assert_allclose(color.merge(color.split(photo), np.dtype("f4")), photo, atol=1e-4)
+    np.testing.assert_array_equal(color.merge(color.split(photo), photo.dtype), photo)
     np.testing.assert_allclose(color.luma(photo), Image.fromarray(photo).convert("F"), atol=1e-3)
 
 

@@ -34,7 +34,7 @@ def run_demo(path: Path, model: Model, overwrite: bool) -> dict[str, Any]:
     scale, side = model.scale, 512 - 512 % model.scale
     original = astronaut()[:side, :side]
 
-    small = to_dtype(each_band(model.degradation, original), original.dtype)
+    small = to_dtype(model.degradation(original), original.dtype)
     smooth = to_dtype(each_band(lanczos(scale), small), original.dtype)
     picture = np.hstack(
         [repeat_pixels(small, scale), smooth, upscale(small, model=model), original]

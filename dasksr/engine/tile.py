@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -16,8 +16,8 @@ from dasksr.imaging import color
 from dasksr.imaging.backprojection import BackProjection
 from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.metrics import sum_of_squares
-from dasksr.imaging.resampling import lanczos, repeat_pixels
-from dasksr.imaging.validity import COMMON_TYPES, fill_invalid, find_invalid, to_dtype
+from dasksr.imaging.resampling import as_plane, each_band, lanczos, repeat_pixels
+from dasksr.imaging.validity import fill_invalid, find_invalid, to_dtype
 from dasksr.imaging.window import Window
 from dasksr.io.image import Layout
 from dasksr.models.model import Model
@@ -71,9 +71,8 @@ class Recipe:
         layout, reach = self.layout, self.reach(counts)
         if layout.labels:
             return 0
-        may_have_gaps = layout.dtype.kind == "f" or layout.alpha or layout.nodata is not None
         # Degrading the output again looks a little further, and so does filling a gap.
-        extra = self.model.degradation.radius + (reach if may_have_gaps else 0)
+        extra = self.model.degradation.radius + (reach if layout.may_have_gaps else 0)
         return reach + extra + self.model.upscaler.period - 1
 
 
@@ -87,7 +86,9 @@ def upscale_block(
 ) -> tuple[np.ndarray, Residual]:
     """Enlarge ``core`` of (rows, columns, channels) ``pixels``, which include its halo."""
     scale = recipe.model.scale
-    output = np.empty((*core.scaled(scale).shape, pixels.shape[2]), pixels.dtype)
+    # Bands that lie apart in the source stay so, since they are likely to be stored that way.
+    shape = (*core.scaled(scale).shape, pixels.shape[2])
+    output = np.empty_like(pixels, shape=shape, subok=False)
     residual = Residual()
     for tile in core.split(recipe.tile):
         target = output[tile.within(core).scaled(scale).slices]
@@ -146,66 +147,72 @@ class _Estimate:
         counts: Sequence[int],
         measure: bool,
     ) -> None:
-        model, bounds, reach = recipe.model, Window.covering(pixels.shape), recipe.reach(counts)
+        model, layout, reach = recipe.model, recipe.layout, recipe.reach(counts)
+        bounds, channels = Window.covering(pixels.shape), slice(group.start, group.stop)
         self._degradation: Degradation = model.degradation
-        self._group, self._layout, self._measure = group, recipe.layout, measure
+        self._channels, self._measure = channels, measure
+        self._nodata = layout.nodata if group.start < layout.color_channels else 0
         # Each step works on a smaller window than the one before: what later steps still need.
         measured = tile.grown(model.degradation.radius * measure, bounds)
         refined = measured.grown(reach - recipe.model_reach, bounds)
         modelled = measured.grown(reach, bounds).snapped(model.upscaler.period, origin)
         modelled, filled = modelled.clipped(bounds), tile.grown(recipe.halo(counts), bounds)
         self._measured, self._tile = measured.within(refined), tile.within(measured)
-        self._source = pixels[tile.slices]
+        self._source = pixels[*tile.slices, channels]
 
-        around = pixels[filled.slices]
-        planes = [fill_invalid(around[..., c], self._invalid(around, c), reach) for c in group]
-        planes = [plane[modelled.within(filled).slices] for plane in planes]
-        self._bands = [plane[tile.within(modelled).slices] for plane in planes]
+        values = pixels[*filled.slices, channels]
+        #: Which of the tile's values are missing, if any in or around it are.
+        self._gaps = None
+        if layout.may_have_gaps:
+            gaps = find_invalid(values, self._nodata)
+            if layout.alpha:
+                gaps |= pixels[*filled.slices, -1:] == 0
+            if gaps.any():
+                self._gaps = gaps[tile.within(filled).slices]
+                values = each_band(partial(fill_invalid, reach=reach), values, gaps)
+        values = values[modelled.within(filled).slices]
 
         inner, unit = refined.within(modelled), model.upscaler.unit(pixels.dtype)
         self._is_split = len(group) == 3 and not model.upscaler.takes_rgb
-        if self._is_split:
-            planes = color.split(*planes)
+        planes = color.split(values) if self._is_split else as_plane(np.moveaxis(values, -1, 0))
+        if len(group) == 3 and not self._is_split:
+            self._enlarged = [*model(planes, inner, unit)]
+        else:
             chroma = (_lanczos(model.scale)(plane, inner) for plane in planes[1:])
             self._enlarged = [model(planes[0], inner, unit), *chroma]
-        elif len(group) == 3:
-            self._enlarged = [*model(np.array(planes), inner, unit)]
-        else:
-            self._enlarged = [model(planes[0], inner, unit)]
-        self._recorded = [plane[inner.slices] for plane in planes]
+        self._recorded = planes[:, *inner.slices]
 
-    def _nodata(self, channel: int) -> float | None:
-        is_alpha = self._layout.alpha and channel == self._layout.channels - 1
-        return 0 if is_alpha else self._layout.nodata
-
-    def _invalid(self, pixels: np.ndarray, channel: int) -> np.ndarray:
-        invalid = find_invalid(pixels[..., channel], self._nodata(channel))
-        return invalid | (pixels[..., -1] == 0) if self._layout.alpha else invalid
-
-    def _rounded(self, iterations: int) -> list[np.ndarray]:
+    def _rounded(self, iterations: int) -> np.ndarray:
         """The channels as they are stored, over the tile and what degrading it looks at."""
         refine = _back_projection(self._degradation, iterations).refine
         area, dtype = self._measured.scaled(self._degradation.scale), self._source.dtype
         planes = [plane[area.slices] for plane in map(refine, self._enlarged, self._recorded)]
-        if self._is_split and self._layout.nodata is None and dtype in COMMON_TYPES:
-            return color.merge_rounded(*planes, dtype=dtype)
-        bands = zip(self._group, color.merge(*planes) if self._is_split else planes, strict=True)
-        return [to_dtype(band, dtype, self._nodata(channel)) for channel, band in bands]
+        if self._is_split:
+            return color.merge(planes, dtype, self._nodata)
+        exact = np.dstack(planes) if len(planes) > 1 else planes[0][..., None]
+        return to_dtype(exact, dtype, self._nodata)
 
     def finish(self, iterations: int, output: np.ndarray | None) -> Residual:
         """Back-project and round. Write the channels to ``output``, and measure them, as asked."""
-        scale, residual = self._degradation.scale, Residual()
-        bands = zip(self._group, self._rounded(iterations), self._bands, strict=True)
-        for channel, values, recorded in bands:
-            invalid = self._invalid(self._source, channel)
-            has_gaps = invalid.any()
-            if self._measure:
-                errors = recorded - self._degradation(values)[self._tile.slices]
-                errors = errors[~invalid] if has_gaps else errors
-                residual += Residual(sum_of_squares(errors), errors.size)
-            if output is not None:
-                output[..., channel] = values[self._tile.scaled(scale).slices]
-                if has_gaps:
-                    marks = repeat_pixels(self._source[..., channel], scale)
-                    np.copyto(output[..., channel], marks, where=repeat_pixels(invalid, scale))
-        return residual
+        scale, values, gaps = self._degradation.scale, self._rounded(iterations), self._gaps
+        if output is not None:
+            target = output[..., self._channels]
+            _copy_channels(target, values[self._tile.scaled(scale).slices])
+            if gaps is not None:
+                marks = repeat_pixels(self._source, scale)
+                np.copyto(target, marks, where=repeat_pixels(gaps, scale))
+        if not self._measure:
+            return Residual()
+        recorded, degraded = self._source, self._degradation(values)[self._tile.slices]
+        if gaps is not None:
+            recorded, degraded = recorded[~gaps], degraded[~gaps]
+        errors = np.subtract(recorded, degraded, dtype=np.float32)
+        return Residual(sum_of_squares(errors), errors.size)
+
+
+def _copy_channels(target: np.ndarray, values: np.ndarray) -> None:
+    if target[0].flags.c_contiguous:
+        target[...] = values
+    else:  # NumPy is slow when its innermost loop runs over three channels of four.
+        for channel in range(values.shape[2]):
+            target[..., channel] = values[..., channel]

@@ -2,51 +2,55 @@
 
 import numpy as np
 
-from dasksr.imaging.resampling import as_plane
+from dasksr.imaging.resampling import COMMON_TYPES, as_plane, as_samples
+from dasksr.imaging.validity import rounded, to_dtype
 from dasksr.jit import kernel
 
 # ITU-R BT.601
 _RED, _BLUE = np.float32(0.299), np.float32(0.114)
 
 
-def split(red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> list[np.ndarray]:
-    """Luma in the range of the input, then two chroma planes that are exactly zero for grey."""
-    redness, blueness = red - green, blue - green
-    return [green + (_RED * redness + _BLUE * blueness), redness, blueness]
-
-
-def merge(luma: np.ndarray, redness: np.ndarray, blueness: np.ndarray) -> list[np.ndarray]:
-    """Undo :func:`split`."""
-    green = luma - (_RED * redness + _BLUE * blueness)
-    return [green + redness, green, green + blueness]
-
-
-def merge_rounded(*planes: np.ndarray, dtype: np.dtype) -> list[np.ndarray]:
-    """:func:`merge`, round and clip to uint8 or uint16, in one pass."""
-    bands = np.empty((3, *planes[0].shape), dtype)
-    flat = (as_plane(plane).ravel() for plane in planes)
-    _merge_rounded(*flat, np.float32(np.iinfo(dtype).max), *bands.reshape(3, -1))
-    return [*bands]
+def split(rgb: np.ndarray) -> np.ndarray:
+    """Three planes: luma in the range of the input, and two of chroma that are zero for grey."""
+    planes = np.empty((3, *rgb.shape[:2]), np.float32)
+    _split(as_samples(rgb), planes)
+    return planes
 
 
 @kernel
-def _merge_rounded(
-    luma: np.ndarray,
-    redness: np.ndarray,
-    blueness: np.ndarray,
-    highest: float,
-    red: np.ndarray,
-    green: np.ndarray,
-    blue: np.ndarray,
+def _split(rgb: np.ndarray, planes: np.ndarray) -> None:
+    for y in range(len(rgb)):
+        for x in range(rgb.shape[1]):
+            green = np.float32(rgb[y, x, 1])
+            redness, blueness = np.float32(rgb[y, x, 0]) - green, np.float32(rgb[y, x, 2]) - green
+            planes[0, y, x] = green + (_RED * redness + _BLUE * blueness)
+            planes[1, y, x], planes[2, y, x] = redness, blueness
+
+
+def merge(planes: list[np.ndarray], dtype: np.dtype, nodata: float | None = None) -> np.ndarray:
+    """Undo :func:`split`, and round as :func:`to_dtype` does. It is one pass for most images."""
+    rounds = nodata is None and dtype in COMMON_TYPES
+    rgb = np.empty((*planes[0].shape, 3), dtype if rounds else np.float32)
+    highest = np.float32(np.iinfo(dtype).max if rounds else 0)
+    _merge(*(as_plane(plane).ravel() for plane in planes), highest, rgb.ravel())
+    return rgb if rounds else to_dtype(rgb, dtype, nodata)
+
+
+@kernel
+def _merge(
+    luma: np.ndarray, redness: np.ndarray, blueness: np.ndarray, highest: float, rgb: np.ndarray
 ) -> None:
-    lowest = np.float32(0)
     for i in range(len(luma)):
-        level = luma[i] - (_RED * redness[i] + _BLUE * blueness[i])
-        red[i] = np.int32(np.rint(min(max(level + redness[i], lowest), highest)))
-        green[i] = np.int32(np.rint(min(max(level, lowest), highest)))
-        blue[i] = np.int32(np.rint(min(max(level + blueness[i], lowest), highest)))
+        green = luma[i] - (_RED * redness[i] + _BLUE * blueness[i])
+        red, blue = green + redness[i], green + blueness[i]
+        if highest:
+            rgb[3 * i] = rounded(red, highest)
+            rgb[3 * i + 1] = rounded(green, highest)
+            rgb[3 * i + 2] = rounded(blue, highest)
+        else:
+            rgb[3 * i], rgb[3 * i + 1], rgb[3 * i + 2] = red, green, blue
 
 
 def luma(rgb: np.ndarray) -> np.ndarray:
-    """The luma of an array whose last axis starts with red, green and blue."""
-    return split(*(rgb[..., band].astype(np.float32) for band in range(3)))[0]
+    """Of (rows, columns, channels) that start with red, green and blue."""
+    return split(rgb)[0].copy()

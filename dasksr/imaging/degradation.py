@@ -60,7 +60,7 @@ class Degradation:
         return [i for i in range(8) if np.linalg.norm(transform(square, i) - square) < limit]
 
     def __call__(self, sharp: np.ndarray) -> np.ndarray:
-        """Degrade a plane whose sides are multiples of the scale."""
+        """Degrade a plane, or (rows, columns, channels), with sides that the scale divides."""
         return self._filter(sharp)
 
     def adjoint(self, recorded: np.ndarray) -> np.ndarray:

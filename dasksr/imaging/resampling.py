@@ -3,12 +3,18 @@
 Every output value is summed in one fixed order, so it does not depend on the size of the plane.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
+from dasksr import simd
 from dasksr.imaging.window import Window
 from dasksr.jit import inline, kernel
+from dasksr.simd import LANES
+
+#: The dtypes of nearly all images, which kernels read and write without a copy as floats.
+COMMON_TYPES = (np.dtype(np.uint8), np.dtype(np.uint16))
 
 
 def cubic(x: np.ndarray) -> np.ndarray:
@@ -24,9 +30,9 @@ def lanczos3(x: np.ndarray) -> np.ndarray:
 
 
 def mirror(indices: np.ndarray, length: int) -> np.ndarray:
-    """Fold indices back into an axis. They are unsigned, which spares kernels a check."""
+    """Fold indices back into an axis."""
     indices = indices % (2 * length)
-    return np.minimum(indices, 2 * length - 1 - indices).astype(np.uintp)
+    return np.minimum(indices, 2 * length - 1 - indices)
 
 
 def _floats(*shape: int) -> np.ndarray:
@@ -36,18 +42,29 @@ def _floats(*shape: int) -> np.ndarray:
 @inline
 def _mix(values: np.ndarray, starts: np.ndarray, taps: np.ndarray, total: np.ndarray) -> None:
     """Set ``total`` to the runs of ``values`` that begin at ``starts``, weighted by ``taps``."""
-    # Summing differences from one run keeps a flat area exactly flat.
-    level, gain = values[starts[len(taps) // 2] :], 0.0
-    for x in range(len(total)):
-        total[x] = 0
-    for k in range(len(taps)):
-        gain += taps[k]
-        if k != len(taps) // 2:
-            run, weight = values[starts[k] :], np.float32(taps[k])
-            for x in range(len(total)):
-                total[x] += weight * (np.float32(run[x]) - np.float32(level[x]))
-    for x in range(len(total)):
-        total[x] += np.float32(gain) * np.float32(level[x])
+    # Summing differences from the middle run keeps a flat area exactly flat.
+    middle, gain = len(taps) // 2, 0.0
+    for tap in taps:
+        gain += tap
+    if len(total) < 2 * LANES:
+        for x in range(len(total)):
+            level, total[x] = np.float32(values[starts[middle] + x]), 0
+            for k in range(len(taps)):
+                total[x] += (np.float32(values[starts[k] + x]) - level) * np.float32(taps[k])
+            total[x] += level * np.float32(gain)
+        return
+    for step in range(0, len(total), 2 * LANES):
+        x = min(step, len(total) - 2 * LANES)  # The last step overlaps the one before.
+        left_level = simd.load_floats(values, starts[middle] + x)
+        right_level = simd.load_floats(values, starts[middle] + x + LANES)
+        left = right = simd.splat(0.0)
+        for k in range(len(taps)):
+            left = left + (simd.load_floats(values, starts[k] + x) - left_level) * taps[k]
+            right = (
+                right + (simd.load_floats(values, starts[k] + x + LANES) - right_level) * taps[k]
+            )
+        simd.store(total, x, left + left_level * gain)
+        simd.store(total, x + LANES, right + right_level * gain)
 
 
 @kernel
@@ -66,7 +83,7 @@ def _reduce(
     for y in range(len(result)):
         _mix(source, row_starts[y], down, row)
         for x in range(len(dealt)):
-            dealt[x] = row[columns[x]]
+            dealt[x] = row[np.uintp(columns[x])]  # Unsigned, which spares a check.
         _mix(dealt, column_starts, across, result[y])
 
 
@@ -77,18 +94,19 @@ def _widen(
     starts: np.ndarray,
     taps: np.ndarray,
     padded: np.ndarray,
-    phase: np.ndarray,
+    phases: tuple,
     result: np.ndarray,
 ) -> None:
+    """A tuple's length is known at compile time, which lets its rows be interleaved in vectors."""
     for y in range(len(source)):
-        row = source[y]
+        row, wide = source[y], result[y]
         for x in range(len(padded)):
-            padded[x] = row[columns[x]]
-        for offset in range(len(taps)):
-            _mix(padded, starts[offset], taps[offset], phase)
-            places = result[y, offset :: len(taps)]
-            for x in range(len(phase)):
-                places[x] = phase[x]
+            padded[x] = row[np.uintp(columns[x])]
+        for phase in range(len(phases)):
+            _mix(padded, starts[phase], taps[phase], phases[phase])
+        for x in range(len(phases[0])):
+            for phase in range(len(phases)):
+                wide[x * len(phases) + phase] = phases[phase][x]
 
 
 @kernel
@@ -100,6 +118,12 @@ def _heighten(source: np.ndarray, starts: np.ndarray, taps: np.ndarray, result: 
 def as_plane(values: np.ndarray) -> np.ndarray:
     """The one array type that kernels are compiled for."""
     return np.require(values, np.float32, ["C", "W", "E"])
+
+
+def as_samples(values: np.ndarray, *requirements: str) -> np.ndarray:
+    """As they are if they have one of the `COMMON_TYPES`, and otherwise as float32."""
+    dtype = values.dtype if values.dtype in COMMON_TYPES else np.float32
+    return np.require(values, dtype, ["W", "E", *requirements])
 
 
 class Filter:
@@ -125,25 +149,27 @@ class Filter:
         first = (self.step - len(taps)) // 2
         return np.add.outer(np.arange(count) * self.step + first, np.arange(len(taps)))
 
-    def _term(self, plane: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:
-        (height, width), step = plane.shape, self.step
-        result = _floats(height // step, width // step)
+    def _term(self, pixels: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:
+        (height, width, *others), step = pixels.shape, self.step
+        result, channels = _floats(height // step, width // step, *others), math.prod(others)
         if not result.size:
             return result
-        rows = mirror(self._taken(len(result), down), height) * np.uintp(width)
+        rows = mirror(self._taken(len(result), down), height) * (width * channels)
         # A row is dealt into one run for each phase of the step, so that each tap reads a run.
         run = width // step + len(across) // step + 1
         positions = np.add.outer(np.arange(step), np.arange(run) * step)
         columns = mirror(positions.ravel() + self._taken(1, across)[0, 0], width)
-        later, phase = np.divmod(np.arange(len(across), dtype=np.uintp), np.uintp(step))
-        starts, scratch = phase * np.uintp(run) + later, (_floats(width), _floats(len(columns)))
-        _reduce(plane.ravel(), rows, down, columns, starts, across, *scratch, result)
+        columns = np.add.outer(columns * channels, np.arange(channels)).ravel()
+        later, phase = np.divmod(np.arange(len(across)), step)
+        starts = (phase * run + later) * channels
+        memory = _floats(width * channels), _floats(len(columns)), result.reshape(len(result), -1)
+        _reduce(pixels.ravel(), rows, down, columns, starts, across, *memory)
         return result
 
-    def __call__(self, plane: np.ndarray) -> np.ndarray:
-        # Every output is degraded again, and bytes are quicker to read than a copy as floats.
-        plane = np.require(plane, None, ["C", "W"]) if plane.dtype == np.uint8 else as_plane(plane)
-        terms = (self._term(plane, down, across) for down, across in self._terms)
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        """Filter a plane, or each channel of (rows, columns, channels)."""
+        pixels = as_samples(pixels, "C")
+        terms = (self._term(pixels, down, across) for down, across in self._terms)
         return sum(terms, next(terms))
 
     def _spread_rows(self, plane: np.ndarray, taps: np.ndarray) -> np.ndarray:
@@ -183,12 +209,11 @@ class Interpolator:
         (height, width), first = wanted.shape, max(wanted.top - radius, 0)
         band = as_plane(plane[first : wanted.bottom + radius])
         columns = mirror(np.arange(wanted.left - radius, wanted.right + radius), bounds.right)
-        starts = (self.offsets + radius).astype(np.uintp)
         wide, result = _floats(len(band), width * scale), _floats(height * scale, width * scale)
-        scratch = _floats(len(columns)), _floats(width)
-        _widen(band, columns, starts, self.taps, *scratch, wide)
+        scratch = _floats(len(columns)), tuple(_floats(scale, width))
+        _widen(band, columns, self.offsets + radius, self.taps, *scratch, wide)
         rows = mirror(np.add.outer(np.arange(wanted.top, wanted.bottom), self.offsets), len(plane))
-        starts = (rows.reshape(len(result), -1) - np.uintp(first)) * np.uintp(width * scale)
+        starts = (rows.reshape(len(result), -1) - first) * (width * scale)
         _heighten(wide.ravel(), starts, self.taps, result)
         return result
 
@@ -206,6 +231,6 @@ def repeat_pixels(pixels: np.ndarray, scale: int) -> np.ndarray:
     return pixels.repeat(scale, axis=0).repeat(scale, axis=1)
 
 
-def each_band(function: Callable[[np.ndarray], np.ndarray], pixels: np.ndarray) -> np.ndarray:
-    """Apply a function of one plane to (rows, columns, channels) pixels."""
-    return np.stack([function(band) for band in np.moveaxis(pixels, -1, 0)], axis=-1)
+def each_band(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
+    """Apply a function of planes to arrays of (rows, columns, channels)."""
+    return np.dstack([*map(function, *(np.moveaxis(array, -1, 0) for array in arrays))])

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from dasksr.jit import kernel
+from dasksr.imaging.resampling import COMMON_TYPES
+from dasksr.jit import inline, kernel
 
-#: The dtypes of nearly all images, which have compiled rounding.
-COMMON_TYPES = (np.dtype(np.uint8), np.dtype(np.uint16))
 _UNREACHED = 1 << 14
 #: Beyond this a float is a fill value, such as -3.4e38, and float32 arithmetic would overflow.
 _LARGEST_DATUM = np.float64(1e30)
@@ -33,18 +32,18 @@ def find_invalid(plane: np.ndarray, nodata: float | None) -> np.ndarray:
 
 def to_dtype(plane: np.ndarray, dtype: np.dtype, nodata: float | None = None) -> np.ndarray:
     """Round and clip. A value that lands on ``nodata`` moves to the next one."""
-    if nodata is None and dtype in COMMON_TYPES and plane.ndim == 2 and plane.dtype == np.float32:
+    if nodata is None and dtype in COMMON_TYPES and plane.dtype == np.float32:
         values = np.empty(plane.shape, dtype)
-        _round(plane, np.float32(np.iinfo(dtype).max), values)
+        _round(plane.ravel(), np.float32(np.iinfo(dtype).max), values.ravel())
         return values
     if dtype.kind == "f":
         highest = min(float(np.finfo(dtype).max), float(np.finfo(plane.dtype).max))
-        lowest, rounded = -highest, plane
+        lowest, nearest = -highest, plane
     else:
         # The largest int64 has no float, so the limit is the float just under it.
         lowest, highest = np.iinfo(dtype).min, np.floor(np.nextafter(np.iinfo(dtype).max + 1.0, 0))
-        rounded = np.rint(plane, dtype=np.float32 if dtype.itemsize <= 2 else np.float64)
-    values = np.clip(rounded, float(lowest), float(highest)).astype(dtype, copy=False)
+        nearest = np.rint(plane, dtype=np.float32 if dtype.itemsize <= 2 else np.float64)
+    values = np.clip(nearest, float(lowest), float(highest)).astype(dtype, copy=False)
     marker = as_marker(nodata, dtype)
     if marker is not None and (landed := values == marker).any():
         upwards = (marker < highest) & ((plane[landed] >= marker) | (marker <= lowest))
@@ -55,12 +54,15 @@ def to_dtype(plane: np.ndarray, dtype: np.dtype, nodata: float | None = None) ->
     return values
 
 
+@inline
+def rounded(value: float, highest: float) -> int:
+    return np.int32(np.rint(min(max(value, np.float32(0)), highest)))  # type: ignore[return-value]
+
+
 @kernel
-def _round(plane: np.ndarray, highest: float, values: np.ndarray) -> None:
-    for y in range(len(plane)):
-        row, rounded = plane[y], values[y]
-        for x in range(len(row)):
-            rounded[x] = np.int32(np.rint(min(max(row[x], np.float32(0)), highest)))
+def _round(exact: np.ndarray, highest: float, values: np.ndarray) -> None:
+    for i in range(len(exact)):
+        values[i] = rounded(exact[i], highest)
 
 
 def fill_invalid(plane: np.ndarray, invalid: np.ndarray, reach: int) -> np.ndarray:

@@ -80,6 +80,10 @@ class Layout:
         return self.channels - bool(self.alpha)
 
     @property
+    def may_have_gaps(self) -> bool:
+        return self.dtype.kind == "f" or bool(self.alpha) or self.nodata is not None
+
+    @property
     def opaque(self) -> int:
         return 1 if self.dtype.kind == "f" else np.iinfo(self.dtype).max
 

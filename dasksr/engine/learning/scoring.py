@@ -97,7 +97,7 @@ def score_piece(
 ) -> Scored:
     (trial, piece, is_timed), scale = job, degradation.scale
     sharp = with_gaps_as_nan(piece.read(), trial.layout)
-    recorded = trial.as_stored(each_band(degradation, sharp))
+    recorded = trial.as_stored(degradation(sharp))
     core = Window(*(edge // scale for edge in piece.core))
     needed = core.grown(SSIM_RADIUS, Window.covering(recorded.shape))
     shown = needed.scaled(scale)

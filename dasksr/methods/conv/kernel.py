@@ -8,11 +8,11 @@ are centred on the corners of those before it, so it has one row and one column 
 
 import numpy as np
 
+from dasksr import simd
 from dasksr.jit import inline, kernel
-from dasksr.methods import simd
 from dasksr.methods.conv import winograd
 from dasksr.methods.conv.winograd import CELL, POINTS, RUN, RUN_SIZE
-from dasksr.methods.simd import LANES
+from dasksr.simd import LANES
 
 #: The window of the first layer, and of bicubic interpolation.
 RADIUS = 2

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
+from dasksr import simd
 from dasksr.imaging.resampling import cubic, mirror
 from dasksr.imaging.window import Window
-from dasksr.methods import simd
 from dasksr.methods.base import Arrays, Upscaler
 from dasksr.methods.conv import kernel, winograd
 from dasksr.methods.conv.kernel import RADIUS, RING_ROWS, SIDE
 from dasksr.methods.conv.winograd import CELL, RUN, RUN_SIZE
-from dasksr.methods.simd import LANES
+from dasksr.simd import LANES
 
 #: The middle pixel's place in a window.
 MIDDLE = SIDE**2 // 2
@@ -82,7 +82,7 @@ class Layers(Upscaler):
         cells, margin = area.snapped(CELL), self._margin
         rows = mirror(np.arange(cells.top - margin, cells.bottom + margin), len(recorded))
         columns = mirror(np.arange(cells.left - margin, cells.right + margin), recorded.shape[1])
-        padded = recorded.take(rows.astype(np.intp), 0).take(columns.astype(np.intp), 1)
+        padded = recorded.take(rows, 0).take(columns, 1)
         if padded.min() == padded.max():  # As opaque alpha is. There would be no details.
             return np.full(wanted.scaled(self.scale).shape, padded[0, 0])
         levels = recorded[wanted.slices].copy()

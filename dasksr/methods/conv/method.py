@@ -18,7 +18,7 @@ from dasksr.methods.base import Arrays, Method, Settings, Upscaler
 from dasksr.methods.conv.kernel import SIDE
 from dasksr.methods.conv.layers import Layers
 from dasksr.methods.conv.winograd import CELL
-from dasksr.methods.simd import LANES
+from dasksr.simd import LANES
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ fixed grid.
 
 import numpy as np
 
+from dasksr import simd
 from dasksr.jit import inline
-from dasksr.methods import simd
-from dasksr.methods.simd import LANES, Vector, add_product, load
+from dasksr.simd import LANES, Vector, add_product, load
 
 CELL, POINTS = 4, 36
 #: The neighbouring cells that are computed together. Their sums fit the registers of any CPU.

@@ -13,11 +13,11 @@ from functools import cached_property
 
 import numpy as np
 
+from dasksr import simd
 from dasksr.errors import DasksrError, check_choice, check_range
 from dasksr.imaging.backprojection import DEFAULT_ITERATIONS, BackProjection
 from dasksr.imaging.degradation import transform
 from dasksr.imaging.resampling import bicubic
-from dasksr.methods import simd
 from dasksr.methods.base import Arrays, Runner
 from dasksr.methods.neighbor.graph import ROUTE_ROWS, build_graph, build_routes
 from dasksr.methods.neighbor.jkc import select_prototypes
@@ -26,7 +26,7 @@ from dasksr.methods.neighbor.weights import solve_weights
 from dasksr.methods.patches.grid import Codes
 from dasksr.methods.patches.method import Coder, PatchMethod, PatchSettings, principal_axes
 from dasksr.methods.patches.products import multiply
-from dasksr.methods.simd import LANES
+from dasksr.simd import LANES
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ its own query alone. Lanes for which no atom was found hold -1.
 
 import numpy as np
 
+from dasksr import simd
 from dasksr.jit import inline, kernel
-from dasksr.methods import simd
-from dasksr.methods.simd import LANES
+from dasksr.simd import LANES
 
 #: Levels of the 16-way tree that finds where to enter the graph.
 ROUTE_LEVELS = 3

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from dasksr.errors import DasksrError, blaming, check_range
-from dasksr.imaging.color import split
+from dasksr.imaging.color import luma
 from dasksr.imaging.window import Window
 from dasksr.methods.base import Arrays, Method, Settings, Upscaler
 
@@ -90,7 +90,7 @@ class OnnxUpscaler(Upscaler):
         result = result[:, *wanted.scaled(self._scale).slices]
         if recorded.ndim == 3:
             return result
-        return split(*result)[0] if self.takes_rgb else result[0]
+        return luma(np.moveaxis(result, 0, -1)) if self.takes_rgb else result[0]
 
 
 class Onnx(Method):

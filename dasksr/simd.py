@@ -130,6 +130,14 @@ def load(builder: Any, data: Any, offset: Any) -> Any:
     return builder.load(_address(builder, data, offset), align=4)
 
 
+@_primitive(lambda *_: _FLOATS)
+def load_floats(builder: Any, data: Any, offset: Any) -> Any:
+    """As `load`, from floats or unsigned integers."""
+    vector = builder.load(_address(builder, data, offset), align=1)
+    is_integer = isinstance(vector.type.element, ir.IntType)
+    return builder.uitofp(vector, ir.VectorType(ir.FloatType(), LANES)) if is_integer else vector
+
+
 @_primitive(lambda *_: types.none)
 def store(builder: Any, data: Any, offset: Any, vector: Any) -> None:
     builder.store(vector, _address(builder, data, offset), align=4)
