@@ -59,10 +59,9 @@ def _mix(values: np.ndarray, starts: np.ndarray, taps: np.ndarray, total: np.nda
         right_level = simd.load_floats(values, starts[middle] + x + LANES)
         left = right = simd.splat(0.0)
         for k in range(len(taps)):
-            left = left + (simd.load_floats(values, starts[k] + x) - left_level) * taps[k]
-            right = (
-                right + (simd.load_floats(values, starts[k] + x + LANES) - right_level) * taps[k]
-            )
+            at = starts[k] + x
+            left = left + (simd.load_floats(values, at) - left_level) * taps[k]
+            right = right + (simd.load_floats(values, at + LANES) - right_level) * taps[k]
         simd.store(total, x, left + left_level * gain)
         simd.store(total, x + LANES, right + right_level * gain)
 

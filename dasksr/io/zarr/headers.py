@@ -93,14 +93,16 @@ class Headers:
 
     def _compressors(self, itemsize: int) -> list[Any] | None:
         name: Any = self._output.options.compression
+        # Blosc's default blocks are smaller, which is slower and compresses less.
+        blosc: Any = {"cname": name, "clevel": 1, "blocksize": 2**18}
         by_bits = itemsize == 1  # Shuffling bytes would do nothing.
         if self._format == 2:
-            blosc = {"id": "blosc", "cname": name, "clevel": 1, "shuffle": 2 if by_bits else 1}
+            blosc |= {"id": "blosc", "shuffle": 2 if by_bits else 1}
             return None if name == "none" else [blosc]
         if name == "none":
             return [Crc32cCodec()]
         shuffle: Any = "bitshuffle" if by_bits else "shuffle"
-        return [BloscCodec(cname=name, clevel=1, shuffle=shuffle), Crc32cCodec()]
+        return [BloscCodec(**blosc, shuffle=shuffle), Crc32cCodec()]
 
 
 def _attributes(output: Output, stored: Layout) -> dict[str, Any]:

@@ -14,7 +14,6 @@ from typing import IO, Any
 
 import numpy as np
 import zarr
-from zarr.storage import FsspecStore, LocalStore, StorePath
 
 from dasksr.destination import is_zarr
 from dasksr.errors import DasksrError, blaming
@@ -24,6 +23,7 @@ from dasksr.io.metadata import Metadata
 from dasksr.io.options import SourceOptions
 from dasksr.io.spool import check_memory
 from dasksr.io.zarr import ngff
+from dasksr.io.zarr.access import array_at, store_at
 from dasksr.location import Location
 
 _CHANNEL_NAMES = {"c", "s", "channel", "channels", "band", "bands", "rgb"}
@@ -33,17 +33,6 @@ _DEEP, _DAMAGED = 8, "damaged or unreadable Zarr store"
 RECORD = "dasksr"
 #: The coordinate system and transform as GeoZarr names them, and the system as GDAL does.
 GEO_ATTRIBUTES = ("proj:wkt2", "spatial:transform", "_CRS")
-
-
-def store_at(location: Location, read_only: bool) -> Any:
-    if isinstance(location, Path):
-        return LocalStore(location, read_only=read_only)
-    return FsspecStore.from_url(location.text, {"use_listings_cache": False}, read_only=read_only)
-
-
-def array_at(location: Location, header: Any, read_only: bool) -> Any:
-    """An array whose metadata is known, so that no request is spent on it."""
-    return zarr.Array(zarr.AsyncArray(header, StorePath(store_at(location, read_only))))
 
 
 def _node(location: Location) -> Any:

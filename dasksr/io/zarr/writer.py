@@ -20,8 +20,8 @@ from dasksr.imaging.window import Window
 from dasksr.io.image import Index
 from dasksr.io.output import Output
 from dasksr.io.pyramid import LevelEncoder, TiledWriter
+from dasksr.io.zarr.access import array_at
 from dasksr.io.zarr.headers import Headers, Level
-from dasksr.io.zarr.reader import array_at
 from dasksr.location import Location
 
 
@@ -39,11 +39,13 @@ class ChunkEncoder(LevelEncoder):
         with blaming(self.name, "a worker cannot write the Zarr store here"):
             if level == 0 and not (self.root / UNFINISHED).is_file():  # Or chunks would go astray.
                 raise FileNotFoundError("it does not see the store")
+            if _holds_only(pixels, header.fill_value):
+                return
             array = array_at(self.root / path if path else self.root, header, read_only=False)
             layout.write(array, tuple(index[axis] for axis in self.order), window, pixels)
 
     def files(self, level: int, index: Index, window: Window) -> list[Path]:
-        """The local files that hold a block. A chunk of only the fill value has none."""
+        """The local files that hold a block. A block of only the fill value has none."""
         path, header, layout = self.arrays[level]
         if not isinstance(self.root, Path):
             return []
@@ -55,6 +57,12 @@ class ChunkEncoder(LevelEncoder):
             position = tuple((part.start or 0) // n for part, n in zip(key, shape, strict=True))
             files.append(self.root / path / header.encode_chunk_key(position))
         return [file for file in files if file.exists()]
+
+
+def _holds_only(values: np.ndarray, fill: Any) -> bool:
+    """Bit for bit, so that NaN equals itself and the two zeros differ."""
+    bits = f"u{values.itemsize}"
+    return bool((values.view(bits) == np.array(fill, values.dtype).view(bits)).all())
 
 
 class ZarrWriter(TiledWriter):

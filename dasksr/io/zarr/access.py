@@ -1,0 +1,51 @@
+"""Getting at the chunks of a Zarr array.
+
+Zarr hands every chunk to one event loop and from there to a pool of threads. For a local store,
+those hand-overs take longer than the codec, and every worker waits for that one loop. So here the
+worker's own thread runs Zarr's coroutines.
+"""
+
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import zarr
+from zarr.storage import FsspecStore, LocalStore, StorePath
+
+from dasksr.location import Location
+
+
+def store_at(location: Location, read_only: bool) -> Any:
+    if isinstance(location, Path):
+        return LocalStore(location, read_only=read_only)
+    return FsspecStore.from_url(location.text, {"use_listings_cache": False}, read_only=read_only)
+
+
+def array_at(location: Location, header: Any, read_only: bool) -> Any:
+    """An array whose metadata is known, so that no request is spent on it."""
+    config: Any = {"write_empty_chunks": True}  # The writer has a quicker test for them.
+    array = zarr.AsyncArray(header, StorePath(store_at(location, read_only)), config)
+    # A remote store's connections belong to Zarr's loop. A notebook's main thread has its own.
+    if isinstance(location, Path) and asyncio._get_running_loop() is None:
+        return _OnThisThread(array)
+    return zarr.Array(array)
+
+
+class _LoopWithoutPool(asyncio.SelectorEventLoop):
+    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> Any:
+        (future := self.create_future()).set_result(func(*args))
+        return future
+
+
+class _OnThisThread:
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    def __getitem__(self, key: Any) -> Any:
+        with asyncio.Runner(loop_factory=_LoopWithoutPool) as runner:
+            return runner.run(self._array.getitem(key))
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        with asyncio.Runner(loop_factory=_LoopWithoutPool) as runner:
+            runner.run(self._array.setitem(key, values))
