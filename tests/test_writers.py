@@ -149,6 +149,7 @@ def test_jpeg_tiles_follow_the_quality(bands, photo, tmp_path):
 def test_a_large_picture_is_streamed_to_its_codec(name, bands, photo, monkeypatch, tmp_path):
     write(whole := tmp_path / f"whole-{name}", photo[..., bands])
     monkeypatch.setattr("dasksr.io.picture.vips.SMALL", 0)
+    monkeypatch.setattr("dasksr.io.picture.writer.SMALL", 0)
     monkeypatch.setattr("dasksr.io.picture.writer._BAND_BYTES", 999)
     write(tmp_path / name, photo[..., bands])
     assert np.array_equal(imagecodecs.imread(tmp_path / name), imagecodecs.imread(whole))

@@ -5,6 +5,7 @@ Every output value is summed in one fixed order, so it does not depend on the si
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -119,7 +120,7 @@ def as_plane(values: np.ndarray) -> np.ndarray:
     return np.require(values, np.float32, ["C", "W", "E"])
 
 
-def as_samples(values: np.ndarray, *requirements: str) -> np.ndarray:
+def as_samples(values: np.ndarray, *requirements: Any) -> np.ndarray:
     """As they are if they have one of the `COMMON_TYPES`, and otherwise as float32."""
     dtype = values.dtype if values.dtype in COMMON_TYPES else np.float32
     return np.require(values, dtype, ["W", "E", *requirements])

@@ -1,5 +1,7 @@
 """Pixels that hold no data: finding them, keeping them out of the rest, and making no new ones."""
 
+from typing import Any
+
 import numpy as np
 
 from dasksr.imaging.resampling import COMMON_TYPES
@@ -55,8 +57,8 @@ def to_dtype(plane: np.ndarray, dtype: np.dtype, nodata: float | None = None) ->
 
 
 @inline
-def rounded(value: float, highest: float) -> int:
-    return np.int32(np.rint(min(max(value, np.float32(0)), highest)))  # type: ignore[return-value]
+def rounded(value: Any, highest: Any) -> Any:
+    return np.int32(np.rint(min(max(value, np.float32(0)), highest)))
 
 
 @kernel

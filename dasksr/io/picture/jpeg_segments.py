@@ -105,7 +105,7 @@ def read_metadata(file: IO[bytes]) -> Metadata:
 
 
 def new_header(file: IO[bytes], layout: Layout, metadata: Metadata) -> bytes:
-    """What to put before the rest of a file that libvips wrote."""
+    """What to put before the rest of a file that a codec wrote."""
     file.seek(len(_START))
     head = file.read(4)
     file.seek(int.from_bytes(head[2:]) - 2 if head[1] == _JFIF[0] else -4, 1)

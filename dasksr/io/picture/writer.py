@@ -3,10 +3,13 @@
 import os
 import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
+from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+import imagecodecs
 import numpy as np
 import pyvips
 
@@ -17,7 +20,7 @@ from dasksr.io import exif
 from dasksr.io.image import Index
 from dasksr.io.output import Output
 from dasksr.io.picture import jpeg_segments, png_chunks, vips
-from dasksr.io.spool import Spool, check_memory, check_space, reopen
+from dasksr.io.spool import SMALL, Spool, check_memory, check_space, reopen
 from dasksr.io.writer import Writer
 
 _BAND_BYTES = 1024**2
@@ -70,13 +73,24 @@ class PictureWriter(Writer):
                 png_chunks.write(file, layout, output.metadata, self._bands())
             elif output.format_name == "WebP":
                 file.write(_with_metadata(_encode_webp(self._as_vips(), output), output))
-            else:  # libvips' own header is swapped for one with all the metadata.
-                with (self._draft.scratch / "encoded").open("w+b", buffering=0) as plain:
-                    target = pyvips.Target.new_to_descriptor(plain.fileno())
-                    quality = output.options.quality or 95
-                    self._as_vips().jpegsave_target(target, Q=quality, keep="none")
+            else:  # The codec's own header is swapped for one with all the metadata.
+                with self._plain_jpeg(output.options.quality or 95) as plain:
                     file.write(jpeg_segments.new_header(plain, layout, output.metadata))
                     shutil.copyfileobj(plain, file)
+
+    @contextmanager
+    def _plain_jpeg(self, quality: int) -> Iterator[IO[bytes]]:
+        """libvips needs little memory. imagecodecs gives the same pixels in a third of the time."""
+        layout = self._output.layout
+        if layout.nbytes <= SMALL and layout.color != "cmyk":
+            pixels = self._spool.read((0,) * len(layout.frames), layout.bounds)
+            subsampling = "444" if quality >= 90 else "420"
+            yield BytesIO(imagecodecs.jpeg8_encode(pixels, quality, subsampling=subsampling))
+            return
+        with (self._draft.scratch / "encoded").open("w+b", buffering=0) as plain:
+            target = pyvips.Target.new_to_descriptor(plain.fileno())
+            self._as_vips().jpegsave_target(target, Q=quality, keep="none")
+            yield plain
 
     def _bands(self) -> Iterator[np.ndarray]:
         layout = self._output.layout

@@ -33,7 +33,7 @@ def array_at(location: Location, header: Any, read_only: bool) -> Any:
 
 
 class _LoopWithoutPool(asyncio.SelectorEventLoop):
-    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> Any:
+    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> Any:  # type: ignore[override]
         (future := self.create_future()).set_result(func(*args))
         return future
 
