@@ -216,3 +216,13 @@ def test_processes_start_only_for_many_files_on_many_cores(
         False,
         expected,
     )
+
+
+@pytest.mark.parametrize(("copies", "tiled"), [(1, 1), (4, 0)])
+def test_a_file_that_would_keep_cores_waiting_is_split(copies, tiled, tree, photo, monkeypatch):
+    for number in range(copies):
+        Image.fromarray(np.tile(photo, (3, 3, 1))).save(tree / f"middling-{number}.png")
+    real, jobs = Job.run, []
+    monkeypatch.setattr(Job, "run", lambda job, *a, **k: jobs.append(job) or real(job, *a, **k))
+    assert {*run(tree, tree.parent / "out", workers=2).values()} == {"done"}
+    assert len(jobs) == tiled

@@ -169,8 +169,9 @@ def test_a_small_image_needs_neither_pynndescent_nor_a_cluster():
     ("shape", "chunks", "tasks"),
     [
         ((20, 600), 10, 2),
-        ((2100, 20), -1, 3),
-        ((50, 150, 150), -1, 2),
+        ((2100, 20), -1, 5),
+        ((50, 150, 150), -1, 17),
+        ((600, 520, 3), -1, 4),
         ((40, 40), ((9, 0, 31), 40), 1),
     ],
 )
@@ -178,6 +179,6 @@ def test_tiny_and_huge_chunks_are_regrouped_for_work_and_kept_in_the_result(shap
     image = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
     array = da.from_array(image, chunks)
     result = dasksr.upscale(array, model="fast")
-    assert result.chunks[-1] == tuple(2 * size for size in array.chunks[-1])
+    assert result.chunks[-2] == tuple(2 * size for size in array.chunks[-2] if size)
     assert sum("upscale_chunk" in str(key) for key in result.dask) == tasks
     assert np.array_equal(result.compute(), dasksr.upscale(image, model="fast"))

@@ -11,9 +11,10 @@ import numpy as np
 import psutil
 import pytest
 import tifffile
+import zarr
 from conftest import read_pixels
 from dask.utils import key_split
-from distributed import get_worker
+from distributed import get_task_stream, get_worker
 
 import dasksr
 from dasksr.engine.execution import cluster, flight, machine
@@ -46,6 +47,20 @@ def test_a_job_outlives_all_its_workers(client):
         first = next(results)
         client.restart_workers(list(client.nthreads()))
         assert [first, *results] == list(range(30, 0, -1))
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_small_planes_share_a_task_and_a_bad_one_is_named(on_cluster, client, photo, tmp_path):
+    stack = np.stack([photo[n : n + 20, :24, 0] for n in range(60)])
+    stored = zarr.create_array(source := tmp_path / "in.zarr", data=stack, chunks=(1, 20, 24))
+    where = {"client": client} if on_cluster else {"workers": 2}
+    with get_task_stream(client) as stream:
+        dasksr.upscale_file(source, tmp_path / "out.tif", **where)
+    assert (0 < len(stream.data) < 12) == on_cluster
+    assert np.array_equal(read_pixels(tmp_path / "out.tif"), [*map(dasksr.upscale, stack)])
+    (source / stored.metadata.encode_chunk_key((38, 0, 0))).write_bytes(b"rot")
+    with pytest.raises(dasksr.DasksrError, match=r"damaged .* x=0, y=0 of frame 38$"):
+        dasksr.upscale_file(source, tmp_path / "bad.tif", **where)
 
 
 def test_few_tasks_are_in_flight():
@@ -190,6 +205,7 @@ def test_control_groups_limit_cores_and_memory(tmp_path, monkeypatch):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     monkeypatch.setattr(machine, "CGROUPS", tmp_path)
+    monkeypatch.setattr(machine, "_cgroup_limits", machine._cgroup_limits.__wrapped__)
     assert (machine.local_cores(None), machine.local_memory.__wrapped__()) == (1, 123456789)
 
 

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from dasksr.engine.execution.flight import WorkersDied
+from dasksr.engine.execution.flight import RunLost, WorkersDied
 from dasksr.engine.execution.progress import TileMap
 from dasksr.engine.execution.workers import Function, Workers
 from dasksr.engine.jobs.ledger import Entry
@@ -31,8 +33,17 @@ def _unpack(numbers: list[int]) -> Residual:
     return Residual(Fraction(*numbers[:2]), numbers[2])
 
 
-def _with_image(task: Function, image: Image, piece: Piece) -> Any:
-    return task(replace(piece, source=image))
+def _each_piece(task: Function, name: str, image: Image | None, pieces: list[Piece]) -> list[Any]:
+    """``image`` is the source of pieces that come without their pixels."""
+    results = []
+    for piece in pieces:
+        try:
+            results.append(task(replace(piece, source=image) if image else piece))
+        except RunLost:
+            raise
+        except Exception as error:
+            raise _located(error, name, piece) from error
+    return results
 
 
 def _survey_piece(recipe: Recipe, most: int, piece: Piece) -> np.ndarray:
@@ -110,33 +121,41 @@ class Passes:
         return Report.of(plan.recipe, iterations, self._residual)
 
     def _pass(self, task: Function, halo: int, done: bytearray, name: str, title: str) -> Any:
-        """Yield the number and the result of each task that is not ``done``, as they end."""
+        """Yield the number and the result of each block that is not ``done``, as they end."""
         plan, image, before = self._plan, self._plan.image, done.count(True)
         blocks = (plan.block(number) for number in range(len(plan)) if not done[number])
         pieces: Any = cut_pieces(image, blocks, halo, image.layout.bounds)
         if image.random_access:  # Its tables and metadata go to each worker once.
-            task = partial(_with_image, task, image)
             pieces = (replace(piece, source=None) for piece in pieces)
+        task = partial(_each_piece, task, image.name, image if image.random_access else None)
+        count = plan.blocks_per_task(self._workers.cores)
+        groups = iter(lambda: list(islice(pieces, count)), [])
         with (
             closing(pieces),
-            closing(self._workers.completed(task, pieces, f"{name}_tile")) as ended,
+            closing(self._workers.completed(task, groups, f"{name}_tile")) as ended,
         ):
-            steps: Iterator[Any] = self._workers.track(
-                ended, len(plan), f"{title} {self._label}".strip(), "tile", before
-            )
-            for piece, future in steps:
-                number = plan.number(piece.index, piece.block)
-                if isinstance(error := future.exception(), Exception):
-                    self._map.mark(number, failed=True)
-                    raise _located(error, image.name, piece) from error
-                yield number, future.result()
+            title = f"{title} {self._label}".strip()
+            yield from self._workers.track(self._results(ended), len(plan), title, "tile", before)
+
+    def _results(self, ended: Iterator[tuple[list[Piece], Future[Any]]]) -> Iterator[Any]:
+        for pieces, future in ended:
+            numbers = [self._plan.number(piece.index, piece.block) for piece in pieces]
+            if isinstance(error := future.exception(), Exception):
+                self._map.mark(numbers[0], failed=True)
+                if not isinstance(error, _TileFailed):  # The pool gave up on the task.
+                    raise _located(error, self._plan.image.name, pieces[0]) from error
+            yield from zip(numbers, future.result(), strict=True)
 
 
-def _located(error: BaseException, name: str, piece: Piece) -> DasksrError:
+class _TileFailed(DasksrError):
+    """It names the image, the position and the cause."""
+
+
+def _located(error: BaseException, name: str, piece: Piece) -> _TileFailed:
     cause = str(error)
     if isinstance(error, WorkersDied):
         cause = f"{name}: {cause}"
     elif not isinstance(error, DasksrError):
         cause = f"{name}: {redacted(cause)[:200] or 'failed'} ({type(error).__name__})"
     frame = f" of frame {', '.join(map(str, piece.index))}" if piece.index else ""
-    return DasksrError(f"{cause}, in the tile at x={piece.block.left}, y={piece.block.top}{frame}")
+    return _TileFailed(f"{cause}, in the tile at x={piece.block.left}, y={piece.block.top}{frame}")

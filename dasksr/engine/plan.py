@@ -113,12 +113,12 @@ def size_in_words(size: float) -> str:
 
 @dataclass(frozen=True)
 class Plan:
-    """A grid of tasks over each frame. Any task follows from its number, so none is listed."""
+    """A grid of blocks over each frame. Any block follows from its number, so none is listed."""
 
     image: Image
     options: Options
     recipe: Recipe
-    #: Of a task's block, in input pixels. It owns whole chunks of the output.
+    #: Of a block, in input pixels. It owns whole chunks of the output.
     side: int
 
     @classmethod
@@ -166,6 +166,13 @@ class Plan:
         block = pixels(self.side) * layout.channels * layout.dtype.itemsize * (2 + 4 * gain)
         return _LIBRARY_BYTES + min(threads, len(self)) * (tile + block)
 
+    def blocks_per_task(self, cores: int) -> int:
+        """By default, small planes and the blocks of a thin strip go several to a task."""
+        if self.options.tile:
+            return 1
+        pixels = math.prod(min(self.side, length) for length in self.image.area.shape)
+        return max(1, min(self.side**2 // pixels, len(self) // (4 * cores)))
+
     @cached_property
     def grid(self) -> tuple[int, int, int]:
         """The numbers of frames, rows and columns."""
@@ -187,6 +194,6 @@ class Plan:
         return int(np.ravel_multi_index(position, (*self.image.layout.frames, *self.grid[1:])))
 
     def target(self, number: int) -> Block:
-        """Where a task's pixels go in the output."""
+        """Where a block's pixels go in the output."""
         index, block = self.block(number)
         return index, block.within(self.image.area).scaled(self.options.model.scale)

@@ -199,8 +199,8 @@ class _Estimate:
             target = output[..., self._channels]
             _copy_channels(target, values[self._tile.scaled(scale).slices])
             if gaps is not None:
-                marks = repeat_pixels(self._source, scale)
-                np.copyto(target, marks, where=repeat_pixels(gaps, scale))
+                for down, across in np.ndindex(scale, scale):
+                    np.copyto(target[down::scale, across::scale], self._source, where=gaps)
         if not self._measure:
             return Residual()
         recorded, degraded = self._source, self._degradation(values)[self._tile.slices]

@@ -12,7 +12,7 @@ from dasksr.engine.archives.manifest import FileReport
 from dasksr.engine.archives.names import is_archive
 from dasksr.engine.arrays.containers import upscale_container
 from dasksr.engine.estimate import Estimate
-from dasksr.engine.execution.workers import choose_workers
+from dasksr.engine.execution.workers import Inline, choose_workers
 from dasksr.engine.jobs.job import Job, Request
 from dasksr.engine.passes import Passes
 from dasksr.engine.plan import Options, Plan, Report
@@ -98,7 +98,9 @@ def _upscale_array(
     writer = ArrayWriter(source.enlarged_layout(options.model.scale))
     with choose_workers(workers, client, progress) as chosen, chosen.watching("An array"):
         plan = Plan.of(source, options, writer, chosen)
-        return writer.array, Passes(plan, writer, chosen).run(measure=measure)
+        is_one_task = len(plan) == 1 and not chosen.is_remote  # Not worth starting a thread for.
+        passes = Passes(plan, writer, Inline() if is_one_task else chosen)
+        return writer.array, passes.run(measure=measure)
 
 
 def upscale_file(

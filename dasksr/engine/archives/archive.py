@@ -27,6 +27,8 @@ from dasksr.errors import DasksrError, blaming
 
 #: A file with more output pixels than this is split into tiles, and can be resumed.
 LARGE_PIXELS = 8_000_000
+#: So is one with more than this, if it is more than one core's share of the whole run.
+_LOPSIDED_PIXELS = 500_000
 #: The most files and bytes in one task.
 _GROUP_FILES, _GROUP_BYTES = 16, 1_000_000
 #: While one large file is being opened or finished, the tiles of others keep the workers busy.
@@ -38,16 +40,19 @@ _LARGE, _AGAIN = "large", "again"
 log = logging.getLogger(__name__)
 
 
-def _upscale_group(archive: Archive, group: list[Pair]) -> list[FileReport | str]:
+def _upscale_group(
+    archive: Archive, lopsided: set[Pair], group: list[Pair]
+) -> list[FileReport | str]:
     """A file alone raises its error, so that the pool can try it again."""
 
-    def work(job: Job) -> Report | None:
-        return None if job.pixels > LARGE_PIXELS else job.run_unrecorded(archive.folder / SUFFIX)
+    def work(most_pixels: int, job: Job) -> Report | None:
+        return None if job.pixels > most_pixels else job.run_unrecorded(archive.folder / SUFFIX)
 
     outcomes: list[FileReport | str] = []
     for pair in group:
+        most = min(_LOPSIDED_PIXELS, LARGE_PIXELS) if pair in lopsided else LARGE_PIXELS
         try:
-            outcomes.append(archive.upscale(pair, work) or _LARGE)
+            outcomes.append(archive.upscale(pair, partial(work, most)) or _LARGE)
         except Exception as error:
             if is_full_disk(error) or (len(group) == 1 and (archive.root / pair[0]).exists()):
                 raise
@@ -114,7 +119,10 @@ class _Run:
         return self._archive.failure(pair, error)
 
     def _feed_groups(self) -> None:
-        task, workers = partial(_upscale_group, self._archive), self._workers
+        workers = self._workers
+        share = sum(self._sizes.values()) / workers.cores
+        lopsided = {pair for pair, size in self._sizes.items() if size > share}
+        task = partial(_upscale_group, self._archive, lopsided)
         groups: Any = _groups(self._sizes, workers.cores)
         while groups:
             again = []

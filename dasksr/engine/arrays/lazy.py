@@ -1,6 +1,7 @@
 """Upscaling a Dask array without computing it."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import dask
@@ -16,6 +17,29 @@ from dasksr.io.image import Layout
 Chunks = tuple[tuple[int, ...], ...]
 #: The sides of the blocks that tasks work on, whatever the array's own chunks.
 _LEAST_SIDE, _MOST_SIDE = 256, 1024
+#: Blocks shrink until there are so many, and until each holds no more than so many values.
+_ENOUGH_TASKS, _MOST_VALUES = 16, 4 * 1024**2
+
+
+@dataclass(frozen=True)
+class _Grid:
+    """How an array was cut up, and each chunk padded."""
+
+    recipe: Recipe
+    chunks: Chunks
+    halo: int
+
+    def core(self, block_id: tuple[int, ...]) -> tuple[Window, Origin]:
+        """Where a chunk lies in its padded block, and where that lies in the image.
+
+        Chunks at the top and left have no halo there.
+        """
+        (rows, row), (columns, column) = (
+            (self.chunks[axis], block_id[axis]) for axis in self.recipe.layout.spatial_axes
+        )
+        top, left = self.halo * (row > 0), self.halo * (column > 0)
+        origin = sum(rows[:row]) - top, sum(columns[:column]) - left
+        return Window(top, left, top + rows[row], left + columns[column]), origin
 
 
 def upscale_lazily(
@@ -24,61 +48,57 @@ def upscale_lazily(
     """The enlarged array and a delayed `Report`. Each chunk becomes one chunk of the result."""
     recipe, scale = options.recipe(layout), options.model.scale
     halo = recipe.halo(options.counts)
-    frames = layout.channels_last(array)
-    spatial = (frames.ndim - 3, frames.ndim - 2)
-    given = frames.chunks[:-1]
-    frames = frames.rechunk((*_task_chunks(given, halo), -1))
-    depths = {axis: halo if frames.numblocks[axis] > 1 else 0 for axis in spatial}
-    padded = overlap(frames, depths, boundary="none", allow_rechunk=False)
+    grid = _Grid(recipe, _task_chunks(array.chunks, layout, halo), halo)
+    blocks = array.rechunk(grid.chunks)
+    if depths := {axis: halo for axis in layout.spatial_axes if blocks.numblocks[axis] > 1}:
+        blocks = overlap(blocks, depths, boundary="none", allow_rechunk=False)
 
     # As a task of its own, the model reaches each worker once and not with every chunk.
-    name = "recipe-" + dask.base.tokenize(options.model.hash, layout, recipe.tile)
-    shared = dask.delayed(recipe, name=name, traverse=False)
-    grid = {"halo": halo, "sizes": tuple(frames.chunks[axis] for axis in spatial)}
-    one_each = tuple((1,) * count for count in frames.numblocks)
-    boxes = {"chunks": one_each, "dtype": object, "meta": np.empty((0,) * frames.ndim, object)}
+    token = dask.base.tokenize(options.model.hash, repr(layout), recipe.tile, grid.chunks, halo)
+    shared = dask.delayed(grid, name=f"recipe-{token}", traverse=False)
+    one_each = tuple((1,) * count for count in blocks.numblocks)
+    boxes = {"chunks": one_each, "dtype": object, "meta": np.empty((0,) * array.ndim, object)}
 
     iterations: Any = options.most_iterations
     if options.ibp_tolerance is not None:
-        surveys = padded.map_blocks(_survey_chunk, shared, iterations, **grid, **boxes)
+        surveys = blocks.map_blocks(_survey_chunk, shared, iterations, **boxes)
         iterations = dask.delayed(options.pick_iterations)(_total(surveys))
-    results = padded.map_blocks(_upscale_chunk, shared, iterations, measure, **grid, **boxes)
+    results = blocks.map_blocks(_upscale_chunk, shared, iterations, measure, **boxes)
 
     def enlarged(chunks: Chunks) -> Chunks:
-        sides = (tuple(size * scale for size in sizes if size) for sizes in chunks[-2:])
-        return *chunks[:-2], *sides, (layout.channels,)
+        sizes = list(chunks)
+        for axis in layout.spatial_axes:
+            sizes[axis] = tuple(size * scale for size in chunks[axis] if size)
+        if layout.channel_axis is not None:
+            sizes[layout.channel_axis] = (layout.channels,)
+        return tuple(sizes)
 
-    pixels = results.map_blocks(
-        _pixels, chunks=enlarged(frames.chunks[:-1]), dtype=layout.dtype, meta=frames._meta
-    ).rechunk(enlarged(given))
-    residuals = results.map_blocks(_residual, **boxes)
-    report = dask.delayed(Report.of)(shared, iterations, _total(residuals))
-    return layout.stored_order(pixels), report
+    pixels = results.map_blocks(_pixels, chunks=enlarged(grid.chunks), meta=array._meta)
+    pixels = pixels.rechunk(enlarged(array.chunks))
+    if not measure:
+        return pixels, None
+    residual = _total(results.map_blocks(_residual, **boxes))
+    return pixels, dask.delayed(Report.of)(shared.recipe, iterations, residual)
 
 
-def _task_chunks(chunks: Chunks, halo: int) -> Chunks:
+def _task_chunks(given: Chunks, layout: Layout, halo: int) -> Chunks:
     """Small chunks would be mostly halo, and huge ones would leave cores idle."""
+    pixels = math.prod(layout.shape) // layout.channels
+    most = min(_MOST_SIDE**2, _MOST_VALUES // layout.channels, pixels // _ENOUGH_TASKS)
     least = max(halo, _LEAST_SIDE)
-    rows, columns = (_regrouped(sizes, least, max(2 * least, _MOST_SIDE)) for sizes in chunks[-2:])
-    most_frames = max(1, _MOST_SIDE**2 // (max(rows) * max(columns)))
-    return *(_regrouped(sizes, 1, most_frames) for sizes in chunks[:-2]), rows, columns
+    chunks = [(layout.channels,)] * len(given)
+    for axis in layout.spatial_axes:
+        chunks[axis] = _regrouped(given[axis], least, max(2 * least, math.isqrt(most)))
+    frame_pixels = math.prod(max(chunks[axis]) for axis in layout.spatial_axes)
+    for axis in layout.frame_axes:
+        chunks[axis] = _regrouped(given[axis], 1, max(1, most // frame_pixels))
+    return tuple(chunks)
 
 
-def _regrouped(sizes: tuple[int, ...], least: int, most: int) -> tuple[int, ...]:
+def _regrouped(sizes: tuple[int, ...], least: int, most: int) -> Any:
     merged = ensure_minimum_chunksize(least, sizes) if sum(sizes) > least else (sum(sizes),)
     cuts = ((size, math.ceil(size / most)) for size in merged)
     return tuple((size + part) // parts for size, parts in cuts for part in range(parts))
-
-
-def _core(halo: int, sizes: Chunks, block_id: tuple[int, ...]) -> tuple[Window, Origin]:
-    """Where a chunk lies in its padded block, and where that lies in the image.
-
-    Chunks at the top and left have no halo there.
-    """
-    row, column = block_id[-3:-1]
-    top, left = halo * (row > 0), halo * (column > 0)
-    origin = sum(sizes[0][:row]) - top, sum(sizes[1][:column]) - left
-    return Window(top, left, top + sizes[0][row], left + sizes[1][column]), origin
 
 
 def _box(value: Any, ndim: int) -> np.ndarray:
@@ -88,34 +108,28 @@ def _box(value: Any, ndim: int) -> np.ndarray:
     return box
 
 
-def _survey_chunk(
-    chunk: np.ndarray, recipe: Recipe, most: int, halo: int, sizes: Any, block_id: Any = None
-) -> np.ndarray:
-    core, origin = _core(halo, sizes, block_id)
+def _survey_chunk(chunk: np.ndarray, grid: _Grid, most: int, block_id: Any = None) -> np.ndarray:
+    (core, origin), frames = grid.core(block_id), grid.recipe.layout.channels_last(chunk)
     surveys = (
-        survey_block(recipe, chunk[i], core, most, origin) for i in np.ndindex(chunk.shape[:-3])
+        survey_block(grid.recipe, frames[index], core, most, origin)
+        for index in np.ndindex(frames.shape[:-3])
     )
     return _box(sum(surveys, next(surveys)), chunk.ndim)
 
 
 def _upscale_chunk(
-    chunk: np.ndarray,
-    recipe: Recipe,
-    iterations: int,
-    measure: bool,
-    halo: int,
-    sizes: Any,
-    block_id: Any = None,
+    chunk: np.ndarray, grid: _Grid, iterations: int, measure: bool, block_id: Any = None
 ) -> np.ndarray:
-    (core, origin), frames = _core(halo, sizes, block_id), chunk.shape[:-3]
+    (core, origin), layout = grid.core(block_id), grid.recipe.layout
+    frames = layout.channels_last(chunk)
     results = [
-        upscale_block(recipe, chunk[i], core, iterations, measure, origin)
-        for i in np.ndindex(frames)
+        upscale_block(grid.recipe, frames[index], core, iterations, measure, origin)
+        for index in np.ndindex(frames.shape[:-3])
     ]
     pixels, residuals = zip(*results, strict=True)
-    stacked = np.array(pixels) if len(pixels) > 1 else pixels[0]
-    stacked = stacked.astype(chunk.dtype, copy=False).reshape(frames + pixels[0].shape)
-    return _box((stacked, sum(residuals, Residual())), chunk.ndim)
+    stacked = np.stack(pixels) if len(pixels) > 1 else pixels[0]
+    stacked = stacked.astype(chunk.dtype, copy=False).reshape(frames.shape[:-3] + pixels[0].shape)
+    return _box((layout.stored_order(stacked), sum(residuals, Residual())), chunk.ndim)
 
 
 def _pixels(box: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from dasksr.errors import check_range
 CGROUPS = Path("/sys/fs/cgroup")
 
 
+@cache
 def _cgroup_limits(controller: str, name: str) -> list[list[int]]:
     """The numbers in this file, for each control group that holds us, as a SLURM job's does."""
     limits = []
