@@ -14,7 +14,8 @@ from dasksr.location import Location, Url
 PathLike = str | os.PathLike[str]
 #: The file that a Zarr store holds in place of its metadata, until it is whole.
 UNFINISHED = "dasksr-unfinished"
-_ZARR_HEADERS = ("zarr.json", ".zarray", ".zgroup")
+#: Any of these makes a folder a Zarr store.
+ZARR_HEADERS = ("zarr.json", ".zarray", ".zgroup")
 
 
 class Draft(NamedTuple):
@@ -27,7 +28,7 @@ class Draft(NamedTuple):
 
 
 def is_zarr(path: Location) -> bool:
-    return any((path / name).is_file() for name in _ZARR_HEADERS)
+    return any((path / name).is_file() for name in ZARR_HEADERS)
 
 
 def check_destination(path: Location, overwrite: bool, sources: Iterable[Location] = ()) -> None:
@@ -82,7 +83,7 @@ def remove(url: Url) -> None:
         url.unlink()
     elif url.exists():
         (url / UNFINISHED).write_bytes(b"")
-        for name in _ZARR_HEADERS:
+        for name in ZARR_HEADERS:
             (url / name).unlink(missing_ok=True)
         if files := [file for file in system.find(path) if not file.endswith(UNFINISHED)]:
             system.rm(files)
@@ -127,7 +128,7 @@ def _upload(draft: Location, url: Url) -> None:
     root = draft.locate()[1].rstrip("/")
     names = [name.removeprefix(f"{root}/") for name in system.find(root)]
     for last in (False, True):
-        if batch := [name for name in names if (name in _ZARR_HEADERS) == last]:
+        if batch := [name for name in names if (name in ZARR_HEADERS) == last]:
             system.copy([f"{root}/{n}" for n in batch], [f"{path.rstrip('/')}/{n}" for n in batch])
     (url / UNFINISHED).unlink()
     remove(draft)

@@ -16,6 +16,13 @@ def redacted(text: str) -> str:
     return re.sub(r"(://[^?\s]*)\?\S*", r"\1", text)
 
 
+def in_words(error: BaseException) -> str:
+    """One line for any exception. Only those of other libraries need their type."""
+    if isinstance(error, DasksrError):
+        return str(error)
+    return f"{redacted(str(error))[:200] or 'failed'} ({type(error).__name__})"
+
+
 @contextmanager
 def blaming(subject: object, problem: str) -> Iterator[None]:
     """Report whatever a library raises as ``subject: problem (its reason)``.

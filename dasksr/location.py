@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
@@ -88,3 +89,25 @@ def as_location(where: str | os.PathLike[str] | Url) -> Location:
             "configuration files, not in the URL"
         )
     return Url(where)
+
+
+def list_files(store: Location) -> Iterator[str]:
+    """The names in a store, without hidden files that are not Zarr's, such as ``.DS_Store``."""
+    if isinstance(store, Path):
+        root = str(store)
+        paths: Iterable[str] = (f"{at}/{name}" for at, _, names in os.walk(root) for name in names)
+    else:
+        system, root = store.locate()
+        paths = system.find(root)
+    for path in paths:
+        if not (last := path.rpartition("/")[2]).startswith(".") or last.startswith(".z"):
+            yield path.removeprefix(root).replace(os.sep, "/").lstrip("/")
+
+
+def size_of(path: Path) -> int:
+    """Of a file or a store. One that cannot be reached fails later, with its cause."""
+    try:
+        parts = [path / name for name in list_files(path)] if path.is_dir() else [path]
+        return sum(part.stat().st_size for part in parts)
+    except OSError:
+        return 0

@@ -19,7 +19,7 @@ from dasksr.engine import crops
 from dasksr.engine.plan import Options
 from dasksr.imaging.window import Window
 from dasksr.io.image import ArrayImage
-from dasksr.pictures.comparison import time_in_words
+from dasksr.words import time_in_words
 
 NAME = "<b>[red]x.png"
 

@@ -104,6 +104,8 @@ def test_a_psf_file_gives_the_same_kernel_however_it_was_saved(tmp_path):
     for name, gap in [("spaces.txt", " "), ("tabs.tsv", "\t"), ("excel.csv", ";")]:
         (tmp_path / name).write_text("\n".join(gap.join(f"{v},0" for v in row) for row in rows))
     (tmp_path / "spaced.csv").write_text("\n".join(map(", ".join, rows)))
+    quoted = (",".join(f'"{v},0"' for v in row) for row in rows)
+    (tmp_path / "quoted.csv").write_text("sep=,\n" + "\n".join(quoted))
     tifffile.imwrite(tmp_path / "k.tif", MEASURED_PSF.astype(np.float32))
     Image.fromarray(MEASURED_PSF.astype(np.uint8)).convert("RGB").save(tmp_path / "k.png")
     for path in tmp_path.iterdir():
@@ -122,3 +124,10 @@ def test_scores_are_those_of_the_whole_image_whatever_the_blocks(monkeypatch):
     for side in (512, 33):
         monkeypatch.setattr(evaluation, "_BLOCK_SIDE", side)
         assert dasksr.evaluate(truth, model)["mean"]["model"] == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("text", ["5\t1,200\t5", '5,"1,200",5'])
+def test_a_psf_whose_commas_may_mark_thousands_is_refused(text, examples, tmp_path):
+    (tmp_path / "k.csv").write_text(text)
+    with pytest.raises(dasksr.DasksrError, match=r"k\.csv: .*1,200 may mark thousands"):
+        dasksr.train(examples, "sparse", psf=tmp_path / "k.csv")

@@ -17,7 +17,8 @@ from dask.utils import key_split
 from distributed import get_task_stream, get_worker
 
 import dasksr
-from dasksr.engine.execution import cluster, flight, machine
+from dasksr import machine
+from dasksr.engine.execution import cluster, flight
 from dasksr.engine.execution.workers import choose_workers
 from dasksr.engine.jobs.job import Job
 from dasksr.errors import blaming
@@ -92,8 +93,7 @@ def test_a_local_cluster_listens_on_loopback(photo, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("layout", "target"), [({"tile": (256, 256)}, "out.tif"), ({}, "out.png")])
 def test_memory_follows_the_tile_and_not_the_image(layout, target, tmp_path, monkeypatch):
-    monkeypatch.setattr(spool, "SMALL", 0)  # Or an image of this size would simply be held.
-    monkeypatch.setattr(spool, "_BAND_BYTES", 100_000)
+    monkeypatch.setattr(spool, "_BAND_BYTES", 100_000)  # Or such an image would simply be held.
     options = {
         "model": "sparse",
         "labels": True,  # The model's memory is the tile's alone, and it would take a minute.

@@ -6,7 +6,7 @@ from typing import Any
 
 import typer
 
-from dasksr.engine.execution.progress import printable
+from dasksr.words import printable
 
 
 def say(text: object) -> None:

@@ -21,6 +21,7 @@ from dasksr.cli.options import (
     given,
 )
 from dasksr.location import as_location
+from dasksr.words import time_in_words
 
 
 def info(
@@ -73,22 +74,7 @@ def compare(
 
     It shows Lanczos against each model on a few crops, and the time for the whole image.
     """
-    from dasksr.pictures.comparison import time_in_words
-
-    settings = given(
-        region=region,
-        bands=bands,
-        workers=workers,
-        ibp_iterations=ibp_iterations,
-        boundary_iterations=boundary_iterations,
-        halo=halo,
-        white_level=white_level,
-        channel_axis=channel_axis,
-        alpha=alpha,
-        labels=labels,
-        series=series,
-    )
-    page = dasksr.compare(src, out, model or "general", scale, overwrite=overwrite, **settings)
+    page = dasksr.compare(models=model or "general", **given(locals(), "model"))
     crops, cores = len(page.regions), page.cores
     display.say(f"Wrote {page.path}: {crops} crop{'s' * (crops > 1)} at x{page.scale}")
     for note in page.notes:

@@ -26,7 +26,7 @@ from dasksr.cli.options import (
     given,
 )
 from dasksr.destination import check_destination
-from dasksr.engine.execution.progress import printable
+from dasksr.words import printable
 
 
 def demo(
@@ -77,8 +77,8 @@ def train(
         str | None, Option(help="conv: a model, or scratch. [default: clean; general if mixed]")
     ] = None,
     mixed: Annotated[
-        bool, Option("--mixed", help="conv: also learn other blurs, noise and JPEG.")
-    ] = False,
+        bool | None, Option("--mixed", help="conv: also learn other blurs, noise and JPEG.")
+    ] = None,
     width: Annotated[
         int | None, Option(help="conv: channels between blocks. [default: 16]")
     ] = None,
@@ -89,42 +89,13 @@ def train(
     overwrite: Overwrite = False,
 ) -> None:
     """Make a model from your own images, scale and PSF. A stopped conv training resumes."""
+    options = given(locals(), "out", "overwrite")
     from dasksr.io import find_images
 
     sources = [found for path in images for found in find_images(path)]
     check_destination(out, overwrite, [*sources, Path(psf)])
-    settings = given(
-        pairs=pairs,
-        patch_size=patch_size,
-        boundary_iterations=boundary_iterations,
-        scheme=scheme,
-        clusters=clusters,
-        prototypes=prototypes,
-        neighbors=neighbors,
-        weights=weights,
-        atoms=atoms,
-        sparsity=sparsity,
-        minutes=minutes,
-        steps=steps,
-        mixed=mixed or None,
-        width=width,
-        codes=codes,
-        depth=depth,
-    )
     checkpoint = out.with_name(f"{out.name}.checkpoint.npz") if method == "conv" else None
-    model = dasksr.train(
-        images,
-        method,
-        scale,
-        psf,
-        seed,
-        start_from=start_from,
-        checkpoint=checkpoint,
-        workers=workers,
-        client=scheduler,
-        progress=True,
-        **settings,
-    )
+    model = dasksr.train(**options, checkpoint=checkpoint, progress=True)
     model.save(out, overwrite)
     if checkpoint:
         checkpoint.unlink(missing_ok=True)
@@ -155,25 +126,8 @@ def evaluate(
 
     Sharp images are degraded and enlarged again. Several models all get the same input.
     """
-    scores = dasksr.evaluate_models(
-        images,
-        model or "general",
-        scale,
-        psf,
-        report=report,
-        overwrite=overwrite,
-        ibp_iterations=ibp_iterations,
-        workers=workers,
-        client=scheduler,
-        progress=True,
-        **given(
-            boundary_iterations=boundary_iterations,
-            weights=weights,
-            search=search,
-            halo=halo,
-            white_level=white_level,
-        ),
-    )
+    options = given(locals(), "model", "as_json")
+    scores = dasksr.evaluate_models(models=model or "general", **options, progress=True)
     tables = list(scores.values())
     if as_json:
         display.show_json(tables if len(tables) > 1 else tables[0])

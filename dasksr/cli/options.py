@@ -37,5 +37,10 @@ WhiteLevel = Annotated[
 PSF_HELP = "bicubic, area, gaussian:SIGMA, taps:1,2,1, a kernel's file, or a chain joined by +."
 
 
-def given(**settings: Any) -> dict[str, Any]:
-    return {name: value for name, value in settings.items() if value is not None}
+def given(arguments: dict[str, Any], *left_out: str) -> dict[str, Any]:
+    """A command's ``locals()``, as keywords for the Python function that does its work."""
+    return {
+        {"scheduler": "client", "dashboard": "processes"}.get(name, name): value
+        for name, value in arguments.items()
+        if value is not None and name not in left_out
+    }

@@ -28,6 +28,7 @@ from dasksr.cli.options import (
     given,
 )
 from dasksr.location import as_location
+from dasksr.words import size_in_words
 
 
 def upscale(
@@ -78,40 +79,10 @@ def upscale(
     strip_metadata: formats.StripMetadata = False,
 ) -> None:
     """Enlarge an image, or many. If it is stopped, the same command resumes."""
+    options = given(locals() | {"progress": True}, "src", "dst", "dry_run")
     from dasksr.engine.archives.names import is_archive
 
     start = time.perf_counter()
-    options = given(
-        scale=scale,
-        model=model,
-        format=format,
-        overwrite=overwrite,
-        channel_axis=channel_axis,
-        alpha=alpha,
-        labels=labels,
-        region=region,
-        series=series,
-        dtype=dtype,
-        compression=compression,
-        quality=quality,
-        pyramid=pyramid,
-        cog=cog,
-        ome_version=ome_version,
-        shard=shard,
-        strip_metadata=strip_metadata,
-        tile=tile,
-        ibp_iterations=ibp_iterations,
-        ibp_tolerance=ibp_tolerance,
-        boundary_iterations=boundary_iterations,
-        weights=weights,
-        search=search,
-        halo=halo,
-        white_level=white_level,
-        workers=workers,
-        client=scheduler,
-        processes=dashboard,
-        progress=True,
-    )
     if scheduler or dashboard:  # Dask leaves garbage for each task, and start-up is slow anyway.
         gc.set_threshold(20_000)
     has_many = is_archive(src, dst)
@@ -177,8 +148,6 @@ def _show_archive(
 
 
 def _show_estimate(estimate: "dasksr.Estimate") -> None:
-    from dasksr.engine.plan import size_in_words
-
     shape = " x ".join(map(str, estimate.shape)) if estimate.shape else f"{estimate.files:,} files"
     duration = timedelta(seconds=math.ceil(estimate.seconds))
     display.show_fields(

@@ -16,15 +16,16 @@ import numpy as np
 
 from dasksr.destination import Draft
 from dasksr.engine.execution.workers import Workers
-from dasksr.engine.jobs.checksums import size_of
 from dasksr.engine.pieces import Piece, cut_pieces
-from dasksr.engine.plan import Options, Plan, size_in_words
+from dasksr.engine.plan import Options, Plan
 from dasksr.engine.tile import Recipe, survey_block, upscale_block
 from dasksr.errors import DasksrError
 from dasksr.imaging.window import Window
 from dasksr.io.metadata import Metadata
 from dasksr.io.output import Output
 from dasksr.io.writer import Writer
+from dasksr.location import size_of
+from dasksr.words import size_in_words
 
 SAMPLES = 7
 _SAMPLE_SIDE = 512

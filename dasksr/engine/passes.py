@@ -19,7 +19,7 @@ from dasksr.engine.jobs.ledger import Entry
 from dasksr.engine.pieces import Piece, cut_pieces
 from dasksr.engine.plan import Plan, Report
 from dasksr.engine.tile import Recipe, Residual, survey_block, upscale_block
-from dasksr.errors import DasksrError, redacted
+from dasksr.errors import DasksrError, in_words
 from dasksr.imaging.window import Window
 from dasksr.io.image import Image
 from dasksr.io.writer import Encoder, Writer
@@ -152,10 +152,7 @@ class _TileFailed(DasksrError):
 
 
 def _located(error: BaseException, name: str, piece: Piece) -> _TileFailed:
-    cause = str(error)
-    if isinstance(error, WorkersDied):
-        cause = f"{name}: {cause}"
-    elif not isinstance(error, DasksrError):
-        cause = f"{name}: {redacted(cause)[:200] or 'failed'} ({type(error).__name__})"
+    is_named = isinstance(error, DasksrError) and not isinstance(error, WorkersDied)
+    cause = str(error) if is_named else f"{name}: {in_words(error)}"
     frame = f" of frame {', '.join(map(str, piece.index))}" if piece.index else ""
     return _TileFailed(f"{cause}, in the tile at x={piece.block.left}, y={piece.block.top}{frame}")

@@ -18,6 +18,7 @@ from dasksr.imaging.window import Window
 from dasksr.io.image import Image, Index, Layout
 from dasksr.io.writer import Writer
 from dasksr.models.model import Model
+from dasksr.words import size_in_words
 
 #: The most bytes of output that a tile of the default size makes.
 _TILE_BYTES = 32 * 1024**2
@@ -102,13 +103,6 @@ class Report:
     @classmethod
     def from_json(cls, facts: dict[str, Any]) -> "Report":
         return replace(cls(**facts), shape=tuple(facts["shape"]), dropped=tuple(facts["dropped"]))
-
-
-def size_in_words(size: float) -> str:
-    for unit, power in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
-        if size >= power:
-            return f"{size / power:,.1f} {unit}"
-    return f"{size / 1e3:.0f} kB"
 
 
 @dataclass(frozen=True)

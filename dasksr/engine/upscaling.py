@@ -13,7 +13,8 @@ from dasksr.engine.archives.names import is_archive
 from dasksr.engine.arrays.containers import upscale_container
 from dasksr.engine.estimate import Estimate
 from dasksr.engine.execution.workers import Inline, choose_workers
-from dasksr.engine.jobs.job import Job, Request
+from dasksr.engine.jobs.job import Job
+from dasksr.engine.jobs.request import Request
 from dasksr.engine.passes import Passes
 from dasksr.engine.plan import Options, Plan, Report
 from dasksr.errors import DasksrError

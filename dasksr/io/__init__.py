@@ -12,7 +12,6 @@ import numpy as np
 
 from dasksr.destination import UNFINISHED, Draft, is_zarr, staged
 from dasksr.errors import DasksrError, blaming
-from dasksr.imaging.psf import check_side
 from dasksr.imaging.window import Window
 from dasksr.io.image import Image, Layout
 from dasksr.io.metadata import Metadata
@@ -172,31 +171,6 @@ def find_images(path: Path) -> list[Path]:
         elif entry.suffix.lower() in READ_SUFFIXES and not holds_model(entry):
             found.append(entry)
     return found
-
-
-def read_kernel(path: Path) -> np.ndarray:
-    """A measured PSF from a ``.npy`` file, a table of numbers or a grey image."""
-    with blaming(path, "cannot be read as a PSF"):
-        if path.suffix.lower() == ".npy":
-            return np.load(path, mmap_mode="r", allow_pickle=False)
-        if path.suffix.lower() in (".txt", ".csv", ".tsv"):
-            text = path.read_text("utf-8-sig")
-            rows = [line.partition("#")[0].strip(",; \t") for line in text.splitlines()]
-            # Where something else parts the numbers, a comma is a decimal mark.
-            comma = "." if any(re.search(r"\d([;\t]| +[-+\d])", row) for row in rows) else " "
-            rows = [row.replace(",", comma).replace(";", " ") for row in rows if row]
-            return np.loadtxt(rows, ndmin=2) if rows else np.zeros((0, 0))
-    image = open_image(path)
-    layout = image.layout
-    check_side(max(layout.bounds.shape), str(path))
-    with image.open() as read:
-        pixels = read((0,) * len(layout.frames), layout.bounds)
-    colors = pixels[..., : layout.color_channels]
-    if np.prod(layout.frames) > 1 or not np.array_equal(
-        colors.min(-1), colors.max(-1), equal_nan=True
-    ):
-        raise DasksrError(f"{path}: a PSF must be one grey plane, not shape {layout.shape}")
-    return colors[..., 0]
 
 
 def plan_output(location: Location, image: Image, model: Model, options: OutputOptions) -> Output:

@@ -23,9 +23,10 @@ from dasksr.io.convert import ycbcr_to_rgb
 from dasksr.io.image import Image, Index, Layout, Reader
 from dasksr.io.metadata import Metadata, Resolution
 from dasksr.io.picture.jpeg_segments import check_ending
-from dasksr.io.spool import check_memory, check_space, spooling
+from dasksr.io.spool import spooling
 from dasksr.io.tiff import ifd
 from dasksr.location import Location, Url
+from dasksr.machine import check_memory, check_space
 
 _DRIVERS = {"VRT": "VRT", "JPEG 2000": "JP2OpenJPEG", "TIFF": "GTiff", "WebP": "WEBP"}
 _SETTINGS = {"GDAL_CACHEMAX": 64 * 1024**2, "GDAL_ERROR_ON_LIBJPEG_WARNING": True}

@@ -2,21 +2,18 @@
 
 import math
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 
-from dasksr.errors import DasksrError
 from dasksr.imaging.window import Window
 from dasksr.io.image import Index, Layout, Reader
+from dasksr.machine import check_space
 
-#: This many bytes are taken to fit anywhere.
-SMALL = 32 * 1024**2
 _BAND_BYTES = 4 * 1024**2
 
 
@@ -112,40 +109,3 @@ def spooling(
             return spool.read((), window)
 
         yield read
-
-
-def check_space(name: object, needed: int, folder: Path | None) -> None:
-    """Refuse what will not fit in ``folder``, or else where ``TMPDIR`` says."""
-    if needed <= SMALL:
-        return
-    free, place = shutil.disk_usage(folder or tempfile.gettempdir()).free, folder and "beside it"
-    if needed > free:
-        raise DasksrError(
-            f"{name}: needs {needed / 1e9:,.1f} GB of temporary space {place or 'in TMPDIR'}, "
-            f"and {free / 1e9:,.1f} GB is free"
-        )
-
-
-def check_memory(name: object, what: str, needed: int) -> None:
-    """Refuse something that a codec must hold whole, if it would not fit in memory."""
-    if needed > SMALL and needed > (free := min(_memory_limits())):
-        raise DasksrError(
-            f"{name}: {what} must be held whole, in {needed / 1e9:,.1f} GB of memory, and "
-            f"{max(free, 0) / 1e9:,.1f} GB is free; a tiled TIFF needs little"
-        )
-
-
-def _memory_limits() -> Iterator[int]:
-    """What is left under the machine's memory, ``ulimit -v``, and a container's or job's cap."""
-    import psutil
-
-    process = psutil.Process()
-    used = process.memory_info()
-    yield psutil.virtual_memory().available
-    if hasattr(process, "rlimit") and (cap := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
-        yield cap - used.vms
-    with suppress(OSError):
-        own = Path(Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip())
-        for group in (own, *own.parents):
-            with suppress(OSError, ValueError):
-                yield int(Path("/sys/fs/cgroup", group, "memory.max").read_text()) - used.rss

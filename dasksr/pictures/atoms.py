@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dasksr.destination import PathLike
-from dasksr.engine.execution.progress import printable
 from dasksr.engine.learning.contenders import model_files
 from dasksr.errors import DasksrError
 from dasksr.methods.conv.kernel import SIDE
 from dasksr.methods.conv.layers import MIDDLE
 from dasksr.models import Model, load_model
 from dasksr.pictures.figures import check_figure_path, keep_text_plain, new_figure, save_figure
+from dasksr.words import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

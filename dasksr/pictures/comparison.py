@@ -15,7 +15,6 @@ from dasksr import io
 from dasksr.destination import PathLike, check_destination, staged
 from dasksr.engine import estimate
 from dasksr.engine.crops import Search, enlarge_by_lanczos, enlarge_by_model, find_crops
-from dasksr.engine.execution.progress import printable
 from dasksr.engine.execution.workers import Workers, choose_workers
 from dasksr.engine.learning.contenders import Models, listed, load_contenders, model_files
 from dasksr.engine.pieces import Piece
@@ -26,6 +25,7 @@ from dasksr.io.image import Image
 from dasksr.location import as_location
 from dasksr.models import DEFAULT_MODEL
 from dasksr.pictures.look import Look, frame_in_words
+from dasksr.words import printable, time_in_words
 
 #: Of an enlarged region. More would make the page slow to open.
 MAX_SHOWN_PIXELS = 4096**2
@@ -119,14 +119,6 @@ def compare(
     }
     _write_page(path, facts, overwrite)
     return Comparison(path, scale, regions, seconds, chosen.cores, notes)
-
-
-def time_in_words(seconds: float) -> str:
-    """No more exact than an estimate is."""
-    for unit, length in (("days", 86_400), ("h", 3600), ("min", 60), ("s", 1)):
-        if (count := seconds / length) >= (1 if unit == "s" else 2):
-            return f"about {count:,.{int(count < 10)}f} {unit}"
-    return "under 1 s"
 
 
 def _as_region(window: Window) -> tuple[int, int, int, int]:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from dasksr.engine.crops import narrowed
-from dasksr.engine.execution.progress import printable
 from dasksr.engine.learning.sources import with_gaps_as_nan
 from dasksr.errors import DasksrError
 from dasksr.io.image import Image, Index
 from dasksr.io.metadata import Metadata
+from dasksr.words import printable
 
 #: For one, two and three bands.
 _COLORS = (

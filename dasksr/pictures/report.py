@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dasksr.destination import PathLike
-from dasksr.engine.execution.progress import printable
 from dasksr.engine.execution.workers import choose_workers
 from dasksr.engine.learning.contenders import Models, listed, load_contenders, model_files
 from dasksr.engine.learning.evaluation import ErrorMap, Evaluation, gain_over_lanczos, score_models
@@ -19,6 +18,7 @@ from dasksr.engine.plan import Options
 from dasksr.models import DEFAULT_MODEL
 from dasksr.pictures.figures import check_figure_path, keep_text_plain, new_figure, save_figure
 from dasksr.pictures.look import frame_in_words, upright
+from dasksr.words import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure, SubFigure

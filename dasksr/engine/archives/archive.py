@@ -17,13 +17,14 @@ from dasksr.engine.archives.manifest import FileReport, read_manifest, writing_m
 from dasksr.engine.archives.names import Names, plan_names
 from dasksr.engine.estimate import SAMPLES, Estimate
 from dasksr.engine.execution.flight import RunLost, is_full_disk, may_pass
-from dasksr.engine.execution.machine import local_cores, local_memory
 from dasksr.engine.execution.workers import Inline, Workers, choose_workers
-from dasksr.engine.jobs.checksums import size_of
-from dasksr.engine.jobs.job import Job, Request
+from dasksr.engine.jobs.job import Job
+from dasksr.engine.jobs.request import Request
 from dasksr.engine.jobs.unfinished import SUFFIX, empty, locked
 from dasksr.engine.plan import Report
 from dasksr.errors import DasksrError, blaming
+from dasksr.location import size_of
+from dasksr.machine import local_cores, local_memory
 
 #: A file with more output pixels than this is split into tiles, and can be resumed.
 LARGE_PIXELS = 8_000_000

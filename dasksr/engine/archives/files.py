@@ -10,11 +10,12 @@ from typing import Any
 from dasksr.engine.archives.manifest import FileReport
 from dasksr.engine.archives.names import Names
 from dasksr.engine.jobs import checksums
-from dasksr.engine.jobs.checksums import size_of
 from dasksr.engine.jobs.fingerprint import digest, stamp
-from dasksr.engine.jobs.job import Job, Request
+from dasksr.engine.jobs.job import Job
+from dasksr.engine.jobs.request import Request
 from dasksr.engine.plan import Report
-from dasksr.errors import DasksrError, blaming, redacted
+from dasksr.errors import DasksrError, blaming, in_words
+from dasksr.location import size_of
 
 #: A source and its output, as relative paths.
 Pair = tuple[str, str]
@@ -109,9 +110,7 @@ class Archive:
             return {}
 
     def failure(self, pair: Pair, error: BaseException) -> FileReport:
-        source, message = self.root / pair[0], redacted(str(error))
-        if not isinstance(error, DasksrError):
-            message = f"{message[:200] or 'failed'} ({type(error).__name__})"
+        source, message = self.root / pair[0], in_words(error)
         if not message.startswith((str(self.root), str(self.folder))):
             message = f"{source}: {message}"
         return FileReport(pair[0], "failed", pair[1], size_of(source), error=message)

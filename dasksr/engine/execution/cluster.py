@@ -22,9 +22,9 @@ from distributed.comm import CommClosedError
 
 from dasksr.engine.execution import dashboard
 from dasksr.engine.execution.flight import Flight, RunLost, WorkersDied
-from dasksr.engine.execution.machine import local_memory
 from dasksr.engine.execution.workers import Function, Workers
 from dasksr.errors import DasksrError, blaming
+from dasksr.machine import local_memory
 from dasksr.version import __version__
 
 CONNECT_SECONDS = 10

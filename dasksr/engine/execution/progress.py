@@ -8,15 +8,12 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from dasksr.words import printable
+
 #: The most cells along a side of a map. On a larger grid, each cell stands for several tiles.
 MAP_SIDE = 64
 #: A job's log needs few lines.
 LOG_SECONDS = 10
-
-
-def printable(text: object) -> str:
-    """File names and metadata are the user's text, so they never act on the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
 def show_steps(steps: Iterable[Any], total: int, title: str, unit: str, done: int) -> Iterator[Any]:

@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from typing import Any
 
 from dasksr.engine.execution.flight import Flight, RunLost
-from dasksr.engine.execution.machine import local_cores, local_memory
 from dasksr.engine.execution.progress import Progress, show_steps
 from dasksr.errors import DasksrError
+from dasksr.machine import local_cores, local_memory
 
 Function = Callable[[Any], Any]
 

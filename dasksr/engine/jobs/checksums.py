@@ -14,7 +14,7 @@ from typing import Any
 
 from dasksr.destination import is_zarr
 from dasksr.errors import DasksrError, blaming
-from dasksr.location import Location
+from dasksr.location import Location, list_files
 
 FORMAT = 1
 #: In a store, the file that lists the others. In a file, the first key of the record.
@@ -53,28 +53,6 @@ def _store_checksums(store: Location, mapping: Map) -> Iterator[tuple[str, str]]
     files = ((name, store / name) for name in list_files(store) if not name.endswith(_NAME))
     for checksums in mapping(_checksum_files, iter(lambda: list(islice(files, 64)), [])):
         yield from checksums
-
-
-def list_files(store: Location) -> Iterator[str]:
-    """The names in a store, without hidden files that are not Zarr's, such as ``.DS_Store``."""
-    if isinstance(store, Path):
-        root = str(store)
-        paths: Iterable[str] = (f"{at}/{name}" for at, _, names in os.walk(root) for name in names)
-    else:
-        system, root = store.locate()
-        paths = system.find(root)
-    for path in paths:
-        if not (last := path.rpartition("/")[2]).startswith(".") or last.startswith(".z"):
-            yield path.removeprefix(root).replace(os.sep, "/").lstrip("/")
-
-
-def size_of(path: Path) -> int:
-    """Of a file or a store. One that cannot be reached fails later, with its cause."""
-    try:
-        parts = [path / name for name in list_files(path)] if path.is_dir() else [path]
-        return sum(part.stat().st_size for part in parts)
-    except OSError:
-        return 0
 
 
 def _list_of(store: Location) -> Location:

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from dasksr.engine.jobs.checksums import checksum, list_files
+from dasksr.engine.jobs.checksums import checksum
 from dasksr.errors import blaming
-from dasksr.location import Location, Url
+from dasksr.location import Location, Url, list_files
 
 _SAMPLE = 65_536
 #: What the file systems of fsspec call an object's size, version and time.

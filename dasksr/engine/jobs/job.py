@@ -5,93 +5,32 @@ import math
 import tempfile
 import time
 from contextlib import closing, suppress
-from dataclasses import asdict, dataclass, replace
-from functools import cached_property, partial
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from dasksr import io
-from dasksr.destination import UNFINISHED, Draft, PathLike, check_destination, publish
+from dasksr.destination import UNFINISHED, Draft, check_destination, publish
 from dasksr.engine import estimate
 from dasksr.engine.execution.flight import RunLost, WorkersDied, causes
 from dasksr.engine.execution.workers import Inline, Workers
 from dasksr.engine.jobs.checksums import add_checksums
-from dasksr.engine.jobs.fingerprint import digest, stamp
+from dasksr.engine.jobs.fingerprint import stamp
 from dasksr.engine.jobs.ledger import Entry
+from dasksr.engine.jobs.request import Request, differences
 from dasksr.engine.jobs.unfinished import Unfinished, locked
 from dasksr.engine.passes import Passes
-from dasksr.engine.plan import Options, Plan, Report
+from dasksr.engine.plan import Plan, Report
 from dasksr.errors import DasksrError, blaming
 from dasksr.imaging.window import Window
 from dasksr.io.image import Image
 from dasksr.io.writer import Writer
 from dasksr.location import Location
-from dasksr.models import Model, load_model
 
 #: A job that bad input ends sooner than this leaves nothing behind.
 _WORTH_KEEPING_SECONDS = 10
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Request:
-    """All that was asked for, apart from which files."""
-
-    options: Options
-    reading: io.SourceOptions
-    writing: io.OutputOptions
-    overwrite: bool
-    model_files: tuple[Path, ...]
-
-    @classmethod
-    def of(
-        cls,
-        scale: int | None,
-        model: Model | PathLike,
-        overwrite: bool = False,
-        tile: int | None = None,
-        ibp_iterations: int | None = None,
-        ibp_tolerance: float | None = None,
-        **settings: Any,
-    ) -> "Request":
-        reading, writing, settings = io.split_options(settings)
-        loaded = load_model(model, scale).with_settings(**settings)
-        is_saved = not isinstance(model, Model) and Path(model).exists()
-        files = (Path(str(model)).absolute(),) if is_saved else ()
-        options = Options(loaded, tile, ibp_iterations, ibp_tolerance)
-        return cls(options, reading, writing, overwrite, files)
-
-    def fingerprint(self, source: str) -> Entry:
-        """All that decides the output, as JSON gives it back. The tile and the workers do not."""
-        options, region = self.options, self.reading.region
-        settings = asdict(self.reading) | asdict(self.writing)
-        settings["region"] = region and ",".join(map(str, region))
-        settings["ibp_iterations"] = int(options.most_iterations)
-        settings["ibp_tolerance"] = options.ibp_tolerance
-        # What was not asked for is left out, so that a later release can add options.
-        given = {
-            name: value.item() if isinstance(value, np.generic) else value
-            for name, value in settings.items()
-            if value is not None and (value is not False or name in ("labels", "pyramid"))
-        }
-        return {"source": source, "model": repr(options.model), "settings": given}
-
-    @cached_property
-    def digest(self) -> str:
-        return digest(self.fingerprint(""))
-
-
-def _changes(before: Entry, now: Entry) -> str:
-    old, new = before["settings"], now["settings"]
-    changes = [f"{n} was {old.get(n, 'not set')}" for n in old | new if old.get(n) != new.get(n)]
-    if before["model"] != now["model"]:
-        changes.insert(0, f"the model, with its settings, was {before['model']}")
-    if before["source"] != now["source"]:
-        changes.insert(0, "the source has changed")
-    return "; ".join(changes)
 
 
 def _check_reach(image: Image | None, store: Location | None, name: Location) -> None:
@@ -173,7 +112,7 @@ class Job:
         header = self._unfinished.ledger.header()
         if not header or not any(_is_task(entry) for entry in self._unfinished.ledger.entries()):
             return None
-        if changes := _changes(header["job"], job):
+        if changes := differences(header["job"], job):
             problem = f"{self.target}: differs from the unfinished job there ({changes})"
             if not restart:
                 raise DasksrError(f"{problem}; undo that to resume, or use --overwrite to restart")

@@ -15,6 +15,7 @@ from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.validity import find_invalid
 from dasksr.imaging.window import Window
 from dasksr.io.image import ArrayImage, Image, Layout
+from dasksr.io.psf_files import read_kernel
 
 
 def open_sources(sources: Any) -> list[Image]:
@@ -41,7 +42,7 @@ def named(images: list[Image]) -> str:
 def read_degradation(psf: Any, scale: int) -> Degradation:
     """``psf`` is a description, the path of a kernel, or a 2-D array."""
     psf = os.fspath(psf) if isinstance(psf, os.PathLike) else psf
-    return Degradation.from_psf(psf, scale, io.read_kernel)
+    return Degradation.from_psf(psf, scale, read_kernel)
 
 
 def whole_blocks(layout: Layout, scale: int) -> Window:

@@ -13,8 +13,9 @@ from dasksr.io import exif
 from dasksr.io.image import Image, Index, Layout, Reader
 from dasksr.io.metadata import Metadata
 from dasksr.io.picture import jpeg_segments, png_chunks, vips
-from dasksr.io.spool import check_memory, check_space, spooling
+from dasksr.io.spool import spooling
 from dasksr.location import Location
+from dasksr.machine import check_memory, check_space
 
 
 class PictureImage(Image):

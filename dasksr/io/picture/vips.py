@@ -11,9 +11,9 @@ import numpy as np
 import pyvips
 
 from dasksr.imaging.window import Window
-from dasksr.io.spool import SMALL
 from dasksr.io.tiff import ifd
 from dasksr.location import Location
+from dasksr.machine import SMALL
 
 
 class Stream:

@@ -20,8 +20,9 @@ from dasksr.io import exif
 from dasksr.io.image import Index
 from dasksr.io.output import Output
 from dasksr.io.picture import jpeg_segments, png_chunks, vips
-from dasksr.io.spool import SMALL, Spool, check_memory, check_space, reopen
+from dasksr.io.spool import Spool, reopen
 from dasksr.io.writer import Writer
+from dasksr.machine import SMALL, check_memory, check_space
 
 _BAND_BYTES = 1024**2
 #: The memory that libwebp takes for each pixel, measured for lossless encoding.

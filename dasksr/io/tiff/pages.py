@@ -9,8 +9,8 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from dasksr.imaging.validity import as_marker
 from dasksr.imaging.window import Window
-from dasksr.io.spool import SMALL
 from dasksr.location import Location
+from dasksr.machine import SMALL
 
 JPEGS = (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
 _APERIO_JPEG_2000 = (33003, 33005)

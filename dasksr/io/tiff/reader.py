@@ -15,12 +15,13 @@ from dasksr.io.convert import ycbcr_to_rgb
 from dasksr.io.geo import NODATA_TAG
 from dasksr.io.image import Image, Index, Layout, Reader
 from dasksr.io.metadata import Metadata
-from dasksr.io.spool import check_memory, check_space, spooling
+from dasksr.io.spool import spooling
 from dasksr.io.tiff import pages as tiff_pages
 from dasksr.io.tiff.ifd import SHORT, numbers
 from dasksr.io.tiff.stack import Stack, find_stack
 from dasksr.io.tiff.tiles import flip_lab_signs
 from dasksr.location import Location
+from dasksr.machine import check_memory, check_space
 
 _DAMAGED = "damaged or truncated TIFF"
 _COLORS = {

@@ -21,10 +21,10 @@ from dasksr.imaging.window import Window
 from dasksr.io.image import Image, Index, Layout, Reader
 from dasksr.io.metadata import Metadata
 from dasksr.io.options import SourceOptions
-from dasksr.io.spool import check_memory
 from dasksr.io.zarr import ngff
 from dasksr.io.zarr.access import array_at, store_at
 from dasksr.location import Location
+from dasksr.machine import check_memory
 
 _CHANNEL_NAMES = {"c", "s", "channel", "channels", "band", "bands", "rgb"}
 _ROW_NAMES, _COLUMN_NAMES = {"y", "lat", "latitude", "row"}, {"x", "lon", "longitude", "column"}

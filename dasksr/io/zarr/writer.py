@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from dasksr.destination import UNFINISHED, Draft
+from dasksr.destination import UNFINISHED, ZARR_HEADERS, Draft
 from dasksr.errors import blaming
 from dasksr.imaging.resampling import repeat_pixels
 from dasksr.imaging.window import Window
@@ -114,8 +114,7 @@ class ZarrWriter(TiledWriter):
         for number, name in enumerate(self._output.metadata.label_images):
             self._write_labels(name, self.draft.scratch / f"labels-{number}")
         # What marks the root as Zarr comes last.
-        marks = (".zgroup", ".zarray", "zarr.json")
-        for name in sorted(self._headers, key=lambda name: name in marks):
+        for name in sorted(self._headers, key=lambda name: name in ZARR_HEADERS):
             _write(path := self.draft.path / name, self._headers[name])
             if isinstance(path, Path):
                 self._unsynced.append(path.absolute())

@@ -1,14 +1,18 @@
-"""The cores and memory that this process may use. Dask knows both, but is slow to import."""
+"""The cores, memory and disk that this process may use. Dask knows some, but is slow to import."""
 
 import math
 import os
+import shutil
+import tempfile
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from dasksr.errors import check_range
+from dasksr.errors import DasksrError, check_range
 
 CGROUPS = Path("/sys/fs/cgroup")
+#: This many bytes are taken to fit anywhere.
+SMALL = 32 * 1024**2
 
 
 @cache
@@ -39,7 +43,40 @@ def local_cores(workers: int | None) -> int:
 
 @cache
 def local_memory() -> int:
+    """The machine's, or a container's or job's cap."""
     import psutil
 
     limits = _cgroup_limits("", "memory.max") + _cgroup_limits("memory", "memory.limit_in_bytes")
     return min([psutil.virtual_memory().total] + [limit for (limit,) in limits])
+
+
+def _free_memory() -> int:
+    """What is left of that, and under ``ulimit -v``."""
+    import psutil
+
+    process = psutil.Process()
+    used = process.memory_info()
+    free = min(psutil.virtual_memory().available, local_memory() - used.rss)
+    cap = process.rlimit(psutil.RLIMIT_AS)[0] if hasattr(process, "rlimit") else 0
+    return min(free, cap - used.vms) if cap > 0 else free
+
+
+def check_space(name: object, needed: int, folder: Path | None) -> None:
+    """Refuse what will not fit in ``folder``, or else where ``TMPDIR`` says."""
+    if needed <= SMALL:
+        return
+    free, place = shutil.disk_usage(folder or tempfile.gettempdir()).free, folder and "beside it"
+    if needed > free:
+        raise DasksrError(
+            f"{name}: needs {needed / 1e9:,.1f} GB of temporary space {place or 'in TMPDIR'}, "
+            f"and {free / 1e9:,.1f} GB is free"
+        )
+
+
+def check_memory(name: object, what: str, needed: int) -> None:
+    """Refuse something that a codec must hold whole, if it would not fit in memory."""
+    if needed > SMALL and needed > (free := _free_memory()):
+        raise DasksrError(
+            f"{name}: {what} must be held whole, in {needed / 1e9:,.1f} GB of memory, and "
+            f"{max(free, 0) / 1e9:,.1f} GB is free; a tiled TIFF needs little"
+        )
