@@ -112,8 +112,8 @@ def bare_codec(sources, results):
     on_all_cores(lambda frame, tile: deflate_tile(frame[tile.slices], 256), results, 256)
 
 
-def time_case(case, name, client, start_up):
-    """The seconds of the bare model and codec, and of each interface. Start-up is taken off."""
+def time_case(case, name, client, start_up, rounds):
+    """The best seconds of the bare model and codec, and of each interface, less start-up."""
     model, channel_axis = dasksr.load_model(name), case.axes.find("s")
     upscale = partial(
         dasksr.upscale, model=name, channel_axis=None if channel_axis < 0 else channel_axis
@@ -126,10 +126,10 @@ def time_case(case, name, client, start_up):
         files = sorted(source.iterdir())
         ends = (files[0], Path(folder, "out.tif")) if len(files) == 1 else (source, target)
         on_cluster = dasksr.upscale_file if len(files) == 1 else dasksr.upscale_files
-        seconds, results = race({"NumPy": lambda: [*map(upscale, case.arrays)]}, 1)
         contenders = {
-            "codec": partial(bare_codec, files, case.frames(results.pop("NumPy"))),
+            "codec": partial(bare_codec, files, case.frames([*map(upscale, case.arrays)])),
             "model": partial(bare_model, model, planes),
+            "NumPy": lambda: [*map(upscale, case.arrays)],
             "Dask": lambda: dask.compute(*(upscale(case.lazy(a)) for a in case.arrays)),
             "xarray": lambda: [
                 dasksr.upscale(xarray.DataArray(a, dims=dims), model=name) for a in case.arrays
@@ -138,9 +138,10 @@ def time_case(case, name, client, start_up):
             "Batch": partial(dasksr.upscale_files, source, target, model=name),
             "Cluster": partial(on_cluster, *ends, model=name, client=client),
         }
-        for key in [*contenders]:
+        seconds = dict.fromkeys(contenders, math.inf)
+        for key in [*contenders] * rounds:
             os.sync()
-            seconds |= race({key: contenders.pop(key)}, 1)[0]
+            seconds[key] = min(seconds[key], race({key: contenders[key]}, 1)[0][key])
             shutil.rmtree(target, ignore_errors=True)
             Path(folder, "out.tif").unlink(missing_ok=True)
     seconds["CLI"] -= start_up
@@ -174,10 +175,11 @@ def large(arguments, picture, client):
     for name in arguments.models.split(","):
         rate, start_up = calibrate(name, picture, client)
         pixels = round(rate * arguments.seconds)
-        seconds = time_case(Case.of("Large RGB", picture, pixels), name, client, start_up)
+        timed = partial(time_case, name=name, client=client, start_up=start_up)
+        seconds = timed(Case.of("Large RGB", picture, pixels), rounds=arguments.rounds)
         rows.append([name, math.isqrt(pixels), start_up, *ratios(seconds)])
         if name == DEFAULT_MODEL:
-            tenth = time_case(Case.of("Large RGB", picture, pixels // 10), name, client, start_up)
+            tenth = timed(Case.of("Large RGB", picture, pixels // 10), rounds=arguments.rounds)
             growth.append([seconds[key] / tenth[key] / 10 for key in IN_MEMORY + ON_DISK])
     print_table(
         "Large RGB, as a multiple of the bare time", ["", "Side", "Start-up, s", *HEADER], rows
@@ -190,7 +192,7 @@ def awkward(arguments, picture, client):
         rate, start_up = calibrate(name, picture, client)
         pixels = round(rate * arguments.seconds / 5)
         rows = (
-            [kind, *ratios(time_case(Case.of(kind, picture, pixels), name, client, start_up))]
+            [kind, *ratios(time_case(Case.of(kind, picture, pixels), name, client, start_up, 1))]
             for kind in [*INPUTS][1:]
         )
         print_table(f"Awkward inputs through {name}", ["", *HEADER], rows)
@@ -202,22 +204,15 @@ def commands(arguments, picture, client):
         for pixels in (2_500_000, 25_000_000):
             Case.of("Large RGB", picture, pixels).write(source := folder / str(pixels))
             source, output = source / "0.tif", source / "out.tif"
-            trained = "--out", folder / "m.zarr", "--overwrite"
+            train = "train", source, "--out", folder / "m.zarr", "--overwrite", "--method"
             runs = {
                 "upscale": ("upscale", source, output),
                 "verify": ("verify", output),
                 "evaluate": ("evaluate", source),
                 "compare": ("compare", source, "--out", folder / "page.html", "--overwrite"),
-                "train --method sparse": ("train", source, *trained, "--method", "sparse"),
-                "train --method conv --steps 100": (
-                    "train",
-                    source,
-                    *trained,
-                    "--method",
-                    "conv",
-                    "--steps",
-                    100,
-                ),
+                "train --method sparse": (*train, "sparse"),
+                "train --method neighbor": (*train, "neighbor"),
+                "train --method conv --steps 100": (*train, "conv", "--steps", 100),
             }
             for title, words in runs.items():
                 seconds, peak = run_command(*words)
@@ -234,6 +229,7 @@ if __name__ == "__main__":
         models=",".join(BUILTIN_NAMES),
         awkward=DEFAULT_MODEL,
         seconds=10.0,
+        rounds=2,
     )
     histology = read_pixels(min((parsed.data / "domains" / "histology").iterdir()))[..., :3]
     with start_local(CORES) as local:

@@ -44,11 +44,15 @@ def gigapixel(folder, arguments):
     for side in sides:
         write_scene(folder / f"{side}.tif", side)
     os.sync()
+    tenths = [(sides[0], 1), (sides[0], 2)] * arguments.rounds
     for suffix in (".ome.zarr", ".tif"):
-        for side, workers in ((sides[0], 1), (sides[0], 2), (sides[1], 2)):
+        for side, workers in (*tenths, (sides[1], 2)):
             command = ["upscale", folder / f"{side}.tif", output := folder / f"out{suffix}"]
             seconds, peak = run_command(*command, "--workers", workers, *arguments.options.split())
-            results[suffix, side, workers] = seconds, 4 * side**2 / 1e6 / seconds, round(peak)
+            row = seconds, 4 * side**2 / 1e6 / seconds, round(peak)
+            results[suffix, side, workers] = min(row, results.get((suffix, side, workers), row))
+            if side == sides[1]:
+                print(f"verify on {suffix}: {run_command('verify', output)[0]:.1f} s", flush=True)
             remove(output)
     header = ["Output", "Input side", "Workers", "Seconds", "Output MP/s", "Peak MB"]
     print_table("One large image, by 2", header, [[*k, *v] for k, v in results.items()])
@@ -58,6 +62,8 @@ def gigapixel(folder, arguments):
             f"{suffix}: at ten times the size, {two[1] / full[1]:.2f}x the time per pixel and "
             f"{full[2] / two[2]:.2f}x the memory. Two workers are {one[0] / two[0]:.2f}x as fast."
         )
+    page = run_command("compare", folder / f"{sides[1]}.tif", "--out", folder / "page.html")
+    print(f"compare on the large image: {page[0]:.1f} s and {page[1]:.0f} MB")
 
 
 def million_tiles(folder, arguments):
@@ -147,14 +153,12 @@ def archive(folder, arguments):
     with get_context("spawn").Pool(2, start_peer, [str(arguments.peer)]) as pool:
         pool.map(peer, small[:8], 1)  # Its start is left out of its time.
         start = time.perf_counter()
-        pool.map(peer, sample := small[:: arguments.peer_every], 8)
-        theirs = (time.perf_counter() - start) * len(small) / len(sample)
-        start = time.perf_counter()
-        pool.map(peer, others[:2], 1)  # Two of the three, so that both of its processes are busy.
-        theirs += (time.perf_counter() - start) * 3 / 2
+        for batch in [pool.map_async(peer, others, 1), pool.map_async(peer, small, 8)]:
+            batch.get()
+        theirs = time.perf_counter() - start
     rows = [
         ["dasksr", ours, theirs / ours],
-        [f"FSRCNN pool, scaled up from {len(sample):,} small and 2 large files", theirs, 1.0],
+        ["FSRCNN pool", theirs, 1.0],
         ["dasksr, with nothing to do", again, ""],
     ]
     title = f"{len(small):,} small files, 3 large and 3 broken (dasksr's peak: {peak:.0f} MB)"
@@ -166,11 +170,11 @@ if __name__ == "__main__":
         __doc__,
         parts="gigapixel,million_tiles,archive",
         side=32768,
+        rounds=2,
         tasks=12_000,
         files=10_000,
         options="",
         peer=ROOT.parent / "shared/peers/fsrcnn-x2.onnx",
-        **{"peer-every": 10},
     )
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     with tempfile.TemporaryDirectory() as scratch:

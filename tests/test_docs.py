@@ -12,9 +12,11 @@ import tifffile
 from skimage import data
 from test_onnx import network
 
+import dasksr
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-#: A comment before a block names what it needs that a test does not have.
+#: A comment before a block names what it needs. Of those things, the tests have only S3.
 BLOCK = re.compile(r"(<!-- needs: .*? -->\n)?```(\w*)\n(.*?)```", re.DOTALL)
 
 
@@ -22,7 +24,9 @@ def examples_in(page):
     blocks = BLOCK.findall(page.read_text())
     assert {language for _, language, _ in blocks} <= {"sh", "python", "text"}
     return [
-        (language, code) for needs, language, code in blocks if not needs and language != "text"
+        (language, code)
+        for needs, language, code in blocks
+        if language != "text" and (not needs or "S3" in needs)
     ]
 
 
@@ -43,13 +47,23 @@ def lay_out_files(folder):
     network(folder / "large.onnx", channels=3)
 
 
+def lay_out_buckets(folder):
+    from s3fs import S3FileSystem
+
+    for bucket in ("scenes", "results"):
+        S3FileSystem().makedirs(bucket, exist_ok=True)
+    S3FileSystem().put_file(folder / "scene.tif", "scenes/in.tif")
+    (folder / "aws").write_text("[lab]\naws_access_key_id = a\naws_secret_access_key = b\n")
+    return {"AWS_SHARED_CREDENTIALS_FILE": str(folder / "aws")}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("page", "language"),
     sorted({(page, language) for page in PAGES for language, _ in examples_in(page)}),
     ids=lambda value: getattr(value, "name", value),
 )
-def test_examples_run_as_written(page, language, tmp_path):
+def test_examples_run_as_written(page, language, tmp_path, s3):
     """A page's blocks of one language run in order, in one folder."""
     script = "\n".join(code for kind, code in examples_in(page) if kind == language)
     lay_out_files(tmp_path)
@@ -58,11 +72,12 @@ def test_examples_run_as_written(page, language, tmp_path):
     result = subprocess.run(
         [*program, script],
         cwd=tmp_path,
-        env=os.environ | {"PATH": path},
+        env=os.environ | {"PATH": path} | lay_out_buckets(tmp_path),
         capture_output=True,
         text=True,
     )
     assert result.returncode == 0, result.stderr
+    assert dasksr.load_model(tmp_path / "large.onnx").scale == 2  # An example exports it anew.
 
 
 def anchors(page):
