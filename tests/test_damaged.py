@@ -142,3 +142,29 @@ def test_a_copy_that_ends_in_zeros_is_refused_but_padding_is_not(name, photo, tm
     path.write_bytes(data[: len(data) // 2].ljust(len(data), b"\0"))
     with pytest.raises(DasksrError, match=rf"{name}: .*ends in zeros"):
         read_whole(path)
+
+
+@pytest.mark.parametrize("options", [{"quality": 30}, {"quality": 90}, {"lossless": True}])
+@pytest.mark.parametrize("kind", ["plain", "alpha", "exif", "animated"])
+def test_a_webp_that_ends_in_zeros_is_refused(kind, options, photo, tmp_path):
+    picture = Image.fromarray(np.dstack([photo, photo[..., 0]]) if kind == "alpha" else photo)
+    more = {
+        "exif": {"exif": Image.Exif().tobytes()},
+        "animated": {"save_all": True, "append_images": [picture.rotate(180)]},
+    }
+    picture.save(path := tmp_path / "in.webp", **options, **more.get(kind, {}))
+    data = path.read_bytes()
+    for share in (0.3, 0.6, 0.9):
+        path.write_bytes(data[: int(len(data) * share)].ljust(len(data), b"\0"))
+        with pytest.raises(DasksrError, match=r"in.webp: damaged"):
+            upscale_file(path, tmp_path / "out.webp")
+
+
+@pytest.mark.parametrize("options", [{"quality": 100}, {"lossless": True, "quality": 0}])
+def test_a_webp_whose_flat_area_is_coded_as_zeros_is_read(options, photo, tmp_path):
+    pixels = np.zeros((900, 600, 3), np.uint8)
+    pixels[:120, :132] = photo
+    Image.fromarray(pixels).save(path := tmp_path / "in.webp", method=0, **options)
+    assert path.read_bytes().endswith(bytes(32))
+    with Image.open(path) as expected:
+        assert np.array_equal(read_whole(path), expected)

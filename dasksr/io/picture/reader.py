@@ -12,7 +12,7 @@ from dasksr.imaging.window import Window
 from dasksr.io import exif
 from dasksr.io.image import Image, Index, Layout, Reader
 from dasksr.io.metadata import Metadata
-from dasksr.io.picture import jpeg_segments, png_chunks, vips
+from dasksr.io.picture import jpeg_segments, png_chunks, vips, webp_chunks
 from dasksr.io.spool import spooling
 from dasksr.location import Location
 from dasksr.machine import check_memory, check_space
@@ -85,6 +85,8 @@ class _Decoder:
             if image.format_name == "JPEG":
                 # libjpeg only warns of missing data, and makes it grey.
                 start, options["fail_on"] = jpeg_segments.tidy_header(file), "warning"
+            elif image.format_name == "WebP":
+                webp_chunks.check_ending(file)
             elif image.metadata.palette:
                 start, bits = png_chunks.header_as_grey(file)
                 self._step = 255 // (2**bits - 1)  # libvips stretches grey to 8 bits.

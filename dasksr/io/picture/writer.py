@@ -20,6 +20,8 @@ from dasksr.io import exif
 from dasksr.io.image import Index
 from dasksr.io.output import Output
 from dasksr.io.picture import jpeg_segments, png_chunks, vips
+from dasksr.io.picture.depth import to_16_bits
+from dasksr.io.picture.webp_chunks import chunk
 from dasksr.io.spool import Spool, reopen
 from dasksr.io.writer import Writer
 from dasksr.machine import SMALL, check_memory, check_space
@@ -31,8 +33,7 @@ _HAS_XMP, _HAS_EXIF, _HAS_ALPHA, _HAS_PROFILE = 4, 8, 16, 32
 
 
 def _stretch(bits: int, _index: Index, _window: Window, pixels: np.ndarray) -> np.ndarray:
-    white = 2**bits - 1
-    return np.rint(np.minimum(pixels, white) * (65_535 / white)).astype(np.uint16)
+    return to_16_bits(pixels, bits)
 
 
 def _blank_unseen(_index: Index, _window: Window, pixels: np.ndarray) -> np.ndarray:
@@ -121,10 +122,6 @@ def _encode_webp(image: Any, output: Output) -> bytes:
 
 def _with_metadata(webp: bytes, output: Output) -> bytes:
     """libvips would rewrite the EXIF block, with a header that the format does not allow."""
-
-    def chunk(kind: bytes, data: bytes | None) -> bytes:
-        return kind + len(data).to_bytes(4, "little") + data + bytes(len(data) % 2) if data else b""
-
     metadata, size = output.metadata, output.layout.bounds.shape
     flags, pixels = _HAS_ALPHA * bool(output.layout.alpha), webp[12:]
     if pixels.startswith(b"VP8X"):
