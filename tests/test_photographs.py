@@ -315,3 +315,14 @@ def test_a_cameras_fields_draw_no_warning_from_exiftool(photo, tmp_path):
         warnings = [text for name, text in found.items() if name.endswith("Warning")]
         # exiftool knows only TIFF's baseline, which has strips and no deflate.
         assert [text for text in warnings if not re.search("Strip|Compression", text)] == []
+
+
+@pytest.mark.parametrize(
+    ("flag", "is_named"), [('MotionPhoto="1"', 1), ('MicroVideo="1"', 1), ('MotionPhoto="0"', 0)]
+)
+def test_a_motion_photo_s_video_is_named_as_lost(flag, is_named, photo, tmp_path):
+    xmp = f"<rdf:Description GCamera:{flag}/>".encode()
+    Image.fromarray(photo).save(path := tmp_path / "in.jpg", xmp=xmp)
+    path.write_bytes(path.read_bytes() + b"\0\0\0\x18ftypmp42")
+    dropped = upscale_file(path, tmp_path / "out.jpg").dropped
+    assert dropped == ("the motion photo's video",) * is_named

@@ -9,6 +9,7 @@ from dasksr.io import exif
 from dasksr.io.image import Layout
 from dasksr.io.metadata import Metadata, Resolution
 from dasksr.io.output import JPEG_SEGMENT
+from dasksr.io.picture.motion import unread_video
 
 _START, _END, _SCAN = b"\xff\xd8", b"\xff\xd9", 0xDA
 #: Each is a marker, and what its data starts with.
@@ -89,11 +90,12 @@ def read_metadata(file: IO[bytes]) -> Metadata:
     comment = b"\n".join(data.rstrip(b"\0") for data in find(_COMMENT)).decode(
         errors="surrogateescape"
     )
+    xmp = b"".join(find(_XMP)[:1])
     metadata = Metadata(
-        xmp=b"".join(find(_XMP)[:1]),
+        xmp=xmp,
         photoshop=exif.parse_resources(b"".join(find(_PHOTOSHOP))),
         text={"Comment": comment} if comment else {},
-        unread=tuple(what for kind, what in _UNREAD.items() if find(kind)),
+        unread=tuple(what for kind, what in _UNREAD.items() if find(kind)) + unread_video(xmp),
         **exif.parse(b"".join(find(_EXIF)[:1])),
     )
     for jfif in find(_JFIF)[:1]:
