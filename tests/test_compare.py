@@ -8,6 +8,7 @@ import shutil
 
 import numpy as np
 import pytest
+import pyvips
 import tifffile
 import zarr
 from PIL import Image, ImageOps
@@ -281,3 +282,15 @@ def test_the_page_in_a_browser(cli, tmp_path):
         assert [page.locator(f"#{s} img").bounding_box() for s in ("left", "right")] == [moved] * 2
     assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
     assert not faults
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_an_rgb_profile_goes_to_the_browser(mode, compare, tmp_path, photo):
+    p3 = pyvips.Image.new_from_array(photo, interpretation="srgb").icc_transform("p3")
+    profile = p3.get("icc-profile-data")
+    Image.fromarray(photo).convert(mode).save(tmp_path / "in.tif", icc_profile=profile)
+    page, _ = compare("in.tif")
+    pngs = re.findall(r"image/png;base64,([^\"]+)", page.path.read_text())
+    found = {Image.open(io.BytesIO(base64.b64decode(png))).info.get("icc_profile") for png in pngs}
+    assert found == {profile if mode == "RGB" else None}
+    assert any("approximate" in note for note in page.notes) == (mode == "L")

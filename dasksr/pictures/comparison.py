@@ -22,6 +22,7 @@ from dasksr.engine.plan import Options, Plan
 from dasksr.errors import DasksrError, blaming
 from dasksr.imaging.window import Window
 from dasksr.io.image import Image
+from dasksr.io.picture import png_chunks
 from dasksr.location import as_location
 from dasksr.models import DEFAULT_MODEL
 from dasksr.pictures.look import Look, frame_in_words
@@ -131,7 +132,9 @@ def _draw_sides(look: Look, scale: int, choices: list[Options], crop: Piece) -> 
     def as_url(pixels: np.ndarray) -> str:
         shown = look(pixels, crop.index)
         shown = shown[..., :3] if shown[..., 3].min() == 255 else shown
-        png = imagecodecs.png_encode(shown.copy())
+        png = bytes(imagecodecs.png_encode(shown.copy()))
+        if look.profile:  # The browser applies it.
+            png = png_chunks.with_profile(png, look.profile)
         return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
     sides = [crop.read()[crop.core.slices], enlarge_by_lanczos(scale, look.layout, crop)]

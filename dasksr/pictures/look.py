@@ -20,6 +20,8 @@ _COLORS = (
     {"red": "FF0000", "green": "00FF00", "blue": "0000FF"},
 )
 _PERCENTILES = (0.1, 99.9)
+#: Each picture of a page carries its own copy, and a slide scanner's can be over 10 MB.
+_LARGEST_PROFILE = 1024**2
 
 
 def upright(pixels: np.ndarray, metadata: Metadata, index: Index) -> np.ndarray:
@@ -65,6 +67,10 @@ class Look:
         self.layout = narrowed(layout, self.channels)
         self._palette = self._metadata.palette if layout.labels else b""
         self._white = 2**self._metadata.bits - 1 if self._metadata.bits else layout.opaque
+        profile = self._metadata.icc_profile or b""
+        is_rgb = profile[16:20] == b"RGB " and (layout.color == "rgb" or self._palette)
+        #: The source's ICC profile, if it describes the colours that are shown.
+        self.profile = profile if is_rgb and len(profile) <= _LARGEST_PROFILE else b""
         #: The values that are shown as none and as all of a colour, unless those are 0 and white.
         self._stretch: np.ndarray | None = None
 
@@ -102,7 +108,8 @@ class Look:
         if self._stretch is not None:
             ranges = ", ".join(f"{low:.5g} to {high:.5g}" for low, high in self._stretch.T)
             notes.append(f"Values are stretched from {ranges}, alike on both sides.")
-        if self.layout.color == "cmyk" or b"sRGB" not in (self._metadata.icc_profile or b"sRGB"):
+        is_srgb = b"sRGB" in (self._metadata.icc_profile or b"sRGB")
+        if self.layout.color == "cmyk" or not (is_srgb or self.profile):
             notes.append("Colours are approximate here, since no colour profile is applied.")
         return notes
 

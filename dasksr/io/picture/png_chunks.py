@@ -127,6 +127,21 @@ def read_metadata(file: IO[bytes]) -> Metadata:
     return replace(metadata, png_color_chunks=b"".join(shown))
 
 
+def code_points(primaries: int, curve: int) -> bytes:
+    """The chunk that names full-range RGB's colours by the numbers of H.273."""
+    return _chunk(b"cICP", bytes([primaries, curve, 0, 1]))
+
+
+def with_profile(png: bytes, profile: bytes) -> bytes:
+    """For a file that has none."""
+    at = len(SIGNATURE) + 25  # After IHDR.
+    return png[:at] + _chunk(*_profile_chunk(profile)) + png[at:]
+
+
+def _profile_chunk(profile: bytes) -> tuple[bytes, bytes]:
+    return b"iCCP", b"ICC profile\0\0" + zlib.compress(profile)
+
+
 def header_as_grey(file: IO[bytes]) -> tuple[bytes, int]:
     """A start for the rest of the file under which its palette indices decode, and their bits."""
     file.seek(len(SIGNATURE) + 8)
@@ -157,7 +172,7 @@ def _header(layout: Layout, metadata: Metadata) -> bytes:
     size = struct.pack(">IIB", *layout.bounds.shape[::-1], 8 * layout.dtype.itemsize)
     header, chunks = size + _COLOR_TYPES[layout.channels] + bytes(3), []
     if metadata.icc_profile:
-        chunks.append((b"iCCP", b"ICC profile\0\0" + zlib.compress(metadata.icc_profile)))
+        chunks.append(_profile_chunk(metadata.icc_profile))
     if (palette := metadata.palette) and layout.channels == 1:
         header = header[:9] + _INDEXED + header[10:]
         colors = b"".join(palette[n : n + 3] for n in range(0, len(palette), 4))
