@@ -83,7 +83,8 @@ def test_gaps_and_tiny_images_are_passed_over(method, examples, photo):
         (data.camera(), {"pairs": 100}, "more clusters"),
         (data.camera(), {"psf": "taps:1,-1"}, "sums to zero"),
         (data.camera(), {"method": "magic"}, "method must be one of"),
-        (data.camera(), {"atoms": 5}, "setting of neighbor"),
+        (data.camera(), {"atoms": 5}, "atoms is a setting of sparse"),
+        (data.camera(), {"magic": 1}, "setting of neighbor must be one of"),
         (data.camera(), {"boundary_iterations": 1, "patch_size": 5}, "aligned to the input grid"),
         (data.camera(), {"boundary_iterations": 1, "scheme": 1}, "scheme 3"),
         (data.camera(), {"stride": 3}, "must divide"),
@@ -131,3 +132,13 @@ def test_a_psf_whose_commas_may_mark_thousands_is_refused(text, examples, tmp_pa
     (tmp_path / "k.csv").write_text(text)
     with pytest.raises(dasksr.DasksrError, match=r"k\.csv: .*1,200 may mark thousands"):
         dasksr.train(examples, "sparse", psf=tmp_path / "k.csv")
+
+
+def test_neighbor_says_that_its_last_step_is_silent(examples, caplog, monkeypatch):
+    def stop(*_):
+        raise InterruptedError
+
+    monkeypatch.setattr("dasksr.engine.learning.patch_training.learn", stop)
+    with caplog.at_level("INFO", "dasksr"), pytest.raises(InterruptedError):
+        dasksr.train(examples, pairs=3000, clusters=20)
+    assert "Fitting 3,000 pairs. The last step shows no progress" in caplog.text

@@ -28,6 +28,12 @@ log = logging.getLogger(__name__)
 def train_patches(method: PatchMethod, images: list[Image], seed: int, workers: Workers) -> Model:
     with threadpool_limits(1):  # BLAS sums in an order that depends on its number of threads.
         windows, sharp = sample_pairs(method, images, seed, workers)
+        if method.name == "neighbor":
+            log.info(
+                "Fitting %s pairs. The last step shows no progress, and after an install it first "
+                "compiles for a minute or two",
+                f"{len(windows):,}",
+            )
         dictionaries = learn(method, windows, sharp, seed, workers)
     record = {"seed": int(seed), "images": len(images), "pairs": len(windows)}
     limit = iteration_limit(method, dictionaries) if method.learns_correction else None

@@ -1,5 +1,6 @@
 """Training a model by any method."""
 
+from dataclasses import fields
 from typing import Any
 
 from dasksr import methods
@@ -12,6 +13,8 @@ from dasksr.errors import DasksrError, check_choice, check_range
 from dasksr.methods.conv.method import Conv, ConvSettings
 from dasksr.methods.patches.method import PatchMethod
 from dasksr.models import DEFAULT_SCALE, Model
+
+_TRAINED = ("neighbor", "sparse", "conv")
 
 
 def train(
@@ -53,7 +56,8 @@ def train(
         The method's settings, such as ``pairs``, ``atoms`` or ``minutes``.
     """
     check_range("seed", seed, 0, 2**63 - 1)
-    check_choice("method", method, ("neighbor", "sparse", "conv"))
+    check_choice("method", method, _TRAINED)
+    _check_owners(method, settings)
     configured = methods.set_up(method, read_degradation(psf, scale), settings)
     if isinstance(configured, Conv):
         if client is not None:
@@ -70,3 +74,18 @@ def train(
     sources = open_sources(images)
     with choose_workers(workers, client, progress) as chosen:
         return train_patches(configured, sources, seed, chosen)
+
+
+def _check_owners(method: str, settings: dict[str, Any]) -> None:
+    """A setting of another method most often means that the method was left out."""
+    for key in settings:
+        owners = [
+            name
+            for name in _TRAINED
+            if key in (field.name for field in fields(methods.METHODS[name].Settings))
+        ]
+        if owners and method not in owners:
+            raise DasksrError(
+                f"{key} is a setting of {' and '.join(owners)}, and the method is {method}; "
+                f"give --method {owners[0]}"
+            )
