@@ -85,7 +85,9 @@ def assert_refused(cli, folder, arguments, cause, notices=""):
         ("train . --out in.png --overwrite", "in.png: the destination is the source"),
         ("train in.png --out m.zarr --psf empty.png", "empty.png: the file is empty"),
         ("train in.png cut.png --out m.zarr", "cut.png: damaged"),
-        ("evaluate plain.zarr", "plain.zarr: the folder holds no images"),
+        ("evaluate plain.zarr", "plain.zarr: the folder holds no images .*only 1 .txt"),
+        ("upscale plain.zarr/* out", "plain.zarr/.: no images were found .*only 1 .txt"),
+        ("train in.png --out m.zarr --minutes 1", "minutes is a setting of conv.*--method conv"),
         ("info damaged.zarr", "damaged.zarr: the model is damaged"),
         ("info \x1b[2J.png", r"\\x1b\[2J.png: cannot be read"),
     ],
@@ -143,3 +145,16 @@ def test_demo_can_run_twice(cli, tmp_path):
         ours, lanczos = map(float, re.findall(r"([\d.]+) dB", cli("demo").stdout))
         assert ours > lanczos + 0.5
         assert imagecodecs.imread(tmp_path / name).shape == (510, 4 * 510, 3)
+
+
+def test_a_folder_s_run_names_what_it_skipped_and_lost(cli, tmp_path, photo):
+    (phone := tmp_path / "phone").mkdir()
+    picture = Image.fromarray(photo)
+    picture.save(phone / "a.JPG", "MPO", save_all=True, append_images=[picture])
+    for name in ("b.GIF", "c.gif", "d.bmp", "._a.JPG", "notes"):
+        (phone / name).touch()
+    result = cli("upscale", "phone", "large")
+    assert "1 done, 0 unchanged, 0 failed and 5 skipped, in" in result.stdout
+    assert "Skipped: 2 .gif, 1 hidden, 1 .bmp, 1 with no suffix\n" in result.stdout
+    assert "1 of the files lost the other pictures in the file" in result.stderr
+    assert "Skipped in phone: 2 .gif, 1 .bmp, 1 with no suffix\n" in cli("evaluate", "phone").stderr

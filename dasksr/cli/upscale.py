@@ -35,7 +35,7 @@ def upscale(
     src: Annotated[
         list[str],  # Text, because a Path would turn the two slashes of a URL into one.
         Argument(
-            help="A PNG, JPEG, WebP, TIFF, SVS, JPEG 2000, VRT or Zarr image, or its URL. "
+            help="A PNG, JPEG, WebP, HEIC, TIFF, SVS, JPEG 2000, VRT or Zarr image, or its URL. "
             "Or a folder, a pattern or several paths, with a folder as DST."
         ),
     ],
@@ -119,6 +119,7 @@ def _show_archive(
     reports: "list[dasksr.FileReport]", dst: str, start: float, tolerance: float | None
 ) -> None:
     from dasksr.engine.archives.names import MANIFEST
+    from dasksr.io import kinds_in_words
 
     done, limit = (
         [r for r in reports if r.status == "done"],
@@ -128,7 +129,7 @@ def _show_archive(
         "were taken for classes, and enlarged by nearest neighbour": sum(
             bool(r.labels) for r in done
         ),
-        "lack some of their source's metadata": sum(bool(r.dropped) for r in done),
+        **Counter(f"lost {what}" for r in done for what in r.dropped or ()),
         "did not reach the tolerance": sum((r.back_projection_error or 0) > limit for r in done),
     }
     for remark, count in remarks.items():
@@ -140,8 +141,12 @@ def _show_archive(
     counts = Counter(report.status for report in reports)
     display.say(
         f"{counts['done']:,} done, {counts['unchanged']:,} unchanged, {counts['failed']:,} failed "
-        f"and {counts['skipped']:,} skipped (not images), in {time.perf_counter() - start:.1f} s"
+        f"and {counts['skipped']:,} skipped, in {time.perf_counter() - start:.1f} s"
     )
+    if counts["skipped"]:
+        display.say(
+            f"Skipped: {kinds_in_words(r.source for r in reports if r.status == 'skipped')}"
+        )
     display.say(f"Manifest: {Path(dst, MANIFEST)}")
     if counts["failed"]:
         raise Exit(1)

@@ -3,9 +3,11 @@
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -27,10 +29,17 @@ __all__ = ["Output", "OutputOptions", "SourceOptions", "split_options"]
 
 WRITTEN_SUFFIXES = tuple(SUFFIXES)
 READ_SUFFIXES = (*WRITTEN_SUFFIXES, ".jpe", ".jfif", ".btf", ".tf8", ".svs", ".jp2", ".j2k", ".vrt")
+_HEIF_SUFFIXES, _HAS_HEIF = (".heic", ".heif", ".hif"), find_spec("pillow_heif") is not None
+# Without the extra, a folder's HEIC files are skipped, and do not fail the run.
+READ_SUFFIXES += _HEIF_SUFFIXES if _HAS_HEIF else ()
+_GET_HEIF = 'HEIC needs the heic extra, from a clone of dasksr: pip install ".[heic]"'
+#: Of skipped files, the most suffixes that are named.
+_MOST_KINDS = 20
 _SIGNATURES = {
     "PNG": rb"\x89PNG",
     "JPEG": rb"\xff\xd8\xff",
     "WebP": rb"RIFF....WEBP",
+    "HEIF": rb"\0...ftyp(hei[cxms]|hev[cxms]|m[is]f1)",
     "TIFF": rb"II[*+]\0|MM\0[*+]",
     "JPEG 2000": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
     "VRT": rb"(\xef\xbb\xbf)?\s*(<[?!].*)?<VRTDataset",
@@ -97,7 +106,7 @@ def _sniff(location: Location) -> str:
     for name, mark in _SIGNATURES.items():
         if re.match(mark, start, re.DOTALL):
             return name
-    cause = "is not a PNG, JPEG, WebP, TIFF, JPEG 2000, VRT or Zarr image"
+    cause = "is not a PNG, JPEG, WebP, HEIC, TIFF, JPEG 2000, VRT or Zarr image"
     raise DasksrError(f"{location}: {cause if start else 'the file is empty'}")
 
 
@@ -108,6 +117,15 @@ def _open_file(location: Location, format_name: str, options: SourceOptions) -> 
         from dasksr.io.gdal import GdalImage
 
         image = GdalImage(location, format_name, options.labels)
+    elif format_name == "HEIF":
+        if not _HAS_HEIF:
+            raise DasksrError(f"{location}: {_GET_HEIF}")
+        from dasksr.io.picture.heif import HeifImage
+
+        image = HeifImage(location)
+        if beside:  # GDAL reads them only with an image that it can open.
+            unread = (*image.metadata.unread, "what its side-car files say")
+            image.metadata = replace(image.metadata, unread=unread)
     else:
         image = _open_tiff_or_picture(location, format_name, options, beside)
     image.files = (*(image.files or [location.absolute()]), *beside)
@@ -161,16 +179,37 @@ def _side_cars(path: Path) -> list[Path]:
 
 def find_images(path: Path) -> list[Path]:
     """The path itself or, for a folder, the images anywhere below it, in order of name."""
+    return sort_out(path)[0]
+
+
+def sort_out(path: Path) -> tuple[list[Path], list[Path]]:
+    """What :func:`find_images` gives, and the visible files that it passes over."""
     if not path.is_dir() or is_zarr(path):
-        return [path]
-    entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
-    found = []
-    for entry in entries:
+        return [path], []
+    images, others = [], []
+    for entry in sorted(entry for entry in path.iterdir() if not entry.name.startswith(".")):
         if entry.is_dir() and not entry.is_symlink() and not is_zarr(entry):
-            found += find_images(entry)
+            found, passed = sort_out(entry)
+            images += found
+            others += passed
         elif entry.suffix.lower() in READ_SUFFIXES and not holds_model(entry):
-            found.append(entry)
-    return found
+            images.append(entry)
+        else:
+            others.append(entry)
+    return images, others
+
+
+def kinds_in_words(names: Iterable[str | Path]) -> str:
+    """Of skipped files, such as "12 .mov, 3 .dng, 1 hidden"."""
+    kinds = Counter(
+        "hidden" if path.name.startswith(".") else path.suffix.lower() or "with no suffix"
+        for path in map(Path, names)
+    )
+    named = kinds.most_common(_MOST_KINDS)
+    if rest := kinds.total() - sum(count for _, count in named):
+        named.append(("more", rest))
+    words = ", ".join(f"{count:,} {kind}" for kind, count in named)
+    return f"{words}; {_GET_HEIF}" if kinds.keys() & _HEIF_SUFFIXES and not _HAS_HEIF else words
 
 
 def plan_output(location: Location, image: Image, model: Model, options: OutputOptions) -> Output:

@@ -156,6 +156,7 @@ def plan_names(sources: Sequence[str], destination: str, suffix: str | None) -> 
         else:
             names.skipped.append(name)
     if not names.outputs and not names.unreadable:
-        raise DasksrError(f"{sources[0]}: no images were found")
+        others = f" that dasksr reads, only {io.kinds_in_words(names.skipped)}"
+        raise DasksrError(f"{sources[0]}: no images were found{others if names.skipped else ''}")
     _refuse_collisions(names)
     return names

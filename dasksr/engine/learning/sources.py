@@ -1,5 +1,6 @@
 """The sharp images that training and evaluation start from."""
 
+import logging
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -17,6 +18,8 @@ from dasksr.imaging.window import Window
 from dasksr.io.image import ArrayImage, Image, Layout
 from dasksr.io.psf_files import read_kernel
 
+log = logging.getLogger(__name__)
+
 
 def open_sources(sources: Any) -> list[Image]:
     """One file, folder or array, or a list of them."""
@@ -24,14 +27,24 @@ def open_sources(sources: Any) -> list[Image]:
         sources = [sources]
     images: list[Image] = []
     for source in sources:
-        if not isinstance(source, str | os.PathLike):
-            images.append(ArrayImage(source))
-        elif paths := io.find_images(Path(source)):
-            images += map(io.open_image, paths)
+        if isinstance(source, str | os.PathLike):
+            images += _open_path(Path(source))
         else:
-            raise DasksrError(f"{source}: the folder holds no images")
+            images.append(ArrayImage(source))
     if not images:
         raise DasksrError("no images were given")
+    return images
+
+
+def _open_path(path: Path) -> list[Image]:
+    paths, others = io.sort_out(path)
+    kinds = io.kinds_in_words(others)
+    if not paths:
+        only = f" that dasksr reads, only {kinds}" if others else ""
+        raise DasksrError(f"{path}: the folder holds no images{only}")
+    images = [*map(io.open_image, paths)]
+    if others:
+        log.info("Skipped in %s: %s", path, kinds)
     return images
 
 

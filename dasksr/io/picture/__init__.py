@@ -1,1 +1,1 @@
-"""PNG, JPEG and WebP."""
+"""PNG, JPEG, WebP and HEIF."""
