@@ -346,6 +346,18 @@ def test_the_stated_memory_covers_a_real_tile(tmp_path):
     tracemalloc.stop()
 
 
+def test_a_small_region_of_a_stack_holds_few_of_its_planes(tmp_path):
+    stack = np.zeros((80, 1000, 1000), np.uint8)
+    tifffile.imwrite(source := tmp_path / "in.tif", stack, compression="zlib")
+    options = {"model": "fast", "region": (9, 9, 8, 8), "workers": 1}
+    dasksr.upscale_file(source, tmp_path / "warm.tif", **options)
+    tracemalloc.start()
+    dasksr.upscale_file(source, tmp_path / "out.tif", **options)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < stack.nbytes / 4
+
+
 def test_any_of_a_million_tasks_follows_from_its_number(tmp_path):
     zarr.create_array(path := tmp_path / "in.zarr", shape=(2, 2, 63_999, 64_000), dtype="u1")
     image, options = io.open_image(path), Options(dasksr.load_model("sparse"), 128)

@@ -26,6 +26,8 @@ _TILE_BYTES = 32 * 1024**2
 _LIBRARY_BYTES, _WORKING_BYTES = 250_000_000, 48
 #: A cluster's tasks grow up to this many bytes of output, while each core has this many of them.
 _BLOCK_BYTES, _TASKS_PER_CORE = 64 * 1024**2, 32
+#: To a task. However small a block is, TIFF pads it to a whole tile.
+_MOST_BLOCKS = 64
 
 
 @dataclass(frozen=True)
@@ -164,8 +166,9 @@ class Plan:
         """By default, small planes and the blocks of a thin strip go several to a task."""
         if self.options.tile:
             return 1
-        pixels = math.prod(min(self.side, length) for length in self.image.area.shape)
-        return max(1, min(self.side**2 // pixels, len(self) // (4 * cores)))
+        # By the frame and not the region, since a piece may be a view that keeps its whole frame.
+        pixels = math.prod(min(self.side, length) for length in self.image.layout.bounds.shape)
+        return max(1, min(self.side**2 // pixels, len(self) // (4 * cores), _MOST_BLOCKS))
 
     @cached_property
     def grid(self) -> tuple[int, int, int]:
