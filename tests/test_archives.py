@@ -226,3 +226,22 @@ def test_a_file_that_would_keep_cores_waiting_is_split(copies, tiled, tree, phot
     monkeypatch.setattr(Job, "run", lambda job, *a, **k: jobs.append(job) or real(job, *a, **k))
     assert {*run(tree, tree.parent / "out", workers=2).values()} == {"done"}
     assert len(jobs) == tiled
+
+
+def test_a_split_file_resumes_with_fewer_cores(tmp_path, photo, monkeypatch):
+    (folder := tmp_path / "in").mkdir()
+    Image.fromarray(np.tile(photo, (3, 3, 1))).save(folder / "middling.tif")
+    real, calls = passes.upscale_block, []
+
+    def filling(recipe, pixels, core, iterations, measure, origin):
+        if min(origin) > 200:
+            raise OSError(28, "No space left on device")
+        return real(recipe, pixels, core, iterations, measure, origin)
+
+    monkeypatch.setattr(passes, "upscale_block", filling)
+    with pytest.raises(DasksrError, match="No space left"):
+        run(folder, out := tmp_path / "out", tile=128, workers=2)
+    monkeypatch.setattr(passes, "upscale_block", lambda *a: calls.append(None) or real(*a))
+    assert run(folder, out, tile=128, workers=1) == {"middling.tif": "done"}
+    assert len(calls) < 12
+    assert {path.name for path in out.iterdir()} == {"dasksr-manifest.jsonl", "middling.tif"}

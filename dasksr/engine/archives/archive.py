@@ -46,14 +46,17 @@ def _upscale_group(
 ) -> list[FileReport | str]:
     """A file alone raises its error, so that the pool can try it again."""
 
-    def work(most_pixels: int, job: Job) -> Report | None:
-        return None if job.pixels > most_pixels else job.run_unrecorded(archive.folder / SUFFIX)
+    def work(pair: Pair, job: Job) -> Report | None:
+        # An earlier run may have split it, with other files or cores.
+        is_split = job.pixels > _LOPSIDED_PIXELS and (pair in lopsided or job.is_begun)
+        if is_split or job.pixels > LARGE_PIXELS:
+            return None
+        return job.run_unrecorded(archive.folder / SUFFIX)
 
     outcomes: list[FileReport | str] = []
     for pair in group:
-        most = min(_LOPSIDED_PIXELS, LARGE_PIXELS) if pair in lopsided else LARGE_PIXELS
         try:
-            outcomes.append(archive.upscale(pair, partial(work, most)) or _LARGE)
+            outcomes.append(archive.upscale(pair, partial(work, pair)) or _LARGE)
         except Exception as error:
             if is_full_disk(error) or (len(group) == 1 and (archive.root / pair[0]).exists()):
                 raise

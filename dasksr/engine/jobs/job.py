@@ -64,8 +64,12 @@ class Job:
     def check_destination(self) -> None:
         with blaming(self.target, "cannot be written"):
             # A run that died just after publishing left its ledger. That is settled under the lock.
-            may_exist = self.overwrite or self._unfinished.ledger.path.exists()
+            may_exist = self.overwrite or self.is_begun
         check_destination(self.target, may_exist, [*self.image.files, *self.request.model_files])
+
+    @property
+    def is_begun(self) -> bool:
+        return self._unfinished.ledger.path.exists()
 
     @property
     def pixels(self) -> int:
