@@ -354,10 +354,14 @@ def test_a_side_cars_palette_makes_a_class_map(photo, tmp_path):
         assert (result.nodata, result.colormap(1)[3]) == (0, (3, 80, 0, 255))
 
 
-def test_a_world_file_takes_its_system_from_the_prj_file(photo, tmp_path):
+@pytest.mark.parametrize("name", ["in.prj", "in.PRJ"])
+def test_a_world_file_takes_its_system_from_the_prj_file(name, photo, tmp_path):
     source = write(tmp_path / "in.png", photo[:20, :30], driver="PNG")
     (tmp_path / "in.pgw").write_text("30\n0\n0\n-30\n500015\n3999985\n")
-    (tmp_path / "in.prj").write_text(rasterio.CRS.from_epsg(32612).to_wkt(version="WKT1_ESRI"))
+    (tmp_path / name).write_text("Projection UTM\nZone 12\n")
+    with pytest.raises(DasksrError, match=f"{name}: is not a coordinate system"):
+        upscale_file(source, tmp_path / "out.tif")
+    (tmp_path / name).write_text(rasterio.CRS.from_epsg(32612).to_wkt(version="WKT1_ESRI"))
     upscale_file(source, tmp_path / "out.tif")
     with rasterio.open(tmp_path / "out.tif") as result:
         assert (result.crs.to_epsg(), result.transform) == (32612, TRANSFORM @ Affine.scale(0.5))
@@ -394,3 +398,21 @@ def test_a_png_map_with_nodata_gains_no_band(photo, tmp_path):
         upscale_file(source, tmp_path / f"{name}.tif")
     assert np.array_equal(read(tmp_path / "png.tif"), read(tmp_path / "tif.tif"))
     assert read(tmp_path / "png.tif", masked=True).mask[:10].all()
+
+
+def test_a_side_car_of_statistics_costs_no_datum_or_domain(photo, tmp_path):
+    place = MAPPED | {"crs": "EPSG:32612+5773", "geotiff_version": "1.0"}
+    with rasterio.open(
+        source := tmp_path / "in.tif", "w", "GTiff", 9, 9, 1, dtype="uint8", **place
+    ) as file:
+        file.write(photo[:9, :9, 0], 1)
+        file.update_tags(ns="survey", pilot="A")
+        file.update_tags(1, ns="IMAGERY", CENTRAL_WAVELENGTH_UM="0.66")
+    with rasterio.open(source) as file:
+        file.stats()
+    assert (tmp_path / "in.tif.aux.xml").exists()
+    assert upscale_file(source, tmp_path / "out.tif").dropped == ()
+    with rasterio.open(tmp_path / "out.tif") as result:
+        assert "EGM96" in result.crs.to_wkt()
+        assert result.tags(ns="survey") == {"pilot": "A"}
+        assert result.tags(1, ns="IMAGERY") == {"CENTRAL_WAVELENGTH_UM": "0.66"}

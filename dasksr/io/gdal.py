@@ -29,7 +29,13 @@ from dasksr.location import Location, Url
 from dasksr.machine import check_memory, check_space
 
 _DRIVERS = {"VRT": "VRT", "JPEG 2000": "JP2OpenJPEG", "TIFF": "GTiff", "WebP": "WEBP"}
-_SETTINGS = {"GDAL_CACHEMAX": 64 * 1024**2, "GDAL_ERROR_ON_LIBJPEG_WARNING": True}
+_SETTINGS = {
+    "GDAL_CACHEMAX": 64 * 1024**2,
+    "GDAL_ERROR_ON_LIBJPEG_WARNING": True,
+    "GTIFF_REPORT_COMPD_CS": True,  # Or the vertical datum of a GeoTIFF 1.0 is left out.
+}
+#: Domains of metadata that are about the file's storage, or that are read in another way.
+_UNCOPIED = r"IMAGE_STRUCTURE|.*SUBDATASETS|RPC|IMD|EXIF|COLOR_PROFILE|JPEG2000|xml:.*|json:.*"
 _RGB = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
 _CMYK = (ColorInterp.cyan, ColorInterp.magenta, ColorInterp.yellow, ColorInterp.black)
 _CLASS_NAMES = rb"<CategoryNames|<GDALRasterAttributeTable"
@@ -225,8 +231,9 @@ def _geo_tags(dataset: Any, with_bands: bool = True, flavor: str = "STANDARD") -
     if not dataset.transform.is_identity:
         place["transform"] = dataset.transform
         # GDAL reads a world file, but not the file that Esri's programs put the system in.
-        if not dataset.crs and (esri := Path(dataset.name).with_suffix(".prj")).is_file():
-            place["crs"] = rasterio.CRS.from_user_input(esri.read_text("utf-8-sig", "replace"))
+        if not dataset.crs and (esri := geo.find_beside(Path(dataset.name), ".prj")):
+            with blaming(esri, "is not a coordinate system in WKT"):
+                place["crs"] = rasterio.CRS.from_user_input(esri.read_text("utf-8-sig", "replace"))
     elif points:
         place |= {"gcps": points, "crs": points_crs or rasterio.CRS()}
     with rasterio.MemoryFile() as memory:
@@ -234,10 +241,10 @@ def _geo_tags(dataset: Any, with_bands: bool = True, flavor: str = "STANDARD") -
         with memory.open(
             driver="GTiff", photometric="minisblack", geotiff_keys_flavor=flavor, **shape, **place
         ) as small:
-            small.update_tags(**{k: v for k, v in dataset.tags().items() if k[:5] != "EXIF_"})
-            for band in dataset.indexes if with_bands else ():
-                small.update_tags(band, **dataset.tags(band))
+            _copy_items(dataset, small, 0)
             if with_bands:
+                for band in dataset.indexes:
+                    _copy_items(dataset, small, band)
                 small.descriptions, small.units = dataset.descriptions, dataset.units
                 small.scales, small.offsets = dataset.scales, dataset.offsets
                 if dataset.colorinterp[:3] != _RGB and {*dataset.colorinterp} & {*_RGB}:
@@ -248,6 +255,14 @@ def _geo_tags(dataset: Any, with_bands: bool = True, flavor: str = "STANDARD") -
             return _geo_tags(dataset, with_bands, "ESRI_PE")
         raise DasksrError(f"{redacted(dataset.name)}: GeoTIFF cannot hold its coordinate system")
     return tags
+
+
+def _copy_items(source: Any, target: Any, band: int) -> None:
+    """Band 0 is the dataset itself."""
+    domains = {name for name in source.tag_namespaces(band) if not re.fullmatch(_UNCOPIED, name)}
+    for domain in (None, *sorted(domains)):
+        items = {k: v for k, v in source.tags(band, domain).items() if not k.startswith("EXIF_")}
+        target.update_tags(band, domain, **items)
 
 
 def read_side_cars(path: Location, format_name: str) -> tuple[Metadata, float | None, bool]:

@@ -1,7 +1,9 @@
 """Georeferencing, held as GeoTIFF's tags, and how enlarging changes it."""
 
 import json
+import os
 import re
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -35,6 +37,13 @@ def to_fields(tags: dict[int, Any]) -> ifd.Directory:
 
 def places_pixels(tags: dict[int, Any]) -> bool:
     return any(code in tags for code in (_TIE_POINTS, _TRANSFORMATION, _RPC))
+
+
+def find_beside(image: Path, ending: str) -> Path | None:
+    """The file whose name has this ending, in either case, in place of the image's suffix."""
+    stem = os.fspath(image).removesuffix(image.suffix)
+    names = (stem + ending, stem + ending.upper())
+    return next((Path(name) for name in names if os.path.lexists(name)), None)
 
 
 def _without_items(tags: dict[int, Any], pattern: str) -> dict[int, Any]:
