@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import rasterio
 import rasterio.shutil
+import tifffile
 import zarr
 from rasterio.control import GroundControlPoint
 from rasterio.enums import MaskFlags
@@ -416,3 +417,22 @@ def test_a_side_car_of_statistics_costs_no_datum_or_domain(photo, tmp_path):
         assert "EGM96" in result.crs.to_wkt()
         assert result.tags(ns="survey") == {"pilot": "A"}
         assert result.tags(1, ns="IMAGERY") == {"CENTRAL_WAVELENGTH_UM": "0.66"}
+
+
+@pytest.mark.parametrize(
+    ("name", "place"), [("in.tif", "upright"), ("in.tif", "rpcs"), ("in.jp2", "upright")]
+)
+def test_side_cars_that_are_left_behind_are_named(name, place, photo, tmp_path):
+    profile = {"driver": "JP2OpenJPEG"} if name == "in.jp2" else {"rpb": True}
+    source = write(tmp_path / name, photo[:20, :20], **PLACES[place] | profile)
+    (tmp_path / "in.IMD").write_text('version = "28.3";\nnumRows = 20;\nEND;\n')
+    (tmp_path / f"{name}.vat.dbf").touch()
+    dropped = upscale_file(source, tmp_path / "out.tif").dropped
+    assert dropped == ("the side-car in.IMD", f"the side-car {name}.vat.dbf")
+
+
+@pytest.mark.parametrize("inches", [0, 3])
+def test_a_position_on_the_page_is_named_as_dropped(inches, photo, tmp_path):
+    tags = [(286, "2I", 1, (0, 1)), (287, "2I", 1, (inches, 1))]
+    tifffile.imwrite(source := tmp_path / "in.tif", photo[:9, :9], extratags=tags)
+    assert ("YPosition" in str(upscale_file(source, tmp_path / "out.tif").dropped)) == bool(inches)

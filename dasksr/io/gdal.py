@@ -71,7 +71,7 @@ class GdalImage(Image):
                 raise DasksrError(f"{location}: its bands differ in dtype or nodata value")
             if not all(dataset.mask_flag_enums):
                 raise DasksrError(f"{location}: a mask for each band is not supported")
-            metadata, meanings = _metadata(dataset), dataset.colorinterp
+            metadata, meanings = _metadata(location, dataset), dataset.colorinterp
             if known:
                 tags, unread = metadata.geo_tags, known.unread + metadata.unread
                 metadata = replace(known, axes=None, palette=b"", geo_tags=tags, unread=unread)
@@ -204,12 +204,13 @@ def _members(location: Location, seen: set[Path]) -> list[Path]:
     return found
 
 
-def _metadata(dataset: Any) -> Metadata:
+def _metadata(location: Location, dataset: Any) -> Metadata:
     tags = dataset.tags()
     across, down = (float(tags.get(f"TIFFTAG_{axis}RESOLUTION", 0)) for axis in "XY")
     unit = int(tags.get("TIFFTAG_RESOLUTIONUNIT", "2")[0])
     profile = dataset.tags(ns="COLOR_PROFILE").get("SOURCE_ICC_PROFILE")
-    unread = []
+    geo_tags = _geo_tags(dataset)
+    unread = [*geo.unread_side_cars(location)] if geo.places_pixels(geo_tags) else []
     if dataset.gcps[0] and not dataset.transform.is_identity:
         unread.append("the control points, as GeoTIFF cannot hold a transform too")
     documents = [Path(f"{dataset.name}.aux.xml"), *[Path(dataset.name)] * (dataset.driver == "VRT")]
@@ -219,7 +220,7 @@ def _metadata(dataset: Any) -> Metadata:
         icc_profile=profile and b64decode(profile),
         resolution=Resolution(across, down, unit) if across > 0 and down > 0 else None,
         xmp=dataset.tags(ns="xml:XMP").get("xml:XMP", "").encode(),
-        geo_tags=_geo_tags(dataset),
+        geo_tags=geo_tags,
         unread=tuple(unread),
     )
 
@@ -268,7 +269,8 @@ def _copy_items(source: Any, target: Any, band: int) -> None:
 def read_side_cars(path: Location, format_name: str) -> tuple[Metadata, float | None, bool]:
     """With the files beside it: an image's metadata, its nodata, and whether it has a palette."""
     with _opening(path, format_name) as dataset, blaming(path, "has an unreadable side-car"):
-        return _metadata(dataset), dataset.nodata, dataset.colorinterp[0] == ColorInterp.palette
+        is_indexed = dataset.colorinterp[0] == ColorInterp.palette
+        return _metadata(path, dataset), dataset.nodata, is_indexed
 
 
 def crs_and_transform(tags: dict[int, Any]) -> tuple[str | None, list[float] | None]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from dasksr.imaging.window import Window
 from dasksr.io.tiff import ifd
+from dasksr.location import Location
 
 _PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION, _KEYS, _RPC = 33550, 33922, 34264, 34735, 50844
 _GDAL_METADATA, NODATA_TAG = 42112, 42113
@@ -44,6 +45,16 @@ def find_beside(image: Path, ending: str) -> Path | None:
     stem = os.fspath(image).removesuffix(image.suffix)
     names = (stem + ending, stem + ending.upper())
     return next((Path(name) for name in names if os.path.lexists(name)), None)
+
+
+def unread_side_cars(image: Location) -> tuple[str, ...]:
+    """In words: a vendor's description of a scene, and Esri's metadata, classes and colours."""
+    if not isinstance(image, Path):
+        return ()
+    own = image.suffix
+    endings = (".imd", ".xml", "_metadata.xml", ".clr", f"{own}.xml", f"{own}.vat.dbf")
+    found = (find_beside(image, ending) for ending in endings)
+    return tuple(f"the side-car {path.name}" for path in found if path)
 
 
 def _without_items(tags: dict[int, Any], pattern: str) -> dict[int, Any]:

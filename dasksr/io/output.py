@@ -278,4 +278,4 @@ def _held_by(name: str, layout: Layout, metadata: Metadata) -> tuple[Metadata, t
     words = [*lost.values(), *(what for what, is_lost in others.items() if is_lost)]
     blank = Metadata()
     kept = replace(metadata, **{field: getattr(blank, field) for field in lost})
-    return kept, (*words, *metadata.unread)
+    return kept, (*words, *dict.fromkeys(metadata.unread))  # Two readers may note the same.

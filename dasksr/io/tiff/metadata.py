@@ -17,12 +17,16 @@ _WANTED = {*exif.DESCRIPTIVE, *exif.DISPLAY, *geo.TAGS, *COLOR_TAGS, XMP, IPTC, 
 _NEEDED = {258, COLOR_MAP, 338, 339, 347, 529, 532, geo.NODATA_TAG}
 #: Beside those: the depth of a volume, ImageJ's blocks and LERC's settings.
 _UNDERSTOOD = {*_WANTED, *_NEEDED, 32997, 32998, 50838, 50839, 50674}
+_POSITION = {286, 287}
 _IMAGEJ_SHAPES = ("ROI", "Overlays", "Plot")
 
 
 def from_tags(file: IO[bytes], page: Any) -> Metadata:
-    fields = ifd.read(file, _WANTED | _NEEDED, page.offset)
+    fields = ifd.read(file, _WANTED | _NEEDED | _POSITION, page.offset)
     private = sorted(code for code in {*page.tags.keys()} - _UNDERSTOOD if code >= 2**15)
+    unread = [f"the private TIFF tags {', '.join(map(str, private))}"] if private else []
+    if any(fields[code].numbers[0] for code in _POSITION & {*fields}):
+        unread.append("the position on the page (XPosition and YPosition)")
 
     def data(code: int) -> bytes:
         return fields[code].data if code in fields else b""
@@ -38,7 +42,7 @@ def from_tags(file: IO[bytes], page: Any) -> Metadata:
         xmp=data(XMP).rstrip(b"\0"),
         photoshop=resources,
         geo_tags=geo.from_fields(fields),
-        unread=(f"the private TIFF tags {', '.join(map(str, private))}",) if private else (),
+        unread=tuple(unread),
         **exif.interpret(fields),
     )
     return _without_shape(metadata, page) if page.shaped_description else metadata

@@ -12,7 +12,7 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC
 from dasksr.errors import DasksrError, blaming
 from dasksr.imaging.window import Window
 from dasksr.io.convert import ycbcr_to_rgb
-from dasksr.io.geo import NODATA_TAG
+from dasksr.io.geo import NODATA_TAG, unread_side_cars
 from dasksr.io.image import Image, Index, Layout, Reader
 from dasksr.io.metadata import Metadata
 from dasksr.io.spool import spooling
@@ -50,6 +50,8 @@ class TiffImage(Image):
         with blaming(location, _DAMAGED):
             stack, page = find_stack(location, series)
             metadata = stack.metadata
+            if metadata.is_georeferenced:
+                metadata = replace(metadata, unread=metadata.unread + unread_side_cars(location))
             text = page.tags.valueof(NODATA_TAG)
             self._nodata = nodata = float(text.replace(",", ".")) if text else None
             is_mapped = is_placed or metadata.is_georeferenced
