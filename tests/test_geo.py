@@ -436,3 +436,12 @@ def test_a_position_on_the_page_is_named_as_dropped(inches, photo, tmp_path):
     tags = [(286, "2I", 1, (0, 1)), (287, "2I", 1, (inches, 1))]
     tifffile.imwrite(source := tmp_path / "in.tif", photo[:9, :9], extratags=tags)
     assert ("YPosition" in str(upscale_file(source, tmp_path / "out.tif").dropped)) == bool(inches)
+
+
+@pytest.mark.parametrize("text", ["1.#QNAN", "-1.#IND", "-1.#INF", "-9999,5"])
+def test_nodata_is_spelt_as_gdal_reads_it(text, photo, tmp_path):
+    tags, pixels = [(42113, "s", 0, text)], photo[:9, :9, 0].astype(np.float32)
+    tifffile.imwrite(source := tmp_path / "in.tif", pixels, extratags=tags)
+    upscale_file(source, tmp_path / "out.tif")
+    with rasterio.open(source) as before, rasterio.open(tmp_path / "out.tif") as after:
+        np.testing.assert_equal(after.nodata, before.nodata)

@@ -53,7 +53,7 @@ class TiffImage(Image):
             if metadata.is_georeferenced:
                 metadata = replace(metadata, unread=metadata.unread + unread_side_cars(location))
             text = page.tags.valueof(NODATA_TAG)
-            self._nodata = nodata = float(text.replace(",", ".")) if text else None
+            self._nodata = nodata = _parse_nodata(text) if text else None
             is_mapped = is_placed or metadata.is_georeferenced
             is_bilevel = page.bitspersample == page.samplesperpixel == 1
             #: Whether the values must stay as they are stored, even if that changes their look.
@@ -210,6 +210,12 @@ class _Decoder:
         if page.bitspersample < 8:
             return np.rint(np.arange(largest + 1) * (255 / largest)).astype(np.uint8)[samples]
         return samples
+
+
+def _parse_nodata(text: str) -> float:
+    """Old programs for Windows wrote 1.#QNAN, -1.#IND and -1.#INF, and some a decimal comma."""
+    number, _, special = text.replace(",", ".").partition("#")
+    return float(number) * (np.inf if special.startswith("INF") else np.nan if special else 1)
 
 
 def _mirrored(part: slice, length: int) -> np.ndarray:
