@@ -342,3 +342,11 @@ def test_a_foreign_axis_is_reported_and_a_fill_value_may_be_text(mark, photo, tm
     report = upscale_file(tmp_path / "in.zarr", tmp_path / "out.ome.tif")
     assert report.dropped == ("the names of axes other than T, C and Z",)
     np.testing.assert_array_equal(tifffile.imread(tmp_path / "out.ome.tif")[:, :10], float(mark))
+
+
+def test_imagejs_rows_may_have_a_unit_of_their_own(photo, tmp_path):
+    settings, source = {"unit": "nm", "yunit": "um"}, tmp_path / "in.tif"
+    tifffile.imwrite(source, photo[:9, :9, 0], imagej=True, resolution=(2, 2), metadata=settings)
+    upscale_file(source, tmp_path / "out.ome.tif")
+    pixels = ome_types.from_tiff(tmp_path / "out.ome.tif").images[0].pixels
+    assert (pixels.physical_size_x_unit.value, pixels.physical_size_y_unit.value) == ("nm", "µm")

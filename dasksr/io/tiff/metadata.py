@@ -78,7 +78,8 @@ def with_imagej(metadata: Metadata, settings: dict[str, Any]) -> Metadata:
         origin = settings.get(f"{letter.lower()}origin")
         edge = None if origin is None else -origin / per_unit
         centre = 0 if edge is None else edge + 0.5 / per_unit
-        grid[letter] = Axis(1 / per_unit, unit, centre, edge)
+        own = UNIT_NAMES.get(settings.get(f"{letter.lower()}unit", ""), unit)
+        grid[letter] = Axis(1 / per_unit, own, centre, edge)
     if unit is None and metadata.resolution and metadata.resolution.per_inch:
         grid = {}  # The tags say it.
     if "spacing" in settings:
