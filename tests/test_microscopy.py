@@ -5,6 +5,7 @@ import ome_types
 import openslide
 import pytest
 import tifffile
+import xarray as xr
 import zarr
 from conftest import exiftool
 from ome_zarr_models import open_ome_zarr
@@ -350,3 +351,17 @@ def test_imagejs_rows_may_have_a_unit_of_their_own(photo, tmp_path):
     upscale_file(source, tmp_path / "out.ome.tif")
     pixels = ome_types.from_tiff(tmp_path / "out.ome.tif").images[0].pixels
     assert (pixels.physical_size_x_unit.value, pixels.physical_size_y_unit.value) == ("nm", "µm")
+
+
+def test_the_other_members_of_an_ome_zarr_are_named_as_dropped(stack, tmp_path):
+    write_ome_zarr(tmp_path / "in.zarr", stack[0], "cyx").create_group("tables")
+    report = upscale_file(tmp_path / "in.zarr", tmp_path / "out.zarr")
+    assert report.dropped == ("the store's tables",)
+
+
+def test_a_group_is_refused_with_the_name_of_its_image(stack, tmp_path):
+    variables = {"signal": (("lat", "lon"), stack[0, 0]), "bounds": (("lat", "n"), np.eye(40, 2))}
+    group = xr.Dataset(variables, {"lat": np.arange(40)})
+    group.to_zarr(tmp_path / "in.zarr", consolidated=False)
+    with pytest.raises(DasksrError, match=r"is a Zarr group; .* such as .*in\.zarr.signal$"):
+        upscale_file(tmp_path / "in.zarr", tmp_path / "out.zarr")

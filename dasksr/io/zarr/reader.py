@@ -153,15 +153,12 @@ def _ome_image(location: Location, group: Any, options: SourceOptions) -> tuple[
     elif options.series:
         raise DasksrError(f"{location}: has no series {options.series}")
     if "multiscales" not in own:
-        members = sorted(group.members(None))
-        images = [
-            n for n, node in members if "multiscales" in ngff.split_attributes(dict(node.attrs))[0]
-        ]
-        inner = images or [name for name, node in members if isinstance(node, zarr.Array)]
-        example = f", such as {location / inner[0]}" if inner else ""
-        kind = "images" if images else "arrays"
-        raise DasksrError(f"{location}: is a Zarr group; name one of its {kind}{example}")
+        raise DasksrError(f"{location}: is a Zarr group; {_what_to_name(location, group)}")
     path, metadata = ngff.read_image(location, own)
+    if isinstance(location, Path):
+        levels = (level["path"].partition("/")[0] for level in own["multiscales"][0]["datasets"])
+        members = {entry.name for entry in location.iterdir() if is_zarr(entry)}
+        unread += tuple(f"the store's {name}" for name in sorted(members - {"labels", *levels}))
     label_images, size = {}, group[path].shape[-2:]
     names = ngff.split_attributes(dict(group["labels"].attrs))[0] if "labels" in group else {}
     for name in names.get("labels", []):
@@ -173,6 +170,17 @@ def _ome_image(location: Location, group: Any, options: SourceOptions) -> tuple[
             unread += (f"the label image {name}, which has another size",)
     metadata = replace(metadata, zarr_attributes=others, label_images=label_images, unread=unread)
     return (location / path).absolute(), metadata
+
+
+def _what_to_name(location: Location, group: Any) -> str:
+    sizes = {}
+    for name, node in sorted(group.members(None)):
+        if "multiscales" in ngff.split_attributes(dict(node.attrs))[0]:
+            return f"name one of its images, such as {location / name}"
+        if isinstance(node, zarr.Array) and node.ndim > 1:  # The others are coordinates.
+            sizes[name] = node.size
+    example = f", such as {location / max(sizes, key=sizes.__getitem__)}" if sizes else ""
+    return f"name one of its arrays{example}"
 
 
 def _array_metadata(location: Location, array: Any) -> Metadata:
