@@ -358,6 +358,19 @@ def test_a_small_region_of_a_stack_holds_few_of_its_planes(tmp_path):
     assert peak < stack.nbytes / 4
 
 
+def test_a_tiff_whose_table_of_tiles_cannot_fit_is_refused(tmp_path):
+    zarr.create_array(source := tmp_path / "in.zarr", shape=(990_000, 990_000), dtype="u1")
+    result = subprocess.run(
+        command("upscale", source, tmp_path / "o.tif", "--scale", 8, "--workers", 1),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (7 * 10**9,) * 2),
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert re.search(r"o\.tif: the table of its tiles needs 11\.5 GB .*\.zarr", result.stderr)
+    assert names(tmp_path) == ["in.zarr"]
+
+
 def test_any_of_a_million_tasks_follows_from_its_number(tmp_path):
     zarr.create_array(path := tmp_path / "in.zarr", shape=(2, 2, 63_999, 64_000), dtype="u1")
     image, options = io.open_image(path), Options(dasksr.load_model("sparse"), 128)

@@ -12,6 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from dasksr.destination import Draft
+from dasksr.errors import DasksrError
 from dasksr.imaging.window import Window
 from dasksr.io import pyramid
 from dasksr.io.image import Index
@@ -21,6 +22,7 @@ from dasksr.io.spool import reopen, size_of
 from dasksr.io.tiff import ifd
 from dasksr.io.tiff import tags as tiff_tags
 from dasksr.io.tiff.tiles import MASK_FIELDS, TILE, TileEncoder
+from dasksr.words import size_in_words
 
 _HEADER_SIZE = 16
 _BIG = 4 * 10**9
@@ -53,12 +55,18 @@ class TiffWriter(TiledWriter):
             bits=None if tiff_tags.is_ome(output) else metadata.bits,
             grey_frames=frozenset((n,) for n, page in enumerate(metadata.pages) if page.is_grey),
         )
-        super().__init__(draft, output.location, encoder, chunk)
         grids = (_tiles(encoder.layout_of(level).bounds).shape for level in range(encoder.levels))
         shapes = [(*layout.frames, encoder.planes, *grid) for grid in grids]
-        # For each level. Pages of zeros cost no memory until they are written.
-        self._offsets = [np.zeros(shape, np.uint64) for shape in shapes]
-        self._sizes = [np.zeros(shape, np.uint32) for shape in shapes]
+        try:  # For each level. Pages of zeros cost no memory until they are written.
+            self._offsets = [np.zeros(shape, np.uint64) for shape in shapes]
+            self._sizes = [np.zeros(shape, np.uint32) for shape in shapes]
+        except MemoryError as error:
+            size = size_in_words(12 * sum(map(math.prod, shapes)))
+            raise DasksrError(
+                f"{output.location}: the table of its tiles needs {size} of memory, which is not "
+                "free; write .zarr instead"
+            ) from error
+        super().__init__(draft, output.location, encoder, chunk)
         self._path = Path(str(draft.path))
         self._file = reopen(draft.scratch / "tiles" if self._is_cog else self._path)
         self._lead_in = ifd.lead_in(metadata.exif, 2**20).ljust(_HEADER_SIZE, b"\0")
