@@ -1,5 +1,6 @@
 """Writing a file or a store so that it appears whole or not at all."""
 
+import logging
 import os
 import shutil
 import tempfile
@@ -16,6 +17,10 @@ PathLike = str | os.PathLike[str]
 UNFINISHED = "dasksr-unfinished"
 #: Any of these makes a folder a Zarr store.
 ZARR_HEADERS = ("zarr.json", ".zarray", ".zgroup")
+#: A GIS leaves these beside a file, and GDAL trusts them over the file itself.
+_GIS_ENDINGS = (".ovr", ".aux.xml", ".msk")
+
+log = logging.getLogger(__name__)
 
 
 class Draft(NamedTuple):
@@ -100,6 +105,8 @@ def publish(draft: Location, path: Location, overwrite: bool) -> None:
             _upload(draft, path)
         else:
             _rename(Path(str(draft)), path)
+            for stale in filter(os.path.lexists, [f"{path}{e}" for e in _GIS_ENDINGS if overwrite]):
+                log.warning("warning: %s belongs to the file that was replaced; delete it", stale)
 
 
 def _rename(new: Path, path: Path) -> None:
