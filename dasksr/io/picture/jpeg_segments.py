@@ -7,8 +7,8 @@ from typing import IO
 
 from dasksr.io import exif
 from dasksr.io.image import Layout
+from dasksr.io.limits import JPEG_SEGMENT
 from dasksr.io.metadata import Metadata, Resolution
-from dasksr.io.output import JPEG_SEGMENT
 from dasksr.io.picture.motion import unread_video
 
 _START, _END, _SCAN = b"\xff\xd8", b"\xff\xd9", 0xDA
