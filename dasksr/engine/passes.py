@@ -102,7 +102,8 @@ class Passes:
             halo, names = plan.recipe.halo(options.counts), ("survey", "Choosing IBP iterations")
             with closing(self._pass(task, halo, self._surveyed, *names)) as results:
                 for number, survey in results:
-                    self._count(entry := {"survey": number, "residuals": list(map(_pack, survey))})
+                    entry = {"survey": number, "residuals": list(map(_pack, survey))}
+                    self._count(entry)
                     record(entry)
                     progress.advance(self._work)
             iterations = options.pick_iterations(self._surveys)
@@ -113,9 +114,8 @@ class Passes:
             for number, (encoded, residual) in results:
                 index, window = plan.target(number)
                 receipt = self._writer.place(index, window, encoded)
-                self._count(
-                    entry := {"tile": number, "residual": _pack(residual), "receipt": receipt}
-                )
+                entry = {"tile": number, "residual": _pack(residual), "receipt": receipt}
+                self._count(entry)
                 record(entry)
                 progress.advance(self._work, math.prod(window.shape))
         return Report.of(plan.recipe, iterations, self._residual)

@@ -70,10 +70,8 @@ class Options:
         if self.tile:
             return Recipe(self.model, layout, self.tile)
         # Large tiles waste little on halos. They shrink to bound memory and to occupy every core.
-        side, pixel_bytes = (
-            512,
-            self.model.scale**2 * max(8, layout.channels * layout.dtype.itemsize),
-        )
+        side = 512
+        pixel_bytes = self.model.scale**2 * max(8, layout.channels * layout.dtype.itemsize)
         area = math.prod(layout.frames) * math.prod(layout.bounds.shape)
         while side > 128 and (side**2 * pixel_bytes > _TILE_BYTES or side**2 * (cores - 1) >= area):
             side //= 2
@@ -139,8 +137,9 @@ class Plan:
                 is_one_of_many = layout.nbytes / size >= _TASKS_PER_CORE * workers.cores
                 if is_one_of_many and size * options.model.scale**2 <= _BLOCK_BYTES:
                     choices.insert(0, (recipe.tile, larger))
-        for tile, least in choices:
-            plan = cls(image, options, replace(recipe, tile=tile), side or -(-least // unit) * unit)
+        for tile, least_side in choices:
+            whole_chunks = math.ceil(least_side / unit) * unit
+            plan = cls(image, options, replace(recipe, tile=tile), side or whole_chunks)
             if plan.memory(threads) <= limit:
                 return plan
         raise DasksrError(

@@ -13,8 +13,8 @@ from dasksr.io.tiff import ifd
 from dasksr.location import Location
 
 _PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION, _KEYS, _RPC = 33550, 33922, 34264, 34735, 50844
-_GDAL_METADATA, NODATA_TAG = 42112, 42113
-TAGS = (_PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION, _KEYS, 34736, 34737, _RPC, _GDAL_METADATA)
+GDAL_METADATA, NODATA_TAG = 42112, 42113
+TAGS = (_PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION, _KEYS, 34736, 34737, _RPC, GDAL_METADATA)
 #: Items of GDAL's that describe the old pixels, or how they were stored.
 _STALE = r'name="(STATISTICS_|OVR_RESAMPLING)|domain="(IMAGE_STRUCTURE|TILING_SCHEME|GEOLOCATION)'
 
@@ -60,9 +60,9 @@ def unread_side_cars(image: Location) -> tuple[str, ...]:
 def _without_items(tags: dict[int, Any], pattern: str) -> dict[int, Any]:
     """Drop those of GDAL's items whose attributes match."""
     item = rf"\s*<Item (?=[^>]*?(?:{pattern}))[^>]*(?:/>|>[^<]*</Item>)"
-    xml = re.sub(item, "", tags.get(_GDAL_METADATA, ""))
-    others = {code: value for code, value in tags.items() if code != _GDAL_METADATA}
-    return others | ({_GDAL_METADATA: xml} if "<Item" in xml else {})
+    xml = re.sub(item, "", tags.get(GDAL_METADATA, ""))
+    others = {code: value for code, value in tags.items() if code != GDAL_METADATA}
+    return others | ({GDAL_METADATA: xml} if "<Item" in xml else {})
 
 
 def without_free_text(tags: dict[int, Any]) -> dict[int, Any]:
@@ -92,10 +92,9 @@ def enlarged_tags(tags: dict[int, Any], scale: int, area: Window) -> dict[int, A
         new[_TRANSFORMATION] = np.reshape(tags[_TRANSFORMATION], (4, 4)) @ to_source
     if _RPC in tags:
         new[_RPC] = rpc = np.array(tags[_RPC], float)
-        rpc[2:4] = (
-            rpc[2:4] + 0.5 - [area.top, area.left]
-        ) * scale - 0.5  # Line and sample offsets,
-        rpc[7:9] *= scale  # and their scales.
+        # The offsets of line and sample, which count from a pixel's centre, and their scales.
+        rpc[2:4] = (rpc[2:4] + 0.5 - [area.top, area.left]) * scale - 0.5
+        rpc[7:9] *= scale
     moved = {code: tuple(values.ravel().tolist()) for code, values in new.items()}
     return _without_items(tags, _STALE) | moved
 

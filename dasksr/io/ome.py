@@ -159,9 +159,9 @@ def _add_channels(pixels: Element, channels: tuple[Channel, ...], count: int, sa
     if len(pixels.findall("Channel")) == count:
         return
     pixels[:] = [element for element in pixels if element.tag != "Channel"]
-    for number, (name, color) in enumerate(
-        channels if len(channels) == count else [Channel()] * count
-    ):
+    if len(channels) != count:
+        channels = (Channel(),) * count
+    for number, (name, color) in enumerate(channels):
         element = Element("Channel", ID=f"Channel:0:{number}", SamplesPerPixel=str(samples))
         if name:
             element.set("Name", name)

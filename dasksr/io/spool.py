@@ -24,13 +24,16 @@ class Spool:
         self.file, self._dtype = file, layout.dtype.newbyteorder("=")
         self._shape = (*layout.frames, *layout.bounds.shape, layout.channels)
 
+    def _offset(self, position: tuple[int, ...]) -> int:
+        return int(np.ravel_multi_index(position, self._shape)) * self._dtype.itemsize
+
     def _rows(self, index: Index, window: Window, pixels: np.ndarray) -> Iterator[np.ndarray]:
         """The parts of ``pixels`` that lie together in the file, seeking to each in turn."""
         # A memory map would count as the process's memory, and end in SIGBUS on a full disk.
-        first = int(np.ravel_multi_index((*index, window.top, window.left, 0), self._shape))
+        first = self._offset((*index, window.top, window.left, 0))
         width, channels = self._shape[-2:]
         for number, run in enumerate([pixels] if window.shape[1] == width else pixels):
-            self.file.seek((first + number * width * channels) * self._dtype.itemsize)
+            self.file.seek(first + number * width * channels * self._dtype.itemsize)
             yield run
 
     def read(self, index: Index, window: Window) -> np.ndarray:
@@ -48,9 +51,7 @@ class Spool:
     def holds(self, index: Index, window: Window) -> bool:
         """Whether the file reaches as far as this window."""
         last = (*index, window.bottom - 1, window.right - 1, 0)
-        return int(np.ravel_multi_index(last, self._shape)) * self._dtype.itemsize < size_of(
-            self.file
-        )
+        return self._offset(last) < size_of(self.file)
 
 
 def reopen(path: Path) -> IO[bytes]:
@@ -89,9 +90,8 @@ def spooling(
     check_space(name, frame.nbytes, None)
     step = math.ceil(_BAND_BYTES / (frame.nbytes // height) / rows) * rows
     done: set[int] = set()
-    with tempfile.TemporaryFile(
-        buffering=512
-    ) as file:  # It has no name, so a crash leaves nothing.
+    # The file has no name, so a crash leaves nothing.
+    with tempfile.TemporaryFile(buffering=512) as file:
         spool = Spool(file, frame)
 
         def read(index: Index, window: Window) -> np.ndarray:
@@ -99,9 +99,8 @@ def spooling(
             if held != index:
                 held = index
                 done.clear()
-            for band in range(
-                len(done) if in_order else window.top // step, -(-window.bottom // step)
-            ):
+            first = len(done) if in_order else window.top // step
+            for band in range(first, math.ceil(window.bottom / step)):
                 if band not in done:
                     area = Window(band * step, 0, min(band * step + step, height), width)
                     spool.write((), area, decode(index, area))

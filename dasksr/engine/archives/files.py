@@ -46,10 +46,10 @@ class Archive:
         return digest([self.request.digest, stamp(files)])
 
     def is_unchanged(self, pair: Pair, earlier: FileReport | None) -> bool:
+        if earlier is None:
+            return False
         try:
-            return earlier is not None and earlier.fingerprint == self.fingerprint(
-                pair, earlier.other_files or []
-            )
+            return earlier.fingerprint == self.fingerprint(pair, earlier.other_files or [])
         except DasksrError:
             return False
 

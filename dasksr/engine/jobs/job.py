@@ -101,7 +101,7 @@ class Job:
             job = self.request.fingerprint(stamp(self.image.files, sampled=True))
             earlier = self._earlier(job, restart or self.overwrite)
             try:
-                report = earlier and self._resume(earlier, workers)
+                report = self._resume(earlier, workers) if earlier else None
                 report = report or self._complete(self._begin(job), workers)
             except BaseException as error:
                 is_worth_keeping = earlier or time.monotonic() - begun > _WORTH_KEEPING_SECONDS
@@ -182,9 +182,10 @@ class Job:
             raise _DraftLost(str(error)) from error
         if grid:
             log.info("Resuming %s, with %s of %s tiles done", self.target, done, len(plan))
-        read, written = image.random_access and image, writer.shared and draft.path
-        if read or written:
-            workers.check_each(partial(_check_reach, read or None, written or None, self.target))
+        read = image if image.random_access else None
+        written = draft.path if writer.shared else None
+        if read or written:  # By the workers themselves.
+            workers.check_each(partial(_check_reach, read, written, self.target))
         if isinstance(draft.path, Path) and not grid:
             estimate.check_disk(plan, self.output, workers, draft.scratch)
         return passes

@@ -9,6 +9,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from dasksr.imaging.validity import as_marker
 from dasksr.imaging.window import Window
+from dasksr.io.geo import GDAL_METADATA
 from dasksr.location import Location
 from dasksr.machine import SMALL
 
@@ -54,8 +55,8 @@ def needs_libtiff(page: Any) -> bool:
 
 def needs_gdal(page: Any) -> bool:
     """tifffile gives zeros for LERC's missing pixels, and takes any three JPEG bands for YCbCr."""
-    if '"NODATA_VALUES"' in str(page.tags.valueof(42112)):  # A colour that GDAL makes a mask of.
-        return True
+    if '"NODATA_VALUES"' in str(page.tags.valueof(GDAL_METADATA)):
+        return True  # It names a colour, which GDAL makes a mask of.
     if page.compression == COMPRESSION.JPEG and page.samplesperpixel == 3:
         if page.planarconfig == 1:  # Only libtiff leaves them as they are, and it shares tables.
             return page.photometric == PHOTOMETRIC.MINISBLACK and bool(page.jpegtables)

@@ -14,6 +14,7 @@ from tifffile import PHOTOMETRIC
 
 from dasksr.errors import DasksrError
 from dasksr.io import ome
+from dasksr.io.geo import GDAL_METADATA, NODATA_TAG
 from dasksr.io.metadata import Metadata, Page
 from dasksr.io.tiff import metadata as tiff_metadata
 from dasksr.io.tiff import pages as tiff_pages
@@ -61,10 +62,8 @@ def find_stack(location: Location, wanted: int | None) -> tuple[Stack, Any]:
         if tiff.is_svs:
             metadata = tiff_metadata.with_aperio(stack.metadata, tiff.pages.first.description)
             stack = replace(stack, metadata=metadata)
-        _ = (
-            page.colormap,
-            [page.tags.valueof(code) for code in (42112, 42113)],
-        )  # These read the file on first use.
+        # These read the file on first use, and it is about to be closed.
+        _ = page.colormap, page.tags.valueof(GDAL_METADATA), page.tags.valueof(NODATA_TAG)
         return stack, page
 
 
@@ -83,9 +82,8 @@ def _companion_xml(location: Location, tiff: Any) -> str | None:
     """Each file of a set may leave its OME-XML to one of the others."""
     if not tiff.is_ome or "BinaryOnly" not in tiff.ome_metadata or not isinstance(location, Path):
         return None
-    name = (
-        ElementTree.fromstring(tiff.ome_metadata).findall("{*}BinaryOnly")[0].attrib["MetadataFile"]
-    )
+    root = ElementTree.fromstring(tiff.ome_metadata)
+    name = root.findall("{*}BinaryOnly")[0].attrib["MetadataFile"]
     if not (path := location.with_name(Path(name).name)).is_file():
         raise DasksrError(f"{location}: its metadata is in {path.name}, which is missing")
     return path.read_text("utf-8") if path.suffix == ".ome" else str(tifffile.tiffcomment(path))
@@ -154,9 +152,8 @@ def _document(
     frames = (len(pages),) if len(pages) > 1 else ()
     mask = masks[0].offset if masks else 0
     metadata = replace(metadata, unread=metadata.unread + others)
-    return Stack(
-        (location.absolute(),), table, frames, "I" * len(frames), size, metadata, mask
-    ), typical
+    stack = Stack((location.absolute(),), table, frames, "I" * len(frames), size, metadata, mask)
+    return stack, typical
 
 
 def _is_pyramid(pages: list[Any]) -> bool:
@@ -186,10 +183,8 @@ def _series(
     if count < (tiff.imagej_metadata or {}).get("images", 1):  # tifffile reads it as one image.
         raise ValueError("it has fewer images than its description promises")
     if count > len(pages):  # Over 4 GB, ImageJ writes one directory and then all the pixels.
-        if (
-            not tiff_pages.is_raw(page)
-            or page.dataoffsets[0] + series.nbytes > tiff.filehandle.size
-        ):
+        is_cut_short = page.dataoffsets[0] + series.nbytes > tiff.filehandle.size
+        if is_cut_short or not tiff_pages.is_raw(page):
             raise ValueError(_MISSING)
         table = table[:1] + np.outer(np.arange(count), (0, 0, page.nbytes, 0))
 

@@ -132,10 +132,8 @@ class ZarrWriter(TiledWriter):
         with closing(ZarrWriter(output, draft)) as writer, image.open() as read:
             for index in np.ndindex(layout.frames):
                 for block in area.split(writer.chunk):
-                    pixels, window = (
-                        repeat_pixels(read(index, block), scale),
-                        block.within(area).scaled(scale),
-                    )
+                    pixels = repeat_pixels(read(index, block), scale)
+                    window = block.within(area).scaled(scale)
                     writer.place(index, window, writer.encode(index, window, pixels))
             writer.finish()
             writer.sync()
