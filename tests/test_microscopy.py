@@ -365,3 +365,10 @@ def test_a_group_is_refused_with_the_name_of_its_image(stack, tmp_path):
     group.to_zarr(tmp_path / "in.zarr", consolidated=False)
     with pytest.raises(DasksrError, match=r"is a Zarr group; .* such as .*in\.zarr.signal$"):
         upscale_file(tmp_path / "in.zarr", tmp_path / "out.zarr")
+
+
+def test_an_enlarged_xarray_can_be_saved_and_enlarged_again(photo, tmp_path):
+    once = upscale(xr.DataArray(photo[:9, :9, 0], dims=("y", "x"), name="signal"))
+    once.to_zarr(tmp_path / "in.zarr", consolidated=False)
+    upscale_file(tmp_path / "in.zarr/signal", tmp_path / "out.tif")
+    assert np.array_equal(tifffile.imread(tmp_path / "out.tif"), upscale(once.values))

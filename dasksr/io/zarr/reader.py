@@ -53,7 +53,8 @@ class ZarrImage(Image):
             else:
                 metadata = _array_metadata(location, node)
             attributes = dict(metadata.zarr_attributes)
-            record = attributes.pop(RECORD, {})
+            if not isinstance(record := attributes.pop(RECORD, None), dict):
+                record = {}  # An enlarged xarray has only a line of text there.
             for made in ("_FillValue", *(GEO_ATTRIBUTES if "geotiff" in record else ())):
                 attributes.pop(made, None)  # A writer makes these again.
             tags = {
