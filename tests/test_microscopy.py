@@ -372,3 +372,13 @@ def test_an_enlarged_xarray_can_be_saved_and_enlarged_again(photo, tmp_path):
     once.to_zarr(tmp_path / "in.zarr", consolidated=False)
     upscale_file(tmp_path / "in.zarr/signal", tmp_path / "out.tif")
     assert np.array_equal(tifffile.imread(tmp_path / "out.tif"), upscale(once.values))
+
+
+def test_a_display_window_may_leave_its_limits_open(stack, tmp_path):
+    window = {"min": None, "max": None, "start": 0, "end": 900}
+    write_ome_zarr(
+        tmp_path / "in.zarr", stack[0, 0], "yx", omero={"channels": [{"window": window}]}
+    )
+    upscale_file(tmp_path / "in.zarr", tmp_path / "out.zarr")
+    shown = zarr.open_group(tmp_path / "out.zarr", mode="r").attrs["ome"]["omero"]
+    assert shown["channels"] == [{"window": window}]

@@ -113,7 +113,7 @@ def describe(layout: Layout, metadata: Metadata, levels: int, version: str) -> d
     if "omero" in own:
         for channel in own["omero"].get("channels", []):
             window = channel.get("window", {})
-            window |= {key: value * metadata.value_gain for key, value in window.items()}
+            window |= {key: value and value * metadata.value_gain for key, value in window.items()}
     elif any(map(any, channels)):
         padded = [*channels, *[Channel()] * count][:count]
         own["omero"] = {"channels": [_shown(channel, layout) for channel in padded]}
