@@ -382,3 +382,11 @@ def test_a_display_window_may_leave_its_limits_open(stack, tmp_path):
     upscale_file(tmp_path / "in.zarr", tmp_path / "out.zarr")
     shown = zarr.open_group(tmp_path / "out.zarr", mode="r").attrs["ome"]["omero"]
     assert shown["channels"] == [{"window": window}]
+
+
+def test_a_preview_is_not_taken_for_the_image_under_it(photo, tmp_path):
+    with tifffile.TiffWriter(source := tmp_path / "in.tif") as file:
+        file.write(photo[::8, ::8], subfiletype=1, subifds=1, metadata=None)
+        file.write(photo, metadata=None)
+    with pytest.raises(DasksrError, match=r"in\.tif: its page is a preview"):
+        upscale_file(source, tmp_path / "out.tif")

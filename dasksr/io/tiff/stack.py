@@ -124,6 +124,11 @@ def _document(
         kinds.setdefault(_kind(page), []).append(page)
     number, others = _choose(location, len(kinds), wanted)
     pages = list(kinds.values())[number]
+    if pages[0].is_reduced and any(page.size > pages[0].size for page in pages[0].pages or ()):
+        raise DasksrError(
+            f"{location}: its page is a preview, with the image in a SubIFD as in a camera's raw "
+            "file; export it as a plain TIFF"
+        )
     if _is_pyramid(pages):
         pages, others = pages[:1], (*others, "the smaller pages, which look like a pyramid")
     details = []
