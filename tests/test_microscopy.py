@@ -390,3 +390,15 @@ def test_a_preview_is_not_taken_for_the_image_under_it(photo, tmp_path):
         file.write(photo, metadata=None)
     with pytest.raises(DasksrError, match=r"in\.tif: its page is a preview"):
         upscale_file(source, tmp_path / "out.tif")
+
+
+def test_bands_picked_from_an_output_are_not_taken_for_its_colours(photo, tmp_path):
+    tifffile.imwrite(tmp_path / "in.tif", photo[:9, :9])
+    upscale_file(tmp_path / "in.tif", tmp_path / "rgb.zarr")
+    rgb = zarr.open_array(tmp_path / "rgb.zarr", mode="r")
+    zarr.create_array(tmp_path / "red.zarr", data=rgb[..., 0], attributes=dict(rgb.attrs))
+    upscale_file(tmp_path / "red.zarr", tmp_path / "red.tif")
+    assert np.array_equal(tifffile.imread(tmp_path / "red.tif"), upscale(rgb[..., 0]))
+    zarr.create_array(tmp_path / "two.zarr", data=rgb[..., :2], attributes=dict(rgb.attrs))
+    with pytest.raises(DasksrError, match="say which axis holds the channels"):
+        upscale_file(tmp_path / "two.zarr", tmp_path / "two.tif")

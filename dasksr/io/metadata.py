@@ -9,6 +9,8 @@ from dasksr.imaging.window import Window
 from dasksr.io import geo
 from dasksr.io.tiff.ifd import Directory
 
+#: The fewest channels that each of `Layout`'s colours needs.
+SAMPLES = {"bands": 1, "rgb": 3, "lab": 3, "cmyk": 4}
 #: TIFF's transfer function, white point, primaries, ink set, ink names and ICC profile.
 COLOR_TAGS = (301, 318, 319, 332, 333, 34675)
 #: Attributes that say what the values are, or where they lie.

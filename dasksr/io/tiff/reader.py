@@ -14,7 +14,7 @@ from dasksr.imaging.window import Window
 from dasksr.io.convert import ycbcr_to_rgb
 from dasksr.io.geo import NODATA_TAG, unread_side_cars
 from dasksr.io.image import Image, Index, Layout, Reader
-from dasksr.io.metadata import Metadata
+from dasksr.io.metadata import SAMPLES, Metadata
 from dasksr.io.spool import spooling
 from dasksr.io.tiff import pages as tiff_pages
 from dasksr.io.tiff.ifd import SHORT, numbers
@@ -34,7 +34,6 @@ _COLORS = {
     PHOTOMETRIC.CIELAB: "lab",
     PHOTOMETRIC.ICCLAB: "bands",
 }
-_SAMPLES = {"bands": 1, "rgb": 3, "lab": 3, "cmyk": 4}
 _ALPHAS = {EXTRASAMPLE.UNASSALPHA: "straight", EXTRASAMPLE.ASSOCALPHA: "premultiplied"}
 _BLACK, _WHITE = b"\0\0\0\xff", b"\xff" * 4
 _BILEVEL = {PHOTOMETRIC.MINISBLACK: _BLACK + _WHITE, PHOTOMETRIC.MINISWHITE: _WHITE + _BLACK}
@@ -98,7 +97,7 @@ class TiffImage(Image):
         if color is None or page.imagedepth > 1 or page.dtype is None or isinstance(bits, tuple):
             what = f"{getattr(photometric, 'name', photometric)} colour" if not color else None
             raise DasksrError(f"{name}: {what or 'a volume, or this depth,'} is not supported")
-        if samples < _SAMPLES[color]:
+        if samples < SAMPLES[color]:
             color = "bands"
         kept = {}  # The tags of what stays as it is stored.
         is_inverted = photometric == PHOTOMETRIC.MINISWHITE and not metadata.palette

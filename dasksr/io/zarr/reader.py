@@ -19,7 +19,7 @@ from dasksr.destination import is_zarr
 from dasksr.errors import DasksrError, blaming
 from dasksr.imaging.window import Window
 from dasksr.io.image import Image, Index, Layout, Reader
-from dasksr.io.metadata import Metadata
+from dasksr.io.metadata import SAMPLES, Metadata
 from dasksr.io.options import SourceOptions
 from dasksr.io.zarr import ngff
 from dasksr.io.zarr.access import array_at, store_at
@@ -64,10 +64,8 @@ class ZarrImage(Image):
             metadata = replace(metadata, zarr_attributes=attributes, geo_tags=tags)
             if options.channel_axis is not None or options.alpha:
                 layout = Layout.of_array(node, name, options.channel_axis, options.alpha)
-            elif "layout" in record:
-                layout = Layout(node.shape, node.dtype, **record["layout"])
             else:
-                layout = _declared_layout(node, name, metadata)
+                layout = _recorded_layout(node, record) or _declared_layout(node, name, metadata)
             is_labels = layout.labels or "image-label" in metadata.ngff
             layout = replace(layout, nodata=_declared_nodata(node), labels=is_labels)
         super().__init__(name, format_name, layout, metadata)
@@ -195,6 +193,16 @@ def _array_metadata(location: Location, array: Any) -> Metadata:
     advice = "the coordinates of its group, which dasksr.upscale keeps for an xarray Dataset"
     unread = (advice,) if any(references) else ()
     return Metadata(axes=names, zarr_attributes=attributes, unread=unread)
+
+
+def _recorded_layout(array: Any, record: dict[str, Any]) -> Layout | None:
+    """Attributes outlive the picking of bands from an output, so the record may no longer fit."""
+    if "layout" not in record:
+        return None
+    layout = Layout(array.shape, array.dtype, **record["layout"])
+    axis = layout.channel_axis
+    has_axes = array.ndim >= (2 if axis is None else max(3, axis + 1))
+    return layout if has_axes and layout.color_channels >= SAMPLES[layout.color] else None
 
 
 def _declared_layout(array: Any, name: str, metadata: Metadata) -> Layout:
