@@ -156,3 +156,8 @@ def test_floats_can_be_saved_again_as_the_integers_that_they_came_from(chunks, s
         assert (saved.dtype, saved.rio.nodata) == (np.uint16, 0)
         assert np.array_equal(saved == 0, (water == 0).values.repeat(2, 1).repeat(2, 2))
         assert np.abs(saved - result).max() <= 1
+
+
+def test_a_masked_array_of_booleans_is_refused_like_a_plain_one():
+    with pytest.raises(DasksrError, match="must be integers or floats, not bool"):
+        upscale(np.ma.masked_array(np.eye(9, dtype=bool)))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dasksr.errors import DasksrError
 from dasksr.imaging.validity import to_dtype
 from dasksr.io.image import ArrayImage
 from dasksr.io.options import SourceOptions
@@ -32,6 +33,8 @@ def upscale_container(
 
     if not np.ma.isMaskedArray(sample := getattr(image, "_meta", image)):
         return plain(image)
+    if sample.dtype.kind not in "uif":
+        raise DasksrError(f"array: pixels must be integers or floats, not {sample.dtype}")
     if meaning.labels:  # Floats cannot hold every class, so the mask goes on its own.
         values, report = plain(_each_block(np.ma.getdata, image))
         gaps, _ = plain(_each_block(np.ma.getmaskarray, image).astype(np.uint8))
