@@ -454,3 +454,14 @@ def test_the_overviews_of_a_replaced_output_are_pointed_out(photo, tmp_path, cap
         file.build_overviews([2])
     upscale_file(source, target, 3, overwrite=True)
     assert "out.tif.ovr belongs to the file that was replaced" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["in.tif", "in.vrt"])
+def test_a_swaths_geolocation_is_named_as_dropped(name, photo, tmp_path):
+    with rasterio.open(write(tmp_path / "in.tif", photo[:9, :9]), "r+") as file:
+        file.update_tags(ns="GEOLOCATION", X_DATASET="lon.tif", Y_DATASET="lat.tif")
+    rasterio.shutil.copy(tmp_path / "in.tif", tmp_path / "in.vrt", driver="VRT")
+    report = upscale_file(tmp_path / name, tmp_path / "out.tif")
+    assert report.dropped == ("the geolocation arrays",)
+    with rasterio.open(tmp_path / "out.tif") as result:
+        assert not result.tags(ns="GEOLOCATION")

@@ -40,6 +40,11 @@ def places_pixels(tags: dict[int, Any]) -> bool:
     return any(code in tags for code in (_TIE_POINTS, _TRANSFORMATION, _RPC))
 
 
+def has_geolocation(tags: dict[int, Any]) -> bool:
+    """Whether GDAL places a swath by other rasters, which hold each old pixel's position."""
+    return 'domain="GEOLOCATION"' in tags.get(GDAL_METADATA, "")
+
+
 def find_beside(image: Path, ending: str) -> Path | None:
     """The file whose name has this ending, in either case, in place of the image's suffix."""
     stem = os.fspath(image).removesuffix(image.suffix)

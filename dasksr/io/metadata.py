@@ -167,6 +167,7 @@ class Metadata:
             geo_tags=geo.enlarged_tags(self.geo_tags, scale, area),
             grid=grid,
             zarr_attributes=geo.enlarged_attributes(self.zarr_attributes, scale, area),
+            unread=self.unread + ("the geolocation arrays",) * geo.has_geolocation(self.geo_tags),
             software=software,
             area=area,
             scale=scale,
