@@ -326,3 +326,18 @@ def test_a_motion_photo_s_video_is_named_as_lost(flag, is_named, photo, tmp_path
     path.write_bytes(path.read_bytes() + b"\0\0\0\x18ftypmp42")
     dropped = upscale_file(path, tmp_path / "out.jpg").dropped
     assert dropped == ("the motion photo's video",) * is_named
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA"])
+def test_an_alpha_channel_that_hides_nothing_need_not_fit_in_a_jpeg(mode, photo, tmp_path):
+    (shot := Image.fromarray(photo).convert(mode)).save(tmp_path / "shot.png")
+    shot.convert(mode[:-1]).save(tmp_path / "plain.png")
+    report = upscale_file(tmp_path / "shot.png", tmp_path / "shot.jpg")
+    upscale_file(tmp_path / "plain.png", tmp_path / "plain.jpg")
+    assert np.array_equal(Image.open(tmp_path / "shot.jpg"), Image.open(tmp_path / "plain.jpg"))
+    assert report.dropped == ("the alpha channel, all opaque",)
+    shot.putpixel((131, 119), (254,) * len(mode))
+    shot.save(tmp_path / "shot.png")
+    with pytest.raises(DasksrError, match=r"shot\.png: JPEG cannot hold its alpha"):
+        upscale_file(tmp_path / "shot.png", tmp_path / "other.jpg")
+    assert len([*tmp_path.iterdir()]) == 4

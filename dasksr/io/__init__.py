@@ -15,10 +15,11 @@ import numpy as np
 from dasksr.destination import UNFINISHED, Draft, is_zarr, staged
 from dasksr.errors import DasksrError, blaming
 from dasksr.imaging.window import Window
+from dasksr.io.convert import ConvertedImage, OpaqueImage
 from dasksr.io.image import Image, Layout
 from dasksr.io.metadata import Metadata
 from dasksr.io.options import OutputOptions, SourceOptions, split_options
-from dasksr.io.output import SUFFIXES, Output
+from dasksr.io.output import SUFFIXES, Output, format_of
 from dasksr.io.writer import Writer
 from dasksr.location import Location
 from dasksr.models import Model
@@ -64,10 +65,15 @@ def open_source(location: Location, options: SourceOptions) -> Image:
         if image.metadata.pages:
             raise DasksrError(f"{location}: its pages differ, so one region cannot serve them all")
     if options.dtype and options.dtype != image.layout.dtype.name:
-        from dasksr.io.convert import ConvertedImage
-
         return ConvertedImage(image, np.dtype(options.dtype))
     return image
+
+
+def fitted(image: Image, target: Location) -> Image:
+    """Screenshots have an alpha channel that hides nothing. It need not keep them from JPEG."""
+    if (image.layout.alpha, image.layout.dtype, format_of(target)) != ("straight", "uint8", "JPEG"):
+        return image
+    return OpaqueImage(image)
 
 
 def _open(location: Location, options: SourceOptions) -> Image:

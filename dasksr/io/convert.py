@@ -1,5 +1,6 @@
-"""Changing values as they are read: to RGB, or to another dtype."""
+"""Changing values as they are read: to RGB, to another dtype, or to no alpha."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -8,8 +9,8 @@ import numpy as np
 
 from dasksr.errors import DasksrError
 from dasksr.imaging.validity import as_marker, find_invalid, to_dtype
-from dasksr.imaging.window import Window
-from dasksr.io.image import Image, Index, Reader
+from dasksr.io.image import Image, Layout, Reader
+from dasksr.io.metadata import Metadata
 
 
 def ycbcr_to_rgb(
@@ -32,7 +33,37 @@ def ycbcr_to_rgb(
     return np.dstack([np.rint(rgb).clip(0, top).astype(samples.dtype), samples[..., 3:]])
 
 
-class ConvertedImage(Image):
+class _Derived(Image):
+    def __init__(self, source: Image, layout: Layout, metadata: Metadata) -> None:
+        super().__init__(source.name, source.format_name, layout, metadata)
+        self._source, self.in_order = source, source.in_order
+        self.random_access, self.files, self.area = source.random_access, source.files, source.area
+
+    @abstractmethod
+    def _convert(self, pixels: np.ndarray) -> np.ndarray: ...
+
+    @contextmanager
+    def open(self) -> Iterator[Reader]:
+        with self._source.open() as read:
+            yield lambda index, window: self._convert(read(index, window))
+
+
+class OpaqueImage(_Derived):
+    """Without its alpha channel. Reading fails where that hides anything."""
+
+    def __init__(self, source: Image) -> None:
+        old, unread = source.layout, (*source.metadata.unread, "the alpha channel, all opaque")
+        shape = tuple(n - (axis == old.channel_axis) for axis, n in enumerate(old.shape))
+        layout = replace(old, shape=shape, alpha=None)
+        super().__init__(source, layout, replace(source.metadata, unread=unread))
+
+    def _convert(self, pixels: np.ndarray) -> np.ndarray:
+        if pixels[..., -1].min() < self.layout.opaque:
+            raise DasksrError(f"{self.name}: JPEG cannot hold its alpha; write .png instead")
+        return pixels[..., :-1]
+
+
+class ConvertedImage(_Derived):
     """A picture keeps its look between 8 and 16 bits. All else keeps its values, or fails."""
 
     def __init__(self, source: Image, dtype: np.dtype) -> None:
@@ -52,18 +83,7 @@ class ConvertedImage(Image):
         metadata = replace(metadata, bits=None, imagej=ranges, value_gain=self._gain)
         if metadata.palette and (self._gain != 1 or dtype.name not in ("uint8", "uint16")):
             metadata = replace(metadata, palette=b"", unread=(*metadata.unread, "the palette"))
-        super().__init__(source.name, source.format_name, replace(old, dtype=dtype), metadata)
-        self._source, self.in_order = source, source.in_order
-        self.random_access, self.files, self.area = source.random_access, source.files, source.area
-
-    @contextmanager
-    def open(self) -> Iterator[Reader]:
-        with self._source.open() as read:
-
-            def converted(index: Index, window: Window) -> np.ndarray:
-                return self._convert(read(index, window))
-
-            yield converted
+        super().__init__(source, replace(old, dtype=dtype), metadata)
 
     def _convert(self, pixels: np.ndarray) -> np.ndarray:
         old, new = self._source.layout, self.layout
