@@ -44,23 +44,22 @@ def gigapixel(folder, arguments):
     for side in sides:
         write_scene(folder / f"{side}.tif", side)
     os.sync()
-    tenths = [(sides[0], 1), (sides[0], 2)] * arguments.rounds
     for suffix in (".ome.zarr", ".tif"):
-        for side, workers in (*tenths, (sides[1], 2)):
+        for side, workers in ((sides[0], 2), (sides[1], 2), (sides[1], 1)):
             command = ["upscale", folder / f"{side}.tif", output := folder / f"out{suffix}"]
             seconds, peak = run_command(*command, "--workers", workers, *arguments.options.split())
-            row = seconds, 4 * side**2 / 1e6 / seconds, round(peak)
-            results[suffix, side, workers] = min(row, results.get((suffix, side, workers), row))
-            if side == sides[1]:
+            results[suffix, side, workers] = seconds, 4 * side**2 / 1e6 / seconds, round(peak)
+            if (side, workers) == (sides[1], 2):
                 print(f"verify on {suffix}: {run_command('verify', output)[0]:.1f} s", flush=True)
             remove(output)
     header = ["Output", "Input side", "Workers", "Seconds", "Output MP/s", "Peak MB"]
     print_table("One large image, by 2", header, [[*k, *v] for k, v in results.items()])
     for suffix in (".ome.zarr", ".tif"):
-        one, two, full = (value for key, value in results.items() if key[0] == suffix)
+        tenth, full, one = (value for key, value in results.items() if key[0] == suffix)
         print(
-            f"{suffix}: at ten times the size, {two[1] / full[1]:.2f}x the time per pixel and "
-            f"{full[2] / two[2]:.2f}x the memory. Two workers are {one[0] / two[0]:.2f}x as fast."
+            f"{suffix}: at ten times the size, {tenth[1] / full[1]:.2f}x the time per pixel and "
+            f"{full[2] / tenth[2]:.2f}x the memory. "
+            f"Two workers are {one[0] / full[0]:.2f}x as fast."
         )
     page = run_command("compare", folder / f"{sides[1]}.tif", "--out", folder / "page.html")
     print(f"compare on the large image: {page[0]:.1f} s and {page[1]:.0f} MB")
@@ -170,7 +169,6 @@ if __name__ == "__main__":
         __doc__,
         parts="gigapixel,million_tiles,archive",
         side=32768,
-        rounds=2,
         tasks=12_000,
         files=10_000,
         options="",

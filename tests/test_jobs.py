@@ -433,3 +433,13 @@ def test_a_signal_stops_a_job_promptly_and_says_how_to_resume(ending, where, cli
     assert re.search(rb"same command.* resume", rest) and b"Traceback" not in rest
     assert run.returncode == 128 + ending and not (tmp_path / "o.zarr").exists()
     assert json.loads(cli("info", "o.zarr", "--json").stdout)["tiles_done"] > 0
+
+
+def test_tiles_that_were_read_in_another_way_are_not_resumed(tiles, tmp_path, monkeypatch):
+    source, target = tmp_path / "in.zarr", tmp_path / "o.tif"
+    zarr.create_array(source, data=IMAGE, attributes={"missing_value": 7})
+    with monkeypatch.context() as earlier:
+        earlier.setattr("dasksr.io.cf.nodata", lambda _: None)
+        interrupt(tiles, source, target)
+    with pytest.raises(DasksrError, match="differs from the unfinished job"):
+        dasksr.upscale_file(source, target, **QUICK)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import rioxarray
 import xarray as xr
+import zarr
 from rasterio.control import GroundControlPoint
 from rasterio.transform import Affine
 
@@ -161,3 +162,22 @@ def test_floats_can_be_saved_again_as_the_integers_that_they_came_from(chunks, s
 def test_a_masked_array_of_booleans_is_refused_like_a_plain_one():
     with pytest.raises(DasksrError, match="must be integers or floats, not bool"):
         upscale(np.ma.masked_array(np.eye(9, dtype=bool)))
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("attributes", [{"missing_value": -999}, {"flag_values": [-999, 1, 2]}])
+def test_a_stored_variable_means_what_it_does_in_memory(version, attributes, scene, tmp_path):
+    band = scene[0].astype("i2").where(scene.x > 700, -999).assign_attrs(attributes)
+    band.to_zarr(tmp_path / "in.zarr", zarr_format=version, consolidated=False)
+    upscale_file(tmp_path / "in.zarr/red", tmp_path / "out.zarr")
+    result = zarr.open_array(tmp_path / "out.zarr")[...]
+    assert np.array_equal(result, upscale(band))
+    assert (result[:, :14] == -999).all() and result[:, 14:].min() > -50
+
+
+def test_a_pixel_size_in_an_unknown_order_is_not_carried_over(scene, tmp_path):
+    attributes = {"resolution": [4, 4], "nodata": "none"}
+    zarr.create_array(tmp_path / "in.zarr", data=scene.values[0], attributes=attributes)
+    report = upscale_file(tmp_path / "in.zarr", tmp_path / "out.zarr")
+    assert zarr.open_array(tmp_path / "out.zarr").attrs.keys() == {"nodata", "dasksr"}
+    assert "attribute resolution" in report.dropped[0]

@@ -138,6 +138,8 @@ class Metadata:
 
     #: Things in the source that no output keeps, in words.
     unread: tuple[str, ...] = ()
+    #: Names a way of reading that an earlier dasksr lacked, so that its tiles are not resumed.
+    read_as: str = ""
     #: What made the file, and from which part of its source at what scale.
     software: str = ""
     area: Window | None = None

@@ -18,7 +18,7 @@ class FileReport:
     """What an archive run did with one file. Names are relative to the two folders."""
 
     source: str
-    #: done, unchanged (by an earlier run), failed, or skipped (not an image).
+    #: done, unchanged (by an earlier run), failed, or skipped (not a format that is read).
     status: str
     output: str | None = None
     source_bytes: int | None = None

@@ -9,9 +9,9 @@ import numpy as np
 import xarray as xr
 
 from dasksr.engine.arrays.containers import Enlarge
-from dasksr.errors import DasksrError
+from dasksr.errors import DasksrError, blaming
 from dasksr.imaging.window import Window
-from dasksr.io import geo
+from dasksr.io import cf, geo
 from dasksr.io.image import ArrayImage, Layout
 from dasksr.io.options import SourceOptions
 from dasksr.models import Model
@@ -102,9 +102,9 @@ def _upscale_variable(
         order.append(channels)
         is_rgba = str(channels).lower() == "rgba" and array.sizes[channels] == 4
         layout = Layout.of_array(pixels, "array", -1, meaning.alpha or is_rgba)
-    marks = (array.attrs.get(name) for name in ("_FillValue", "missing_value", "nodata"))
-    nodata = next((float(np.ravel(mark)[0]) for mark in marks if mark is not None), None)
-    is_labels = bool(meaning.labels) or bool({"flag_values", "flag_masks"} & {*array.attrs})
+    with blaming("array", "its mark for missing values is not a number"):
+        nodata = cf.nodata(array.attrs)
+    is_labels = bool(meaning.labels) or cf.holds_classes(array.attrs)
     result, report = enlarge(
         ArrayImage(pixels, layout=replace(layout, nodata=nodata, labels=is_labels))
     )

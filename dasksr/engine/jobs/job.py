@@ -52,7 +52,7 @@ class Job:
     def __init__(self, source: Location, target: Location, request: Request) -> None:
         """Read the source's header, and refuse a format that cannot hold its image."""
         self.request, self.target = request, target
-        self.image = io.open_source(source, request.reading)
+        self.image = io.fitted(io.open_source(source, request.reading), target)
         self._unfinished = Unfinished(target)
         self.output = io.plan_output(target, self.image, request.options.model, request.writing)
         #: An archive sets these: what it keeps with the checksums, and the image's share of its
@@ -99,6 +99,8 @@ class Job:
         unfinished, begun = self._unfinished, time.monotonic()
         with locked(unfinished.folder, self.target), blaming(self.target, "was not written"):
             job = self.request.fingerprint(stamp(self.image.files, sampled=True))
+            if read_as := self.image.metadata.read_as:
+                job["settings"]["read_as"] = read_as
             earlier = self._earlier(job, restart or self.overwrite)
             try:
                 report = self._resume(earlier, workers) if earlier else None

@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ import zarr
 from dasksr.destination import is_zarr
 from dasksr.errors import DasksrError, blaming
 from dasksr.imaging.window import Window
+from dasksr.io import cf
 from dasksr.io.image import Image, Index, Layout, Reader
 from dasksr.io.metadata import SAMPLES, Metadata
 from dasksr.io.options import SourceOptions
@@ -28,6 +29,8 @@ from dasksr.machine import check_memory
 
 _CHANNEL_NAMES = {"c", "s", "channel", "channels", "band", "bands", "rgb"}
 _ROW_NAMES, _COLUMN_NAMES = {"y", "lat", "latitude", "row"}, {"x", "lon", "longitude", "column"}
+#: Attributes that viewers read a pixel's size from. Programs differ in the order of their axes.
+_PIXEL_SIZES = ("resolution", "voxel_size", "pixelResolution")
 _DEEP, _DAMAGED = 8, "damaged or unreadable Zarr store"
 #: The attribute in which an output records what its channels mean, and what made it.
 RECORD = "dasksr"
@@ -67,7 +70,9 @@ class ZarrImage(Image):
             else:
                 layout = _recorded_layout(node, record) or _declared_layout(node, name, metadata)
             is_labels = layout.labels or "image-label" in metadata.ngff
-            layout = replace(layout, nodata=_declared_nodata(node), labels=is_labels)
+            plain = replace(layout, nodata=_declared_nodata(node), labels=is_labels)
+            layout = _with_cf(plain, attributes)
+            metadata = replace(metadata, read_as="" if layout is plain else "CF")
         super().__init__(name, format_name, layout, metadata)
         self._place, self._header = place, node.metadata
         self._chunk = replace(layout, shape=node.chunks)
@@ -154,6 +159,7 @@ def _ome_image(location: Location, group: Any, options: SourceOptions) -> tuple[
     if "multiscales" not in own:
         raise DasksrError(f"{location}: is a Zarr group; {_what_to_name(location, group)}")
     path, metadata = ngff.read_image(location, own)
+    unread += ("the store's other multiscale images",) * (len(own["multiscales"]) > 1)
     if isinstance(location, Path):
         levels = (level["path"].partition("/")[0] for level in own["multiscales"][0]["datasets"])
         members = {entry.name for entry in location.iterdir() if is_zarr(entry)}
@@ -191,7 +197,11 @@ def _array_metadata(location: Location, array: Any) -> Metadata:
     if isinstance(location, Path):
         references += [is_zarr(location.absolute().parent / name) for name in names or ()]
     advice = "the coordinates of its group, which dasksr.upscale keeps for an xarray Dataset"
-    unread = (advice,) if any(references) else ()
+    unread: tuple[str, ...] = (advice,) if any(references) else ()
+    for name in _PIXEL_SIZES:
+        if not isinstance(attributes.get(name, ""), str):
+            del attributes[name]
+            unread += (f"the attribute {name}, which gives the old pixels' size",)
     return Metadata(axes=names, zarr_attributes=attributes, unread=unread)
 
 
@@ -218,6 +228,15 @@ def _declared_layout(array: Any, name: str, metadata: Metadata) -> Layout:
             f"{name}: has axes {', '.join(axes)}; say which is channel_axis (--channel-axis)"
         )
     return Layout.of_array(array, name)
+
+
+def _with_cf(layout: Layout, attributes: dict[str, Any]) -> Layout:
+    with suppress(ValueError, TypeError):  # Such as "none", which marks nothing.
+        if layout.nodata is None and (mark := cf.nodata(attributes)) is not None:
+            layout = replace(layout, nodata=mark)
+    if not layout.labels and cf.holds_classes(attributes):
+        layout = replace(layout, labels=True)
+    return layout
 
 
 def _declared_nodata(array: Any) -> float | None:
