@@ -4,6 +4,7 @@ import logging
 import os
 import shutil
 import tempfile
+import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -139,6 +140,18 @@ def _upload(draft: Location, url: Url) -> None:
             system.copy([f"{root}/{n}" for n in batch], [f"{path.rstrip('/')}/{n}" for n in batch])
     (url / UNFINISHED).unlink()
     remove(draft)
+
+
+def put_files(root: Location, files: dict[str, bytes]) -> None:
+    """Into a draft. Each appears whole, since a stray task may repeat one that is recorded."""
+    if isinstance(root, Url):
+        system, path = root.locate()
+        system.pipe({f"{path.rstrip('/')}/{name}": data for name, data in files.items()})
+        return
+    for name, data in files.items():
+        (file := root / name).parent.mkdir(parents=True, exist_ok=True)
+        (hidden := file.with_name(f".{uuid.uuid4().hex}")).write_bytes(data)
+        hidden.replace(file)
 
 
 @contextmanager

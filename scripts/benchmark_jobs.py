@@ -44,7 +44,7 @@ def gigapixel(folder, arguments):
     for side in sides:
         write_scene(folder / f"{side}.tif", side)
     os.sync()
-    for suffix in (".ome.zarr", ".tif"):
+    for suffix in arguments.outputs.split(","):
         for side, workers in ((sides[0], 2), (sides[1], 2), (sides[1], 1)):
             command = ["upscale", folder / f"{side}.tif", output := folder / f"out{suffix}"]
             seconds, peak = run_command(*command, "--workers", workers, *arguments.options.split())
@@ -54,7 +54,7 @@ def gigapixel(folder, arguments):
             remove(output)
     header = ["Output", "Input side", "Workers", "Seconds", "Output MP/s", "Peak MB"]
     print_table("One large image, by 2", header, [[*k, *v] for k, v in results.items()])
-    for suffix in (".ome.zarr", ".tif"):
+    for suffix in arguments.outputs.split(","):
         tenth, full, one = (value for key, value in results.items() if key[0] == suffix)
         print(
             f"{suffix}: at ten times the size, {tenth[1] / full[1]:.2f}x the time per pixel and "
@@ -169,6 +169,7 @@ if __name__ == "__main__":
         __doc__,
         parts="gigapixel,million_tiles,archive",
         side=32768,
+        outputs=".ome.zarr,.tif",
         tasks=12_000,
         files=10_000,
         options="",

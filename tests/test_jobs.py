@@ -28,6 +28,7 @@ from dasksr.engine.describe import describe
 from dasksr.engine.execution import flight, workers
 from dasksr.engine.jobs import job, unfinished
 from dasksr.engine.plan import Options, Plan
+from dasksr.io.zarr.writer import ZarrWriter
 
 QUICK = {"model": "sparse", "boundary_iterations": 0, "tile": 128, "workers": 1}
 #: Eight tiles or more in every format.
@@ -443,3 +444,15 @@ def test_tiles_that_were_read_in_another_way_are_not_resumed(tiles, tmp_path, mo
         interrupt(tiles, source, target)
     with pytest.raises(DasksrError, match="differs from the unfinished job"):
         dasksr.upscale_file(source, target, **QUICK)
+
+
+def test_a_chunk_that_changes_before_the_job_ends_is_found(source, tmp_path, monkeypatch):
+    finish = ZarrWriter.finish
+
+    def spoiling(writer):
+        (writer.draft.path / "c/0/3/0").write_bytes(b"rot")
+        finish(writer)
+
+    monkeypatch.setattr(ZarrWriter, "finish", spoiling)
+    dasksr.upscale_file(source, target := tmp_path / "o.zarr", **QUICK)
+    assert dasksr.verify(target)[str(target)].endswith("is damaged: c/0/3/0 has changed")

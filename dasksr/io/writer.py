@@ -1,7 +1,8 @@
 """What the engine knows of an output in the making, whatever its format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,8 @@ class Writer(ABC):
     encode: Encoder = staticmethod(keep_pixels)
     #: Whether `encode` writes to the draft, so that workers must be able to reach it.
     shared = False
+    #: The CRC-32 of files of a store, by name, for those that need not be read back for it.
+    checksums: Mapping[str, int] = MappingProxyType({})
 
     @abstractmethod
     def place(self, index: Index, window: Window, encoded: Any) -> Receipt:

@@ -7,7 +7,7 @@ import json
 import math
 import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -49,8 +49,12 @@ def _checksum_files(files: list[tuple[str, Location]]) -> list[tuple[str, str]]:
     return [(name, checksum((file, 0, 2**62))) for name, file in files]
 
 
-def _store_checksums(store: Location, mapping: Map) -> Iterator[tuple[str, str]]:
-    files = ((name, store / name) for name in list_files(store) if not name.endswith(_NAME))
+def _store_checksums(
+    store: Location, mapping: Map, known: Mapping[str, int]
+) -> Iterator[tuple[str, str]]:
+    yield from ((name, f"{value:08x}") for name, value in known.items())
+    names = (name for name in list_files(store) if name not in known and not name.endswith(_NAME))
+    files = ((name, store / name) for name in names)
     for checksums in mapping(_checksum_files, iter(lambda: list(islice(files, 64)), [])):
         yield from checksums
 
@@ -81,13 +85,15 @@ def _spans(file: Location, size: int) -> list[Span]:
     return [(file, start, min(step, size - start)) for start in range(0, size, step)]
 
 
-def add_checksums(output: Location, notes: dict[str, Any], mapping: Map = map) -> None:
+def add_checksums(
+    output: Location, notes: dict[str, Any], mapping: Map, known: Mapping[str, int]
+) -> None:
     """Record the checksums of a finished draft, with ``notes`` for :func:`check` to return."""
     header = {_NAME: FORMAT, "notes": notes}
     if not (isinstance(output, Path) and output.is_file()):
         with _list_of(output).open("wb") as file:
             file.write(f"{json.dumps(header)}\n".encode())
-            for pair in _store_checksums(output, mapping):
+            for pair in _store_checksums(output, mapping, known):
                 file.write(f"{json.dumps(pair)}\n".encode())
             if isinstance(output, Path):
                 file.flush()
@@ -122,7 +128,7 @@ def _check_store(store: Location, mapping: Map) -> tuple[dict[str, Any], list[st
         notes = _known(json.loads(file.readline()), store)
         recorded = dict(map(json.loads, file.read().splitlines()))
     faults = []
-    for name, found in _store_checksums(store, mapping):
+    for name, found in _store_checksums(store, mapping, {}):
         if (expected := recorded.pop(name, None)) != found:
             faults.append(f"{name} {'has changed' if expected else 'was added'}")
     return notes, faults + [f"{name} is missing" for name in recorded]

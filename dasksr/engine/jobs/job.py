@@ -14,7 +14,7 @@ from dasksr.destination import UNFINISHED, Draft, check_destination, publish
 from dasksr.engine import estimate
 from dasksr.engine.execution.flight import RunLost, WorkersDied, causes
 from dasksr.engine.execution.workers import Inline, Workers
-from dasksr.engine.jobs.checksums import add_checksums
+from dasksr.engine.jobs.checksums import Map, add_checksums
 from dasksr.engine.jobs.fingerprint import stamp
 from dasksr.engine.jobs.ledger import Entry
 from dasksr.engine.jobs.request import Request, differences
@@ -198,8 +198,9 @@ class Job:
             writer.sync()
         report = replace(report, shape=self.output.shape, dropped=self.output.dropped)
         notes = self.notes and self.notes | {"report": asdict(report)}
-        mapping = partial(workers.map, name="checksum")
-        add_checksums(draft.path, notes, mapping if writer.shared or not workers.is_remote else map)
+        can_reach = writer.shared or not workers.is_remote
+        mapping: Map = partial(workers.map, name="checksum") if can_reach else map
+        add_checksums(draft.path, notes, mapping, writer.checksums)
         return report
 
     def _stop(self, keep: bool) -> None:

@@ -1,8 +1,8 @@
 """Getting at the chunks of a Zarr array.
 
-Zarr hands every chunk to one event loop and from there to a pool of threads. For a local store,
-those hand-overs take longer than the codec, and every worker waits for that one loop. So here the
-worker's own thread runs Zarr's coroutines.
+Zarr hands every chunk to one event loop and from there to a pool of threads. Those hand-overs take
+longer than the codec, and every worker waits for that one loop. So here the worker's own thread
+runs Zarr's coroutines.
 """
 
 import asyncio
@@ -11,25 +11,34 @@ from pathlib import Path
 from typing import Any
 
 import zarr
-from zarr.storage import FsspecStore, LocalStore, StorePath
+from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath
 
 from dasksr.location import Location
 
 
-def store_at(location: Location, read_only: bool) -> Any:
+def store_at(location: Location) -> Any:
     if isinstance(location, Path):
-        return LocalStore(location, read_only=read_only)
-    return FsspecStore.from_url(location.text, {"use_listings_cache": False}, read_only=read_only)
+        return LocalStore(location, read_only=True)
+    return FsspecStore.from_url(location.text, {"use_listings_cache": False}, read_only=True)
 
 
-def array_at(location: Location, header: Any, read_only: bool) -> Any:
-    """An array whose metadata is known, so that no request is spent on it."""
+def array_at(location: Location, header: Any) -> Any:
+    """To read an array whose metadata is known, so that no request is spent on it."""
+    return _array(store_at(location), header)
+
+
+def array_in(files: dict[str, Any], header: Any) -> Any:
+    """To have chunks encoded, and put in ``files`` as Zarr's buffers."""
+    return _array(MemoryStore(files), header)
+
+
+def _array(store: Any, header: Any) -> Any:
     config: Any = {"write_empty_chunks": True}  # The writer has a quicker test for them.
-    array = zarr.AsyncArray(header, StorePath(store_at(location, read_only)), config)
+    array = zarr.AsyncArray(header, StorePath(store), config)
     # A remote store's connections belong to Zarr's loop. A notebook's main thread has its own.
-    if isinstance(location, Path) and asyncio._get_running_loop() is None:
-        return _OnThisThread(array)
-    return zarr.Array(array)
+    if isinstance(store, FsspecStore) or asyncio._get_running_loop():
+        return zarr.Array(array)
+    return _OnThisThread(array)
 
 
 class _LoopWithoutPool(asyncio.SelectorEventLoop):

@@ -39,7 +39,7 @@ GEO_ATTRIBUTES = ("proj:wkt2", "spatial:transform", "_CRS")
 
 
 def _node(location: Location) -> Any:
-    return zarr.open(store_at(location, read_only=True), mode="r")
+    return zarr.open(store_at(location), mode="r")
 
 
 class ZarrImage(Image):
@@ -94,7 +94,7 @@ class ZarrImage(Image):
                 header = ".zarray" if self._header.zarr_format == 2 else "zarr.json"
                 if not (self._place / header).is_file():
                     raise FileNotFoundError("it is not there")
-                array = array_at(self._place, self._header, read_only=True)
+                array = array_at(self._place, self._header)
             decode: Reader = partial(self.layout.read, array)
             if not self.random_access:
                 file = closing.enter_context(tempfile.TemporaryFile())

@@ -5,24 +5,30 @@ rename to hide it behind.
 """
 
 import os
+import posixpath
 from collections import deque
+from collections.abc import Collection
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from imagecodecs import deflate_crc32
 
-from dasksr.destination import UNFINISHED, ZARR_HEADERS, Draft
+from dasksr.destination import UNFINISHED, ZARR_HEADERS, Draft, put_files
 from dasksr.errors import blaming
 from dasksr.imaging.resampling import repeat_pixels
 from dasksr.imaging.window import Window
 from dasksr.io.image import Index
 from dasksr.io.output import Output
 from dasksr.io.pyramid import LevelEncoder, TiledWriter
-from dasksr.io.zarr.access import array_at
+from dasksr.io.zarr.access import array_in
 from dasksr.io.zarr.headers import Headers, Level
 from dasksr.location import Location
+
+#: The checksums of so many files are kept, in about 30 MB. Any others are read back at the end.
+_MOST_CHECKSUMS = 250_000
 
 
 @dataclass(frozen=True)
@@ -34,15 +40,20 @@ class ChunkEncoder(LevelEncoder):
     #: Which of the frame axes each stored one is.
     order: tuple[int, ...]
 
-    def store(self, level: int, index: Index, window: Window, pixels: np.ndarray) -> None:
+    def store(self, level: int, index: Index, window: Window, pixels: np.ndarray) -> dict[str, int]:
+        """The CRC-32 of each file that it wrote, by name."""
         path, header, layout = self.arrays[level]
+        buffers: dict[str, Any] = {}
         with blaming(self.name, "a worker cannot write the Zarr store here"):
             if level == 0 and not (self.root / UNFINISHED).is_file():  # Or chunks would go astray.
                 raise FileNotFoundError("it does not see the store")
             if _holds_only(pixels, header.fill_value):
-                return
-            array = array_at(self.root / path if path else self.root, header, read_only=False)
-            layout.write(array, tuple(index[axis] for axis in self.order), window, pixels)
+                return {}
+            stored_index = tuple(index[axis] for axis in self.order)
+            layout.write(array_in(buffers, header), stored_index, window, pixels)
+            files = {posixpath.join(path, key): data.to_bytes() for key, data in buffers.items()}
+            put_files(self.root, files)
+        return {name: deflate_crc32(data) for name, data in files.items()}
 
     def files(self, level: int, index: Index, window: Window) -> list[Path]:
         """The local files that hold a block. A block of only the fill value has none."""
@@ -72,7 +83,8 @@ class ZarrWriter(TiledWriter):
     def __init__(self, output: Output, draft: Draft) -> None:
         headers = Headers(output)
         self._output, self._headers = output, headers.files
-        self._unsynced: deque[Path] = deque()
+        self._unsynced: deque[str] = deque()
+        self.checksums: dict[str, int] = {}
         root, arrays = draft.path.absolute(), tuple(headers.levels)
         encoder = ChunkEncoder(
             output.layout,
@@ -83,27 +95,31 @@ class ZarrWriter(TiledWriter):
             arrays,
             headers.order,
         )
-        _write(draft.path / UNFINISHED, b"")
+        put_files(draft.path, {UNFINISHED: b""})
         super().__init__(draft, output.location, encoder, headers.block)
 
-    def _files(self, first: int, index: Index, window: Window) -> list[Path]:
-        parts = self._windows(first, window)
-        return [file for level, part in parts for file in self.encode.files(level, index, part)]
-
     def _keep(self, first: int, index: Index, window: Window, stored: list[Any]) -> int:
-        files = self._files(first, index, window)
-        self._unsynced.extend(files)
-        return len(files)
+        """The receipt is the number of local files."""
+        files = {name: checksum for level in stored for name, checksum in level.items()}
+        if len(self.checksums) < _MOST_CHECKSUMS:
+            self.checksums |= files
+        return self._wrote(files)
+
+    def _wrote(self, names: Collection[str]) -> int:
+        local = names if isinstance(self.draft.path, Path) else ()
+        self._unsynced.extend(local)
+        return len(local)
 
     def _recall(self, index: Index, window: Window, receipt: int) -> bool:
-        return len(self._files(0, index, window)) >= receipt
+        parts = self._windows(0, window)
+        return sum(len(self.encode.files(level, index, part)) for level, part in parts) >= receipt
 
     def sync(self) -> None:
         super().sync()
-        root = str(self.encode.root)
         files = [self._unsynced.popleft() for _ in range(len(self._unsynced))]
-        folders = {up for file in files for up in file.parents if up.is_relative_to(root)}
-        for path in [*files, *(folders if os.name == "posix" else ())]:
+        folders = {name[:at] for name in files for at in range(len(name)) if name[at] == "/"}
+        for name in [*files, *folders, ""] if files and os.name == "posix" else files:
+            path = f"{self.encode.root}/{name}"
             descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
             try:
                 os.fsync(descriptor)
@@ -115,9 +131,8 @@ class ZarrWriter(TiledWriter):
             self._write_labels(name, self.draft.scratch / f"labels-{number}")
         # What marks the root as Zarr comes last.
         for name in sorted(self._headers, key=lambda name: name in ZARR_HEADERS):
-            _write(path := self.draft.path / name, self._headers[name])
-            if isinstance(path, Path):
-                self._unsynced.append(path.absolute())
+            put_files(self.draft.path, {name: self._headers[name]})
+        self._wrote(self._headers)
         (self.draft.path / UNFINISHED).unlink(missing_ok=True)
 
     def _write_labels(self, name: str, scratch: Path) -> None:
@@ -137,9 +152,3 @@ class ZarrWriter(TiledWriter):
                     writer.place(index, window, writer.encode(index, window, pixels))
             writer.finish()
             writer.sync()
-
-
-def _write(location: Location, data: bytes) -> None:
-    if isinstance(location, Path):
-        location.parent.mkdir(parents=True, exist_ok=True)
-    location.write_bytes(data)
