@@ -155,6 +155,8 @@ def archive(folder, arguments):
         for batch in [pool.map_async(peer, others, 1), pool.map_async(peer, small, 8)]:
             batch.get()
         theirs = time.perf_counter() - start
+        pool.close()
+        pool.join()
     rows = [
         ["dasksr", ours, theirs / ours],
         ["FSRCNN pool", theirs, 1.0],
