@@ -1,5 +1,6 @@
 """The README and the manual: their examples run as written, and their links lead somewhere."""
 
+import ast
 import os
 import re
 import subprocess
@@ -92,3 +93,11 @@ def test_links_lead_somewhere(page):
         target = page.parent / name if name else page
         assert target.exists(), link
         assert not anchor or anchor in anchors(target), link
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("scripts/*.py")), ids=lambda path: path.name)
+def test_what_a_script_imports_from_the_package_exists(script):
+    """Most are too slow to run here, so a name that moves would break them unnoticed."""
+    for node in ast.walk(ast.parse(script.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("dasksr"):
+            exec(ast.unparse(node), {})
