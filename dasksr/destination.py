@@ -42,8 +42,8 @@ def check_destination(path: Location, overwrite: bool, sources: Iterable[Locatio
     if isinstance(path, Url):
         return _check_url(path, overwrite, [s for s in sources if isinstance(s, Url)])
     with blaming(path, "cannot be written"):
+        target = path.resolve()
         for source in (source.resolve() for source in sources if isinstance(source, Path)):
-            target = path.resolve()
             if source.exists() and target.exists() and target.samefile(source):
                 raise DasksrError(f"{path}: the destination is the source")
             if source in target.parents and is_zarr(source):

@@ -179,6 +179,7 @@ def test_tiny_and_huge_chunks_are_regrouped_for_work_and_kept_in_the_result(shap
     image = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
     array = da.from_array(image, chunks)
     result = dasksr.upscale(array, model="fast")
-    assert result.chunks[-2] == tuple(2 * size for size in array.chunks[-2] if size)
+    for axis in (0, 1) if shape[-1] == 3 else (-2, -1):
+        assert result.chunks[axis] == tuple(2 * size for size in array.chunks[axis] if size)
     assert sum("upscale_chunk" in str(key) for key in result.dask) == tasks
     assert np.array_equal(result.compute(), dasksr.upscale(image, model="fast"))
