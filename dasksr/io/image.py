@@ -157,6 +157,11 @@ class Layout:
         array[self.key(index, window)] = self.stored_order(pixels[(None,) * len(index)])
 
 
+def check_dtype(name: str, dtype: np.dtype) -> None:
+    if dtype.kind not in "uif":
+        raise DasksrError(f"{name}: pixels must be integers or floats, not {dtype}")
+
+
 class Image(ABC):
     """An image whose header has been read. Its pixels are read by window."""
 
@@ -169,8 +174,7 @@ class Image(ABC):
     files: tuple[Location, ...] = ()
 
     def __init__(self, name: str, format_name: str, layout: Layout, metadata: Metadata) -> None:
-        if layout.dtype.kind not in "uif":
-            raise DasksrError(f"{name}: pixels must be integers or floats, not {layout.dtype}")
+        check_dtype(name, layout.dtype)
         if 0 in layout.shape:
             raise DasksrError(f"{name}: the image is empty, with shape {layout.shape}")
         if math.prod(layout.shape) // layout.channels > MAX_PIXELS:

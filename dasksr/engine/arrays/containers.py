@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from dasksr.errors import DasksrError
 from dasksr.imaging.validity import to_dtype
-from dasksr.io.image import ArrayImage
+from dasksr.io.image import ArrayImage, check_dtype
 from dasksr.io.options import SourceOptions
 
 #: Gives the enlarged array and the report.
@@ -33,8 +32,7 @@ def upscale_container(
 
     if not np.ma.isMaskedArray(sample := getattr(image, "_meta", image)):
         return plain(image)
-    if sample.dtype.kind not in "uif":
-        raise DasksrError(f"array: pixels must be integers or floats, not {sample.dtype}")
+    check_dtype("array", sample.dtype)
     if meaning.labels:  # Floats cannot hold every class, so the mask goes on its own.
         values, report = plain(_each_block(np.ma.getdata, image))
         gaps, _ = plain(_each_block(np.ma.getmaskarray, image).astype(np.uint8))

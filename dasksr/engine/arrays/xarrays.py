@@ -12,7 +12,7 @@ from dasksr.engine.arrays.containers import Enlarge
 from dasksr.errors import DasksrError, blaming
 from dasksr.imaging.window import Window
 from dasksr.io import cf, geo
-from dasksr.io.image import ArrayImage, Layout
+from dasksr.io.image import ArrayImage, Layout, check_dtype
 from dasksr.io.options import SourceOptions
 from dasksr.models import Model
 from dasksr.version import __version__
@@ -46,13 +46,13 @@ def upscale_xarray(
     attributes["dasksr"] = f"dasksr {__version__}, {model!r}"
     coordinates = {name: _resampled(c, spatial, scale, area) for name, c in image.coords.items()}
     _fill_single_steps(coordinates, image, spatial, scale)
+    if is_single:
+        check_dtype("array", image.dtype)
     enlarged, reports = {}, {}
     for name, array in variables.items():
         if {*spatial} <= {*array.dims} and array.dtype.kind in "uif":
             enlarged[name], reports[name] = _upscale_variable(array, spatial, meaning, enlarge)
             enlarged[name].attrs = geo.enlarged_attributes(array.attrs, scale, area)
-        elif is_single:
-            raise DasksrError(f"array: pixels must be integers or floats, not {array.dtype}")
         else:
             enlarged[name] = _resampled(array, spatial, scale, area)
     for dimension in {*spatial} & {*image.coords}:  # CF's cell bounds must narrow as well as move.

@@ -8,6 +8,7 @@ import numpy as np
 
 from dasksr.imaging.window import Window
 from dasksr.io.image import Index
+from dasksr.io.metadata import SAMPLES
 from dasksr.io.pyramid import LevelEncoder
 from dasksr.io.tiff import ifd
 from dasksr.io.tiff.codec import deflate_tile, padded_tile, predicted_tile, predictor
@@ -15,8 +16,7 @@ from dasksr.io.tiff.codec import deflate_tile, padded_tile, predicted_tile, pred
 TILE = 256
 PHOTOMETRIC = 262
 _COMPRESSIONS = {"deflate": 8, "zstd": 50000, "lzw": 5, "jpeg": 7, "none": 1}
-#: For each kind of colour, its photometric tag and its number of samples.
-_COLORS = {"bands": (1, 1), "rgb": (2, 3), "cmyk": (5, 4), "lab": (8, 3)}
+_PHOTOMETRICS = {"bands": 1, "rgb": 2, "cmyk": 5, "lab": 8}
 _EXTRA_SAMPLES = {None: 0, "premultiplied": 1, "straight": 2, "mask": 2}
 
 
@@ -94,7 +94,8 @@ class TileEncoder(LevelEncoder):
     def fields(self, one_sample: bool) -> ifd.Directory:
         """The tags that say how to decode a page, which may hold just one of the channels."""
         layout, samples = self.layout, 1 if one_sample else self.samples
-        photometric, colors = _COLORS["bands" if one_sample else layout.color]
+        color = "bands" if one_sample else layout.color
+        photometric, colors = _PHOTOMETRICS[color], SAMPLES[color]
         fields: dict[int, Any] = {
             258: [self.bits or 8 * layout.dtype.itemsize] * samples,
             259: _COMPRESSIONS[self.compression],
