@@ -24,6 +24,7 @@ from dasksr.io.writer import Writer
 from dasksr.location import Location
 from dasksr.models import Model
 from dasksr.models.store import holds_model
+from dasksr.side_cars import side_cars
 from dasksr.version import __version__
 
 __all__ = ["Output", "OutputOptions", "SourceOptions", "split_options"]
@@ -117,7 +118,7 @@ def _sniff(location: Location) -> str:
 
 
 def _open_file(location: Location, format_name: str, options: SourceOptions) -> Image:
-    beside = _side_cars(location) if isinstance(location, Path) else []
+    beside = side_cars(location) if isinstance(location, Path) else []
     image: Image
     if format_name in ("VRT", "JPEG 2000"):
         from dasksr.io.gdal import GdalImage
@@ -172,15 +173,6 @@ def _open_tiff_or_picture(
         if nodata is not None and (image.metadata.palette or not is_indexed):
             image.layout = replace(image.layout, nodata=nodata)
     return image
-
-
-def _side_cars(path: Path) -> list[Path]:
-    """The files beside an image that georeference it or mask it."""
-    stem, suffix = os.path.splitext(whole := os.path.abspath(path))  # noqa: PTH100, PTH122
-    endings = [f"{suffix[:2]}{suffix[-1:]}w", f"{suffix}w", ".wld", ".tab", ".rpb", "_rpc.txt"]
-    names = [stem + case(ending) for ending in endings for case in (str.lower, str.upper)]
-    names += [f"{stem}_RPC.txt", f"{whole}.aux.xml", f"{whole}.msk"]
-    return [Path(name) for name in dict.fromkeys(names) if name != whole and os.path.lexists(name)]
 
 
 def find_images(path: Path) -> list[Path]:

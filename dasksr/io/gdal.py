@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from html import unescape
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from rasterio.enums import ColorInterp, MaskFlags
 
 from dasksr.errors import DasksrError, blaming, redacted
 from dasksr.imaging.window import Window
-from dasksr.io import geo, jp2_boxes
+from dasksr.io import geo, jp2_boxes, vrt
 from dasksr.io.convert import ycbcr_to_rgb
 from dasksr.io.image import Image, Index, Layout, Reader
 from dasksr.io.metadata import Metadata, Resolution
@@ -39,7 +38,6 @@ _UNCOPIED = r"IMAGE_STRUCTURE|.*SUBDATASETS|RPC|IMD|EXIF|COLOR_PROFILE|JPEG2000|
 _RGB = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
 _CMYK = (ColorInterp.cyan, ColorInterp.magenta, ColorInterp.yellow, ColorInterp.black)
 _CLASS_NAMES = rb"<CategoryNames|<GDALRasterAttributeTable"
-_REMOTE = r"://|/vsi(?!zip|tar|gzip|subfile|sparse)"
 
 warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
 
@@ -65,7 +63,7 @@ class GdalImage(Image):
         self._location = location.absolute()
         #: What turns the stored values into those that are enlarged.
         self._steps: list[Callable[[np.ndarray], np.ndarray]] = []
-        members = _members(location, set()) if format_name == "VRT" else []
+        members = vrt.members(location, set()) if format_name == "VRT" else []
         with _opening(location, format_name) as dataset, blaming(location, "cannot be read"):
             if len({*dataset.dtypes}) != 1 or len({*map(str, dataset.nodatavals)}) != 1:
                 raise DasksrError(f"{location}: its bands differ in dtype or nodata value")
@@ -180,28 +178,6 @@ def _look_up(palette: np.ndarray, pixels: np.ndarray) -> np.ndarray:
 
 def _stretch(bits: int, pixels: np.ndarray) -> np.ndarray:
     return np.rint(pixels * (255 / (2**bits - 1))).clip(0, 255).astype(np.uint8)
-
-
-def _members(location: Location, seen: set[Path]) -> list[Path]:
-    """The files that a VRT draws on. A local one may not lead GDAL onto the network."""
-    if isinstance(location, Url):
-        return []
-    found = []
-    with blaming(location, "cannot be read"):
-        xml = location.read_text(errors="replace")
-    for attributes, text in re.findall(
-        r"(?is)<(?:SourceFilename|SourceDataset)([^>]*)>(.*?)</", xml
-    ):
-        if re.search(_REMOTE, name := unescape(text).strip()):
-            raise DasksrError(f"{location}: draws on files on the network, which is not supported")
-        is_relative = re.search(r"(?i)relativeToVRT=.1", attributes)
-        path = (location.parent / name if is_relative else Path(name)).absolute()
-        if path.is_file() and path.resolve() not in seen:
-            seen.add(path.resolve())
-            with path.open("rb") as file:
-                is_nested = b"<VRTDataset" in file.read(1024)
-            found += [path, *(_members(path, seen) if is_nested else [])]
-    return found
 
 
 def _metadata(location: Location, dataset: Any) -> Metadata:

@@ -7,7 +7,8 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from dasksr.io.image import Layout
-from dasksr.io.metadata import UNIT_NAMES, UNITS, Axis, Channel, Metadata
+from dasksr.io.metadata import Axis, Channel, Metadata
+from dasksr.io.units import UNIT_NAMES, UNITS
 
 _NAMESPACE = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
 _SCHEMA_LOCATION = "{http://www.w3.org/2001/XMLSchema-instance}schemaLocation"

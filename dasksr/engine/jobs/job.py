@@ -99,8 +99,6 @@ class Job:
         unfinished, begun = self._unfinished, time.monotonic()
         with locked(unfinished.folder, self.target), blaming(self.target, "was not written"):
             job = self.request.fingerprint(stamp(self.image.files, sampled=True))
-            if read_as := self.image.metadata.read_as:
-                job["settings"]["read_as"] = read_as
             earlier = self._earlier(job, restart or self.overwrite)
             try:
                 report = self._resume(earlier, workers) if earlier else None

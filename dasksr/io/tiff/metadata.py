@@ -8,8 +8,9 @@ from typing import IO, Any
 import numpy as np
 
 from dasksr.io import exif, geo
-from dasksr.io.metadata import COLOR_TAGS, UNIT_NAMES, Axis, Channel, Metadata
+from dasksr.io.metadata import COLOR_TAGS, Axis, Channel, Metadata
 from dasksr.io.tiff import ifd
+from dasksr.io.units import UNIT_NAMES
 
 COLOR_MAP, XMP, IPTC, PHOTOSHOP, ICC_PROFILE = 320, 700, 33723, 34377, 34675
 _WANTED = {*exif.DESCRIPTIVE, *exif.DISPLAY, *geo.TAGS, *COLOR_TAGS, XMP, IPTC, PHOTOSHOP}

@@ -48,7 +48,8 @@ def display_fields(output: Output, index: Index, level: int) -> ifd.Directory:
         fields[COLOR_MAP] = ifd.numbers(ifd.SHORT, colors.T * 257)
         fields[PHOTOMETRIC] = ifd.numbers(ifd.SHORT, 3)
     if layout.nodata is not None:
-        fields[geo.NODATA_TAG] = ifd.text(f"{layout.nodata:.17g}")
+        digits = "d" if isinstance(layout.nodata, int) else ".17g"  # No float holds 2**64 - 1.
+        fields[geo.NODATA_TAG] = ifd.text(f"{layout.nodata:{digits}}")
     return fields
 
 

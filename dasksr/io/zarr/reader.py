@@ -72,7 +72,6 @@ class ZarrImage(Image):
             is_labels = layout.labels or "image-label" in metadata.ngff
             plain = replace(layout, nodata=_declared_nodata(node), labels=is_labels)
             layout = _with_cf(plain, attributes)
-            metadata = replace(metadata, read_as="" if layout is plain else "CF")
         super().__init__(name, format_name, layout, metadata)
         self._place, self._header = place, node.metadata
         self._chunk = replace(layout, shape=node.chunks)
