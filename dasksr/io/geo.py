@@ -3,8 +3,10 @@
 import json
 import os
 import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,15 +15,44 @@ from dasksr.io.tiff import ifd
 from dasksr.location import Location
 
 _PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION, _KEYS, _RPC = 33550, 33922, 34264, 34735, 50844
-GDAL_METADATA, NODATA_TAG = 42112, 42113
-TAGS = (_PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION, _KEYS, 34736, 34737, _RPC, GDAL_METADATA)
+_KEY_TEXT, GDAL_METADATA, NODATA_TAG = 34737, 42112, 42113
+TAGS = (_PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION, _KEYS, 34736, _KEY_TEXT, _RPC, GDAL_METADATA)
+_TEXTS = (_KEY_TEXT, GDAL_METADATA)
+_ITEM = re.compile(r"<Item\b([^<>]*?)(?:/>|>([^<]*)</Item>)")
 #: Items of GDAL's that describe the old pixels, or how they were stored.
-_STALE = r'name="(STATISTICS_|OVR_RESAMPLING)|domain="(IMAGE_STRUCTURE|TILING_SCHEME|GEOLOCATION)'
+_STALE_DOMAINS = r"IMAGE_STRUCTURE|TILING_SCHEME|GEOLOCATION|OVERVIEWS|RPC|xml:XMP"
+_STALE_NAMES = r"""(?ix) STATISTICS_.* | OVR_RESAMPLING.* | TIFFTAG_.RESOLUTION
+    | EXIF_(Pixel.Dimension | Subject(Area|Location) | (FocalPlane)?.Resolution | MakerNote)
+    | NITF_(ICHIP|BLOCKA|RPC|CCS|ILOC).*
+    | (.*[#._])? (GeoTransform | map_info | geo_points | rpc_info | [xy]_start | ChunkSizes
+        | (LINE|SAMP)_(OFF|SCALE) | (image|raster)_?(width|height|length|[xy]_?size)
+        | (n|num|number_?of|data|reflective|thermal)?_?(rows|cols|columns|lines|samples))"""
+#: Items that give values their meaning.
+_MEANINGS = r"""(?x) (.*\#)? (valid_(range|min|max) | flag_(values|masks) | scale_factor
+    | add_offset | units | _FillValue | missing_value | _Unsigned)
+    | NBITS | PIXELTYPE | NODATA_VALUES | AREA_OR_POINT | COORDINATE_EPOCH
+    | wavelength(_units)? | fwhm | CENTRAL_WAVELENGTH_UM | FWHM_UM"""
+_HARMLESS_ROLES = ("description", "scale", "offset", "unittype", "colorinterp")
+#: The keys that name the file's, the geographic, the projected and the vertical system.
+_CITATIONS = (1026, 2049, 3073, 4097)
+_DEFINITION = rb"(?s)(ESRI PE String = |LUnits = ).*"
+
+
+def _as_value(text: bytes) -> str | tuple[int, ...]:
+    """Keys index their text by byte, so what is not UTF-8 is held as numbers, and not recoded."""
+    try:
+        return text.decode()
+    except UnicodeDecodeError:
+        return tuple(text)
+
+
+def _as_bytes(value: Any) -> bytes:
+    return value.encode(errors="replace") if isinstance(value, str) else bytes(value)
 
 
 def from_fields(fields: ifd.Directory) -> dict[int, Any]:
     return {
-        code: field.text if field.kind == ifd.TEXT else tuple(field.numbers)
+        code: _as_value(field.data.rstrip(b"\0")) if code in _TEXTS else tuple(field.numbers)
         for code, field in fields.items()
         if code in TAGS
     }
@@ -29,11 +60,68 @@ def from_fields(fields: ifd.Directory) -> dict[int, Any]:
 
 def to_fields(tags: dict[int, Any]) -> ifd.Directory:
     return {
-        code: ifd.text(value)
-        if isinstance(value, str)
+        code: ifd.Field(ifd.TEXT, _as_bytes(value) + b"\0")
+        if code in _TEXTS
         else ifd.numbers(ifd.SHORT if code == _KEYS else ifd.DOUBLE, value)
         for code, value in tags.items()
     }
+
+
+class _Item(NamedTuple):
+    """One of GDAL's items, still escaped, with a character for each of its bytes."""
+
+    attributes: dict[str, str]
+    text: str
+
+    def matches(self, attribute: str, pattern: str) -> bool:
+        return bool(re.fullmatch(pattern, self.attributes.get(attribute, "")))
+
+    @property
+    def band(self) -> int | None:
+        return int(self.attributes["sample"]) if self.matches("sample", r"[0-9]{1,9}") else None
+
+
+def _items(tags: dict[int, Any]) -> list[_Item]:
+    """GDAL writes whatever bytes it is given, which an XML parser would refuse."""
+    xml = _as_bytes(tags.get(GDAL_METADATA, "")).decode("latin-1")
+    attribute = r"""\s(\w+)\s*=\s*(["'])(.*?)\2"""
+    return [
+        _Item({k: v.replace('"', "&quot;") for k, _, v in re.findall(attribute, head)}, text)
+        for head, text in _ITEM.findall(xml)
+    ]
+
+
+def _with_items(tags: dict[int, Any], items: Iterable[_Item]) -> dict[int, Any]:
+    lines = ""
+    for attributes, text in items:
+        head = "".join(f' {name}="{value}"' for name, value in attributes.items())
+        lines += f"  <Item{head}>{text}</Item>\n"
+    xml = f"<GDALMetadata>\n{lines}</GDALMetadata>\n".encode("latin-1")
+    others = {code: value for code, value in tags.items() if code != GDAL_METADATA}
+    return others | ({GDAL_METADATA: _as_value(xml)} if lines else {})
+
+
+def band_names(tags: dict[int, Any]) -> dict[int, str]:
+    """The descriptions of the bands that have one, counted from 0."""
+    from html import unescape
+
+    return {  # GDAL escapes a value twice.
+        item.band: unescape(unescape(ifd.decode_text(item.text.encode("latin-1"))))
+        for item in _items(tags)
+        if item.band is not None and item.matches("role", "description") and item.text
+    }
+
+
+def band_items(tags: dict[int, Any], bands: Sequence[int]) -> dict[int, Any]:
+    """The tags of an image that is made of these bands, counted from 0, in this order."""
+    by_band: dict[int | None, list[_Item]] = defaultdict(list)
+    for item in _items(tags):
+        by_band[item.band].append(item)
+    # These list a value for each of the old bands.
+    kept = [i for i in by_band[None] if not i.matches("name", r"NODATA_VALUES|NETCDF_DIM_.*")]
+    for new, old in enumerate(bands):
+        kept += [_Item(item.attributes | {"sample": str(new)}, item.text) for item in by_band[old]]
+    return _with_items(tags, kept)
 
 
 def places_pixels(tags: dict[int, Any]) -> bool:
@@ -42,7 +130,7 @@ def places_pixels(tags: dict[int, Any]) -> bool:
 
 def has_geolocation(tags: dict[int, Any]) -> bool:
     """Whether GDAL places a swath by other rasters, which hold each old pixel's position."""
-    return 'domain="GEOLOCATION"' in tags.get(GDAL_METADATA, "")
+    return any(item.matches("domain", "GEOLOCATION") for item in _items(tags))
 
 
 def find_beside(image: Path, ending: str) -> Path | None:
@@ -62,17 +150,32 @@ def unread_side_cars(image: Location) -> tuple[str, ...]:
     return tuple(f"the side-car {path.name}" for path in found if path)
 
 
-def _without_items(tags: dict[int, Any], pattern: str) -> dict[int, Any]:
-    """Drop those of GDAL's items whose attributes match."""
-    item = rf"\s*<Item (?=[^>]*?(?:{pattern}))[^>]*(?:/>|>[^<]*</Item>)"
-    xml = re.sub(item, "", tags.get(GDAL_METADATA, ""))
-    others = {code: value for code, value in tags.items() if code != GDAL_METADATA}
-    return others | ({GDAL_METADATA: xml} if "<Item" in xml else {})
-
-
 def without_free_text(tags: dict[int, Any]) -> dict[int, Any]:
-    """What is said of the bands stays, and what is said of the whole file goes."""
-    return _without_items(tags, r"(?<=<Item )(?![^>]*sample=)")
+    """Only what places the pixels and gives their values a meaning."""
+    kept = (
+        item
+        for item in _items(tags)
+        if item.attributes.get("role") in _HARMLESS_ROLES
+        or (item.matches("name", _MEANINGS) and item.matches("domain", "|IMAGE_STRUCTURE|IMAGERY"))
+    )
+    return _without_citations(_with_items(tags, kept))
+
+
+def _without_citations(tags: dict[int, Any]) -> dict[int, Any]:
+    """A system that GeoTIFF has no keys for is defined in its citation, and that has to stay."""
+    if _KEYS not in tags:
+        return {code: value for code, value in tags.items() if code != _KEY_TEXT}
+    old, text, keys = _as_bytes(tags.get(_KEY_TEXT, "")), b"", []
+    header, *entries = (tags[_KEYS][at : at + 4] for at in range(0, len(tags[_KEYS]) - 3, 4))
+    for key, place, length, at in entries[: header[3]]:
+        if place != _KEY_TEXT:
+            keys += [key, place, length, at]
+        elif key in _CITATIONS and (found := re.match(_DEFINITION, old[at : at + length])):
+            keys += [key, place, len(found[0]), len(text)]
+            text += found[0]
+    others = {code: value for code, value in tags.items() if code != _KEY_TEXT}
+    others[_KEYS] = (*header[:3], len(keys) // 4, *keys)
+    return others | ({_KEY_TEXT: _as_value(text)} if text else {})
 
 
 def enlarged_tags(tags: dict[int, Any], scale: int, area: Window) -> dict[int, Any]:
@@ -101,7 +204,12 @@ def enlarged_tags(tags: dict[int, Any], scale: int, area: Window) -> dict[int, A
         rpc[2:4] = (rpc[2:4] + 0.5 - [area.top, area.left]) * scale - 0.5
         rpc[7:9] *= scale
     moved = {code: tuple(values.ravel().tolist()) for code, values in new.items()}
-    return _without_items(tags, _STALE) | moved
+    fresh = (
+        item
+        for item in _items(tags)
+        if not (item.matches("domain", _STALE_DOMAINS) or item.matches("name", _STALE_NAMES))
+    )
+    return _with_items(tags, fresh) | moved
 
 
 def enlarged_attributes(attributes: dict[Any, Any], scale: int, area: Window) -> dict[Any, Any]:

@@ -206,9 +206,8 @@ def _series(
         sizes["C"] //= page.samplesperpixel
         axes = "".join(letter for letter, length in sizes.items() if length > 1)
         frames, others = tuple(sizes[letter] for letter in axes), others + described.unread
-        fields = {
-            name: getattr(described, name) for name in ("grid", "channels", "name", "ome_xml")
-        }
+        names = ("grid", "channels", "name", "ome_xml", "bits")
+        fields = {name: getattr(described, name) for name in names}
         metadata = replace(tiff_metadata.with_description(metadata, None), **fields)
     elif tiff.is_ome:
         raise ValueError("its OME-XML does not match its pages, or one of its files is missing")
