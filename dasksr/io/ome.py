@@ -22,8 +22,36 @@ _STEPS = {letter: (f"PhysicalSize{letter}", "\u00b5m") for letter in "XYZ"}
 _STEPS["T"] = ("TimeIncrement", "s")
 #: These refer to the file's other images, or to positions in the old pixels.
 _STALE = ("Plate", "Screen", "Dataset", "Project", "Folder", "ROI", "ROIRef")
-#: The elements that can name a person, a sample or a day.
-_PERSONAL = r"Experiment.*|.*Annotation.*|AcquisitionDate|Description|Rights|Microbeam.*"
+#: What stripping keeps: these elements, with these attributes and their units. They are numbers,
+#: choices from the schema's lists, and the names of channels and dyes.
+_HARMLESS = {
+    "OME": "",
+    "Image": "ID",
+    "Pixels": "ID DimensionOrder Type SignificantBits SizeX SizeY SizeZ SizeC SizeT "
+    "PhysicalSizeX PhysicalSizeY PhysicalSizeZ TimeIncrement",
+    "Channel": "ID Name Fluor Color SamplesPerPixel IlluminationType AcquisitionMode "
+    "ContrastMethod PinholeSize ExcitationWavelength EmissionWavelength NDFilter",
+    "Plane": "TheZ TheT TheC DeltaT ExposureTime PositionX PositionY PositionZ",
+    "ImagingEnvironment": "Temperature AirPressure Humidity CO2Percent",
+    "Instrument": "ID",
+    "InstrumentRef": "ID",
+    "Microscope": "Type",
+    "Objective": "ID Correction Immersion LensNA NominalMagnification CalibratedMagnification "
+    "WorkingDistance Iris",
+    "ObjectiveSettings": "ID CorrectionCollar Medium RefractiveIndex",
+    "Detector": "ID Type Gain Voltage Offset Zoom AmplificationGain",
+    "DetectorSettings": "ID Gain Voltage Offset Zoom ReadOutRate Binning Integration",
+    "LightSourceSettings": "ID Attenuation Wavelength",
+    "Filter": "ID Type",
+    "TransmittanceRange": "CutIn CutOut CutInTolerance CutOutTolerance Transmittance",
+    "LightPath": "",
+}
+_LIGHTS = ("Laser", "Arc", "Filament", "LightEmittingDiode", "GenericExcitationSource")
+_HARMLESS |= dict.fromkeys((*_LIGHTS, "LightSource"), "ID Type Power Wavelength LaserMedium")
+_HARMLESS |= dict.fromkeys(("FilterSet", "FilterSetRef", "Dichroic", "DichroicRef"), "ID")
+_HARMLESS |= dict.fromkeys(("ExcitationFilterRef", "EmissionFilterRef"), "ID")
+#: What XML cannot hold, and references such as &#10;, which Bio-Formats turns into text.
+_UNWRITABLE = r"[\0-\x08\v\f\x0e-\x1f\ud800-\udfff\ufffe\uffff]|&#\d+;"
 PIXEL_TYPES = {name: name for name in ("uint8", "uint16", "uint32", "int8", "int16", "int32")}
 PIXEL_TYPES |= {"float32": "float", "float64": "double"}
 
@@ -88,17 +116,33 @@ def read_xml(xml: str, number: int = 0) -> tuple[Metadata, dict[str, int]]:
     }
     kept = ElementTree.tostring(root, "unicode")
     metadata = Metadata(grid=grid, channels=channels, name=image.get("Name"), ome_xml=kept)
-    return replace(metadata, unread=unread), sizes
+    return replace(metadata, unread=unread, bits=_significant_bits(pixels)), sizes
+
+
+def _significant_bits(pixels: Element) -> int | None:
+    """Of unsigned values, if they do not fill their type."""
+    size = {"uint8": 8, "uint16": 16, "uint32": 32}.get(pixels.get("Type", ""), 0)
+    stated = pixels.get("SignificantBits", "")
+    return int(stated) if stated.isdecimal() and 0 < int(stated) < size else None
 
 
 def stripped(xml: str) -> str:
+    """With only what is known to be harmless."""
     if not xml:
         return xml
-    root = _parse(xml)
+    root, numbers = _parse(xml), dict[str, int]()
+    namespace = root.attrib["xmlns"]
     for parent in list(root.iter()):
-        parent[:] = [element for element in parent if not re.fullmatch(_PERSONAL, element.tag)]
-        parent.attrib.pop("SerialNumber", None)
-    root.findall("Image")[0].attrib.pop("Name", None)
+        parent[:] = [element for element in parent if element.tag in _HARMLESS]
+    for element in root.iter():
+        names = _HARMLESS[element.tag].split()
+        element.attrib = {k: v for k, v in element.items() if k.removesuffix("Unit") in names}
+        element.text = element.tail = None
+        if old := element.get("ID"):  # It can name a server, a user or a serial number.
+            kind = re.sub("(Ref|Settings)$|^(Excitation|Emission)", "", element.tag)
+            kind = "LightSource" if kind in _LIGHTS else kind
+            element.set("ID", f"{kind}:{numbers.setdefault(old, len(numbers))}")
+    root.set("xmlns", namespace)
     return ElementTree.tostring(root, "unicode")
 
 
@@ -151,9 +195,8 @@ def write_xml(layout: Layout, metadata: Metadata, page_per_channel: bool, notes:
     count = sizes["C"] * sizes["Z"] * sizes["T"]
     pixels.insert(sizes["C"], Element("TiffData", IFD="0", PlaneCount=str(count)))
     _move_planes(pixels, metadata.grid)
-    xml = ElementTree.tostring(root, "us-ascii").decode()
-    # XML has no way to write a control character.
-    return '<?xml version="1.0" encoding="UTF-8"?>' + re.sub(r"[\0-\x08\v\f\x0e-\x1f]", " ", xml)
+    xml = re.sub(_UNWRITABLE, " ", ElementTree.tostring(root, "unicode"))
+    return f'<?xml version="1.0" encoding="UTF-8"?>{xml}'
 
 
 def _add_channels(pixels: Element, channels: tuple[Channel, ...], count: int, samples: int) -> None:

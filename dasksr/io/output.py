@@ -11,6 +11,7 @@ from dasksr.io.limits import PICTURES, STORES, TIFFS, held_by, obstacles
 from dasksr.io.metadata import Metadata, resolution_of
 from dasksr.io.options import OutputOptions
 from dasksr.io.writer import Writer
+from dasksr.io.zarr import ngff
 from dasksr.location import Location
 
 #: Each comes before those that it ends in.
@@ -54,7 +55,7 @@ class Output:
         if problem := next(obstacles(name, layout, metadata, options), None):
             raise DasksrError(f"{location}: {problem}")
         if options.strip_metadata:
-            metadata = replace(metadata.stripped(), ome_xml=ome.stripped(metadata.ome_xml))
+            metadata = _stripped(metadata)
         # ImageJ's resolution has its unit in the description, which only a plain TIFF keeps.
         stated = metadata.resolution
         if name not in STORES and not (stated and (stated.per_inch or name == "TIFF")):
@@ -104,6 +105,12 @@ class Output:
         from dasksr.io.tiff.writer import TiffWriter
 
         return TiffWriter(self, draft)
+
+
+def _stripped(metadata: Metadata) -> Metadata:
+    """A label image is stripped when it is written, as an output of its own."""
+    xml, own = ome.stripped(metadata.ome_xml), ngff.stripped(metadata.ngff)
+    return replace(metadata.stripped(), ome_xml=xml, ngff=own)
 
 
 def format_of(location: Location) -> str:

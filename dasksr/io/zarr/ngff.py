@@ -8,11 +8,43 @@ from dasksr.errors import DasksrError
 from dasksr.io import ome
 from dasksr.io.image import Layout
 from dasksr.io.metadata import Axis, Channel, Metadata
+from dasksr.io.units import NOT_IN_NGFF, UNIT_NAMES, UNITS
 
 _TYPES = {"T": "time", "C": "channel", "Z": "space", "Y": "space", "X": "space"}
 _PRIMARIES = (Channel("Red", "FF0000"), Channel("Green", "00FF00"), Channel("Blue", "0000FF"))
 #: Version 0.4 keeps these among a group's other attributes.
 _KEYS = ("multiscales", "omero", "image-label", "labels", "plate", "well", "bioformats2raw.layout")
+_NUMBER = (int, float, type(None))
+#: What stripping keeps, and the type of each value. `describe` makes the rest from the grid.
+_HARMLESS = {
+    "omero": {
+        "channels": [
+            {"label": str, "color": str, "family": str, "active": bool, "inverted": bool}
+            | {"coefficient": _NUMBER}
+            | {"window": dict.fromkeys(("min", "max", "start", "end"), _NUMBER)}
+        ],
+        "rdefs": {"defaultT": int, "defaultZ": int, "model": str},
+    },
+    "image-label": {"colors": [{"label-value": _NUMBER, "rgba": [int]}]},
+}
+
+
+def stripped(own: dict[str, Any]) -> dict[str, Any]:
+    """OME's attributes of an image or a label image, with only what is known to be harmless."""
+    return _only(own, _HARMLESS)
+
+
+def _only(value: Any, pattern: Any) -> Any:
+    if isinstance(pattern, dict):
+        fitting = (key for key in pattern if key in value and _fits(value[key], pattern[key]))
+        return {key: _only(value[key], pattern[key]) for key in fitting}
+    if isinstance(pattern, list):
+        return [_only(each, pattern[0]) for each in value if _fits(each, pattern[0])]
+    return value
+
+
+def _fits(value: Any, pattern: Any) -> bool:
+    return isinstance(value, type(pattern) if isinstance(pattern, dict | list) else pattern)
 
 
 def split_attributes(attributes: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -48,7 +80,8 @@ def read_image(name: object, own: dict[str, Any]) -> tuple[str, Metadata]:
         if letter in ("Y", "X") or (
             letter in ("T", "Z") and (step != 1 or centre or "unit" in axis)
         ):
-            grid[letter] = Axis(step, axis.get("unit"), centre, edge)
+            unit = axis.get("unit")
+            grid[letter] = Axis(step, UNIT_NAMES.get(unit, unit), centre, edge)
     shown = own.get("omero", {}).get("channels", [])
     channels = tuple(Channel(each.get("label"), _color(each.get("color"))) for each in shown)
     metadata = Metadata(
@@ -86,7 +119,7 @@ def arrange(layout: Layout, metadata: Metadata) -> tuple[Layout, tuple[int, ...]
 def describe(layout: Layout, metadata: Metadata, levels: int, version: str) -> dict[str, Any]:
     """A group's attributes."""
     stored, _, letters = arrange(layout, metadata)
-    grid = [metadata.grid.get(letter, Axis()) for letter in letters]
+    grid = [_in_listed_unit(metadata.grid.get(letter, Axis())) for letter in letters]
     axes = [
         {"name": letter.lower(), "type": _TYPES[letter]}
         | ({"unit": axis.unit} if axis.unit else {})
@@ -122,6 +155,14 @@ def describe(layout: Layout, metadata: Metadata, levels: int, version: str) -> d
         if version == "0.4":
             part["version"] = version
     return wrapped(own | {"multiscales": [image]}, version)
+
+
+def _in_listed_unit(axis: Axis) -> Axis:
+    if axis.unit not in NOT_IN_NGFF:
+        return axis
+    unit = NOT_IN_NGFF[axis.unit]
+    factor = UNITS[axis.unit][1] / UNITS[unit][1]
+    return Axis(axis.step * factor, unit, axis.centre * factor)
 
 
 def _shown(channel: Channel, layout: Layout) -> dict[str, Any]:
