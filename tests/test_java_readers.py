@@ -83,3 +83,42 @@ def test_bio_formats_reads_a_slide(read, photo, tmp_path):
     said, levels = read("bioformats", out)
     assert (said["tzc"], said["steps"], len(levels)) == ("1|1|3", "0.25 µm|0.25 µm|null", 3)
     assert np.array_equal(levels[0], np.moveaxis(tifffile.imread(out), -1, 0).ravel())
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "i2", "f4"])
+def test_bio_formats_reads_plain_bands(dtype, read, tmp_path):
+    tifffile.imwrite(tmp_path / "in.tif", noise((9, 9, 5), dtype), planarconfig="contig")
+    upscale_file(tmp_path / "in.tif", out := tmp_path / "out.ome.tif", **QUICK)
+    said, [found] = read("bioformats", out)
+    assert said["tzc"] == "1|1|5"
+    assert np.array_equal(found, tifffile.imread(out).astype(dtype.replace("i", "u")).ravel())
+
+
+@pytest.mark.parametrize("compression", [None, "deflate", "lzw"])
+@pytest.mark.parametrize(
+    ("axes", "shape", "dtype"),
+    [
+        ("TZCYX", (2, 3, 2, 9, 11), "u1"),
+        ("TZCYX", (2, 3, 2, 9, 11), "u2"),
+        ("ZYX", (3, 9, 11), "f4"),
+        ("ZYX", (3, 9, 11), "i2"),
+        ("TYXS", (2, 9, 11, 3), "u1"),
+        ("YXS", (9, 11, 3), "u1"),
+        ("YX", (9, 11), "u2"),
+    ],
+)
+def test_plain_imagej_opens_a_stack(axes, shape, dtype, compression, read, monkeypatch, tmp_path):
+    monkeypatch.setattr("dasksr.io.tiff.imagej._STRIP_BYTES", 150)
+    said = {"axes": axes, "unit": "um", "spacing": 3.5, "finterval": 0.5, "Info": "Größe"}
+    source, out = tmp_path / "in.tif", tmp_path / "out.tif"
+    tifffile.imwrite(source, noise(shape, dtype), imagej=True, resolution=(4, 2), metadata=said)
+    assert upscale_file(source, out, compression=compression, **QUICK).dropped == ()
+    upscale_file(source, tmp_path / "tiled.tif", compression="zstd", **QUICK)
+    expected = tifffile.imread(tmp_path / "tiled.tif")
+    before, (after, [found]) = read("imagej", source)[0], read("imagej", out)
+    lengths = dict(zip(axes, shape, strict=True))
+    assert after["tzc"] == "|".join(str(lengths.get(letter, 1)) for letter in "TZC")
+    assert after["steps"].split("|") == ["0.125", "0.25", *before["steps"].split("|")[2:]]
+    assert (after["unit"], after["info"]) == ("µm", "Größe")
+    assert np.array_equal(found, expected.ravel())
+    assert np.array_equal(tifffile.imread(out), expected)

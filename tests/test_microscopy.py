@@ -1,5 +1,8 @@
 """OME-TIFF, OME-Zarr, ImageJ stacks and slides, checked by the OME tools and OpenSlide."""
 
+from dataclasses import replace
+from xml.etree import ElementTree
+
 import numpy as np
 import ome_types
 import openslide
@@ -8,9 +11,14 @@ import tifffile
 import xarray as xr
 import zarr
 from conftest import exiftool
+from ome_types.model import UnitsLength, UnitsTime
 from ome_zarr_models import open_ome_zarr
+from scipy import constants
 
 from dasksr import DasksrError, upscale, upscale_file
+from dasksr.io import ome
+from dasksr.io.image import Layout
+from dasksr.io.zarr import ngff
 
 
 @pytest.fixture(scope="module")
@@ -402,3 +410,72 @@ def test_bands_picked_from_an_output_are_not_taken_for_its_colours(photo, tmp_pa
     zarr.create_array(tmp_path / "two.zarr", data=rgb[..., :2], attributes=dict(rgb.attrs))
     with pytest.raises(DasksrError, match="say which axis holds the channels"):
         upscale_file(tmp_path / "two.zarr", tmp_path / "two.tif")
+
+
+def test_stripping_keeps_only_known_parts_of_ome_xml(stack, tmp_path):
+    xml = """<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06"
+      xmlns:lab="urn:SECRET" Creator="SECRET"><!-- SECRET -->
+    <Experimenter ID="Experimenter:0" LastName="SECRET"/>
+    <Instrument ID="urn:lsid:SECRET.org:Instrument:1"><Microscope Model="SECRET"/>
+      <Laser ID="LightSource:SECRET" LotNumber="SECRET" Wavelength="488" WavelengthUnit="nm"/>
+      <Objective ID="Objective:SECRET" SerialNumber="SECRET" LensNA="1.4"/>
+      <Filter ID="Filter:SECRET" FilterWheel="SECRET"/></Instrument>
+    <Image ID="Image:SECRET" Name="SECRET" lab:owner="SECRET">SECRET<lab:Note>SECRET</lab:Note>
+      <InstrumentRef ID="urn:lsid:SECRET.org:Instrument:1"/>
+      <ObjectiveSettings ID="Objective:SECRET"/>
+      <ImagingEnvironment Temperature="37"><Map><M K="a">SECRET</M></Map></ImagingEnvironment>
+      <StageLabel Name="SECRET"/>
+      <Pixels ID="Pixels:SECRET" DimensionOrder="XYCZT" Type="uint16" SizeX="50" SizeY="40"
+        SizeC="1" SizeZ="1" SizeT="1">
+        <Channel ID="Channel:SECRET" Name="GFP"><LightSourceSettings ID="LightSource:SECRET"/>
+          <LightPath><EmissionFilterRef ID="Filter:SECRET"/></LightPath></Channel>
+        <TiffData/></Pixels></Image></OME>"""
+    tifffile.imwrite(tmp_path / "in.ome.tif", stack[0, 0], description=xml, metadata=None)
+    upscale_file(tmp_path / "in.ome.tif", out := tmp_path / "out.ome.tif", strip_metadata=True)
+    assert b"SECRET" not in out.read_bytes()
+    [image] = ome_types.from_tiff(out, validate=True).images
+    [channel] = image.pixels.channels
+    assert (image.objective_settings.id, channel.light_source_settings.id) == (
+        image.instrument_ref.ref.objectives[0].id,
+        image.instrument_ref.ref.lasers[0].id,
+    )
+    assert channel.light_path.emission_filters[0].id == image.instrument_ref.ref.filters[0].id
+    assert (image.instrument_ref.ref.objectives[0].lens_na, channel.name) == (1.4, "GFP")
+
+
+def test_stripping_keeps_only_known_parts_of_ome_zarr(stack, tmp_path):
+    shown = {"label": "GFP", "color": "00FF00", "window": dict(min=0, max=9, start=0, end=9)}
+    noted = shown | {"donor": "SECRET", "window": shown["window"] | {"note": "SECRET"}}
+    omero = {"meta": {"owner": "SECRET"}, "channels": [noted], "rdefs": {"defaultZ": "SECRET"}}
+    group = write_ome_zarr(tmp_path / "in.zarr", stack[0, 0], "yx", omero=omero)
+    group.create_group("labels", attributes={"ome": {"version": "0.5", "labels": ["cells"]}})
+    colors = [{"label-value": 1, "rgba": [255, 0, 0, 255]}]
+    own = {"colors": [colors[0] | {"by": "SECRET"}], "source": {"image": "SECRET"}}
+    own["properties"] = [{"label-value": 1, "diagnosis": "SECRET"}]
+    cells = np.ones((40, 50), np.uint8)
+    write_ome_zarr(tmp_path / "in.zarr/labels/cells", cells, "yx", **{"image-label": own})
+    upscale_file(tmp_path / "in.zarr", out := tmp_path / "out.zarr", strip_metadata=True)
+    assert not any("SECRET" in path.read_text() for path in out.rglob("zarr.json"))
+    result, kept, _ = open_valid(out)
+    assert kept["omero"]["channels"] == [shown]
+    assert result["labels/cells"].attrs["ome"]["image-label"] == {"colors": colors}
+
+
+def test_every_unit_of_ome_xml_reaches_ome_zarr_and_comes_back():
+    lengths = [unit for unit in UnitsLength if unit.value not in ("pixel", "reference frame")]
+    layout, names = Layout((2, 9, 9), np.dtype("u1")), set()
+    converted = {"dam": 10, "das": 10, "thou": 1e-3, "pt": 1 / 72, "li": 1 / 12}
+    converted |= {"ua": constants.au, "ly": constants.light_year}
+    for unit in (*lengths, *UnitsTime):
+        field, axis = ("PhysicalSizeZ", "Z") if unit in lengths else ("TimeIncrement", "T")
+        sizes = f'SizeC="1" SizeZ="1" SizeT="1" {field}="3" {field}Unit="{unit.value}"'
+        xml = f'<OME><Image><Pixels DimensionOrder="XYCZT" {sizes}/></Image></OME>'
+        metadata = replace(ome.read_xml(xml)[0], axes=(axis, "Y", "X"))
+        own = ngff.describe(layout, metadata, 1, "0.4")
+        names.add(name := own["multiscales"][0]["axes"][0]["unit"])
+        again = ome.write_xml(layout, ngff.read_image("test", own)[1], False, None)
+        pixels = ElementTree.fromstring(again).find("{*}Image/{*}Pixels")
+        assert float(pixels.get(field)) == pytest.approx(3 * converted.get(unit.value, 1))
+        if unit.value not in converted:
+            assert (pixels.get(f"{field}Unit"), name) == (unit.value, unit.name.lower())
+    assert len(names) == 26 + 23  # The lengths and the times that OME-Zarr lists.

@@ -1,13 +1,18 @@
 """Writers: any order of blocks, resuming, pyramids and codecs. No model is involved."""
 
+import gc
 import json
+import os
 import pickle
 import random
 from contextlib import closing
+from dataclasses import replace
 from itertools import pairwise
+from pathlib import Path
 
 import imagecodecs
 import numpy as np
+import ome_types
 import pytest
 import rasterio
 import tensorstore
@@ -16,12 +21,14 @@ import zarr
 
 from dasksr import DasksrError, io
 from dasksr.destination import Draft
+from dasksr.io import ome
 from dasksr.io.image import Layout
 from dasksr.io.metadata import Metadata
 from dasksr.io.pyramid import halve
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
+BLANK = Metadata(software="test")
 OUTPUTS = [
     ("out.tif", {}),
     ("out.tif", {"pyramid": True, "compression": "zstd"}),
@@ -43,9 +50,9 @@ def wide(photo):
     return np.tile(photo, (9, 33, 1))[:1031, :4301]
 
 
-def plan(path, pixels, **options):
-    layout = Layout.of_array(pixels, "test")
-    return io.Output.plan(path, layout, Metadata(software="test"), io.OutputOptions(**options))
+def plan(path, pixels, metadata=BLANK, meaning=(), **options):
+    layout = replace(Layout.of_array(pixels, "test"), **dict(meaning))
+    return io.Output.plan(path, layout, metadata, io.OutputOptions(**options))
 
 
 def levels_of(path):
@@ -88,7 +95,7 @@ def test_blocks_in_any_order_across_crashes(name, options, wide, tmp_path):
     for _ in range(2):  # The second time, the crash came after finishing.
         with closing(output.open(draft)) as writer:
             for window, receipt in receipts.items():
-                writer.restore((), window, json.loads(receipt))
+                assert writer.restore((), window, json.loads(receipt))
             receipts |= {w: place(writer, w) for w in windows if w not in receipts}
             writer.finish()
         levels = levels_of(draft.path)
@@ -98,17 +105,49 @@ def test_blocks_in_any_order_across_crashes(name, options, wide, tmp_path):
         assert np.array_equal(smaller, plain_half(larger))
 
 
-@pytest.mark.parametrize("name", ["out.tif", "out.cog.tif", "out.ome.zarr", "out.png"])
-def test_a_draft_that_lost_pixels_is_not_resumed(name, photo, tmp_path):
-    output, draft = plan(tmp_path / name, photo), Draft(tmp_path / name, tmp_path)
+def flip(path, share=0.5):
+    data = bytearray(path.read_bytes())
+    data[int(len(data) * share)] ^= 1
+    path.write_bytes(data)
+
+
+DAMAGES = {
+    "flipped": flip,
+    "cut": lambda path: path.write_bytes(path.read_bytes()[:-1]),
+    "gone": lambda path: path.unlink(),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+@pytest.mark.parametrize(("name", "options"), [*OUTPUTS, ("out.jpg", {})])
+def test_a_block_is_refused_if_any_of_its_files_is_damaged(name, options, damage, wide, tmp_path):
+    pixels = wide[:16, :2100]  # With a spool for the smallest levels of a pyramid.
+    output, draft = plan(tmp_path / name, pixels, **options), Draft(tmp_path / name, tmp_path)
+    with closing(output.open(draft)) as writer:
+        windows = list(output.layout.bounds.split(max(writer.chunk, 1024)))
+        receipts = {w: writer.place((), w, writer.encode((), w, pixels[w.slices])) for w in windows}
+    files = {p: p.read_bytes() for p in tmp_path.rglob("*") if p.is_file() and p.stat().st_size}
+    assert files
+    for path, data in files.items():
+        DAMAGES[damage](path)
+        with closing(output.open(draft)) as writer:
+            refused = [w for w in windows if not writer.restore((), w, receipts[w])]
+        assert len(refused) == 1 or (refused and damage == "gone")
+        path.write_bytes(data)
+
+
+def test_a_stray_chunk_does_not_show_through_an_empty_block(tmp_path):
+    pixels, path = np.zeros((9, 9), np.uint8), tmp_path / "out.zarr"
+    output, draft = plan(path, pixels), Draft(path, tmp_path)
     window = output.layout.bounds
     with closing(output.open(draft)) as writer:
-        receipt = writer.place((), window, writer.encode((), window, photo))
-    for path in tmp_path.rglob("*"):
-        if path.is_file():
-            path.unlink()
-    with closing(output.open(draft)) as writer, pytest.raises(DasksrError, match="has lost"):
-        writer.restore((), window, receipt)
+        receipt = writer.place((), window, writer.encode((), window, pixels[..., None]))
+    (path / "c/0").mkdir(parents=True)
+    (path / "c/0/0").write_bytes(b"stray")
+    with closing(output.open(draft)) as writer:
+        assert writer.restore((), window, receipt)
+        writer.finish()
+    assert np.array_equal(zarr.open_array(path)[...], pixels)
 
 
 def write(path, pixels, **options):
@@ -117,6 +156,89 @@ def write(path, pixels, **options):
         window = output.layout.bounds
         writer.place((), window, writer.encode((), window, np.atleast_3d(pixels)))
         writer.finish()
+    return output
+
+
+def declaring(bits, shape):
+    pixels = np.random.default_rng(0).integers(0, 2**bits, shape, "u1" if bits <= 8 else "u2")
+    return pixels, replace(BLANK, bits=bits)
+
+
+@pytest.mark.parametrize("bits", [*range(1, 8), *range(9, 16)])
+@pytest.mark.parametrize("name", ["out.tif", "out.cog.tif"])
+def test_gdal_reads_every_packed_depth(bits, name, tmp_path):
+    compression = ["deflate", "zstd", "lzw", "none"][bits % 4]
+    pixels, metadata = declaring(bits, (21, 301, 3 + bits % 2))
+    meaning = {"color": "rgb", "alpha": "mask"} if bits % 2 else {"color": "bands"}
+    write(tmp_path / name, pixels, metadata=metadata, meaning=meaning, compression=compression)
+    with rasterio.open(tmp_path / name) as result:
+        assert result.tags(1, ns="IMAGE_STRUCTURE")["NBITS"] == str(bits)
+        assert np.array_equal(np.moveaxis(result.read(), 0, -1), pixels[..., :3])
+        assert np.array_equal(result.read_masks(1) > 0, pixels[..., -1] > 0) or not bits % 2
+    if ".cog" in name and not bits % 2:
+        with rasterio.open(tmp_path / name, overview_level=0) as result:
+            assert np.array_equal(np.moveaxis(result.read(), 0, -1), plain_half(pixels))
+
+
+def test_packed_classes_keep_their_values_and_palette(tmp_path):
+    pixels, metadata = declaring(2, (9, 9))
+    metadata = replace(metadata, palette=bytes([1, 2, 3, 255, 4, 5, 6, 255] * 2))
+    for name in ("out.tif", "out.png"):
+        write(tmp_path / name, pixels, metadata=metadata, meaning={"labels": True})
+        with rasterio.open(tmp_path / name) as result:
+            assert np.array_equal(result.read(1), pixels)
+            assert result.colormap(1)[3] == (4, 5, 6, 255)
+
+
+@pytest.mark.parametrize(("dtype", "bits", "nodata"), [("u2", 12, 65_535), ("u2", 6, None)])
+def test_packing_changes_no_mark_and_no_dtype(dtype, bits, nodata, tmp_path):
+    pixels, path = np.array([[1, nodata or 2]], dtype), tmp_path / "out.tif"
+    output = write(path, pixels, metadata=replace(BLANK, bits=bits), meaning={"nodata": nodata})
+    assert output.dropped == (f"the declared depth of {bits} bits",)
+    np.testing.assert_array_equal(tifffile.imread(path), pixels, strict=True)
+
+
+@pytest.mark.parametrize(("bits", "full"), [(3, 255), (12, 65_535)])
+def test_other_formats_declare_or_stretch_a_depth(bits, full, tmp_path):
+    pixels, metadata = declaring(bits, (9, 9))
+    for name in ("out.ome.tif", "out.zarr", "out.ome.zarr", "out.png"):
+        write(tmp_path / name, pixels, metadata=metadata)
+    xml = tifffile.tiffcomment(tmp_path / "out.ome.tif")
+    assert ome_types.from_xml(xml).images[0].pixels.significant_bits == bits
+    assert ome.read_xml(xml)[0].bits == bits
+    assert ome.read_xml(xml.replace('"uint', '"int'))[0].bits is None
+    assert np.array_equal(tifffile.imread(tmp_path / "out.ome.tif"), pixels)
+    for name in ("out.zarr", "out.ome.zarr"):
+        assert zarr.open(tmp_path / name, mode="r").attrs["dasksr"]["bits"] == bits
+    shown = imagecodecs.imread(tmp_path / "out.png")
+    assert np.array_equal(shown, np.rint(pixels / (2**bits - 1) * full))
+
+
+@pytest.mark.parametrize(("dtype", "mark"), [("u8", 2**64 - 1), ("i8", 1 - 2**63)])
+@pytest.mark.parametrize("options", [{}, {"ome_version": "0.4"}])
+def test_a_64_bit_nodata_stays_exact_in_zarr(dtype, mark, options, tmp_path):
+    pixels, path = np.full((9, 9), mark, dtype), tmp_path / "out.zarr"
+    write(path, pixels, meaning={"nodata": mark}, **options)
+    array = zarr.open_array(path / "0" if options else path, mode="r")
+    assert (array.attrs["_FillValue"], int(array.fill_value)) == (mark, mark)
+    assert np.array_equal(array[...], pixels)
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="it asks Linux what is open")
+@pytest.mark.parametrize("small", [0, 10**9])
+@pytest.mark.parametrize("name", ["out.jpg", "out.webp", "out.cog.tif", "out.ome.zarr"])
+def test_a_closed_writer_holds_no_file(name, small, wide, monkeypatch, tmp_path):
+    """Windows cannot delete one that is open or mapped."""
+    monkeypatch.setattr("dasksr.io.picture.vips.SMALL", small)
+    monkeypatch.setattr("dasksr.io.picture.writer.SMALL", small)
+    gc.disable()
+    try:
+        write(tmp_path / name, wide[:200, :1000])
+        held = [os.path.realpath(link) for link in Path("/proc/self/fd").iterdir()]
+        held += Path("/proc/self/maps").read_text().splitlines()
+    finally:
+        gc.enable()
+    assert [line for line in held if str(tmp_path) in line] == []
 
 
 @pytest.mark.parametrize("compression", ["deflate", "zstd", "lzw", "none"])

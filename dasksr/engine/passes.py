@@ -1,5 +1,6 @@
 """Running a plan: a survey of every tile if IBP has a tolerance, and then the upscaling."""
 
+import logging
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -23,6 +24,8 @@ from dasksr.errors import DasksrError, in_words
 from dasksr.imaging.window import Window
 from dasksr.io.image import Image
 from dasksr.io.writer import Encoder, Writer
+
+log = logging.getLogger(__name__)
 
 
 def _pack(residual: Residual) -> list[int]:
@@ -69,6 +72,8 @@ class Passes:
         """In a run of several images, ``work`` is this one's share and ``label`` is its name."""
         self._plan, self._writer, self._workers = plan, writer, workers
         self._surveyed, self._placed = bytearray(len(plan)), bytearray(len(plan))
+        #: Tiles that the ledger lists, and that the draft no longer holds.
+        self._damaged: set[int] = set()
         self._surveys: Any = Residual()
         self._residual = Residual()
         self._map = TileMap(label or plan.image.name, *plan.grid)
@@ -76,10 +81,19 @@ class Passes:
         self._label = label
         self.encode = writer.encode
 
+    @property
+    def tiles_done(self) -> int:
+        return self._placed.count(True)
+
     def restore(self, entry: Entry) -> None:
-        """Take a task from the ledger of an earlier run."""
-        if "tile" in entry:
-            self._writer.restore(*self._plan.target(entry["tile"]), entry["receipt"])
+        """Take a task from the ledger of an earlier run. A tile counts if intact, and once."""
+        if (number := entry.get("tile")) is not None:
+            if self._placed[number]:
+                return
+            if not self._writer.restore(*self._plan.target(number), entry["receipt"]):
+                self._damaged.add(number)
+                return
+            self._damaged.discard(number)
         self._count(entry)
         self._workers.progress.expect(work=-self._work)
 
@@ -96,6 +110,9 @@ class Passes:
         """Do what is left. ``record`` takes an entry for each task, after its pixels are placed."""
         plan, options, progress = self._plan, self._plan.options, self._workers.progress
         progress.maps.append(self._map)
+        if self._damaged:
+            name, count = plan.image.name, len(self._damaged)
+            log.warning("%s: damaged tiles of the unfinished output are redone (%s)", name, count)
         iterations = options.most_iterations
         if options.ibp_tolerance is not None:
             task: Function = partial(_survey_piece, plan.recipe, iterations)
@@ -115,6 +132,7 @@ class Passes:
                 index, window = plan.target(number)
                 receipt = self._writer.place(index, window, encoded)
                 entry = {"tile": number, "residual": _pack(residual), "receipt": receipt}
+                entry |= {"again": True} if number in self._damaged else {}
                 self._count(entry)
                 record(entry)
                 progress.advance(self._work, math.prod(window.shape))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from dasksr.imaging.validity import as_marker
 from dasksr.io import exif, ome
 from dasksr.io.image import Layout
 from dasksr.io.metadata import Metadata, Resolution
@@ -14,6 +15,10 @@ TIFFS = ("TIFF", "COG", "OME-TIFF")
 STORES = ("Zarr", "OME-Zarr")
 JPEG_SEGMENT = 65_500
 _MAX_SIDE = {"JPEG": 65_500, "WebP": 16_383, "PNG": 10_000_000}
+#: The most raw bytes for plain ImageJ. Compressed strips must lie within 2 GB, and may grow.
+_IMAGEJ_BYTES = {"none": 4e9, "deflate": 2e9, "lzw": 1.4e9}
+#: Room for a page's tags and palette.
+_PAGE_BYTES = 2000
 _MAX_PER_INCH = {"JPEG": 65_535, "PNG": 25_000_000}
 
 
@@ -72,12 +77,36 @@ def obstacles(
         yield "lossy compression would make new classes; write .png or .tif instead"
 
 
-def held_by(name: str, layout: Layout, metadata: Metadata) -> tuple[Metadata, tuple[str, ...]]:
+def suits_imagej(name: str, layout: Layout, metadata: Metadata, options: OutputOptions) -> bool:
+    """Whether a source in ImageJ's format can stay one that plain ImageJ opens."""
+    is_plain = name == "TIFF" and not options.pyramid and layout.alpha != "mask"
+    size = layout.nbytes + _PAGE_BYTES * math.prod(layout.frames)
+    fits = size < _IMAGEJ_BYTES.get(options.compression or "none", 0)
+    return bool(metadata.imagej) and is_plain and fits and math.prod(layout.bounds.shape) < 2**31
+
+
+def _holds_depth(name: str, layout: Layout, metadata: Metadata, options: OutputOptions) -> bool:
+    """A plain TIFF declares a depth by packing its samples, which must change no value or dtype."""
+    if not metadata.bits or name not in ("TIFF", "COG") or (name == "TIFF" and metadata.ome_xml):
+        return True
+    marker = as_marker(layout.nodata, layout.dtype)
+    fits = marker is None or int(marker) < 2**metadata.bits
+    keeps_dtype = (metadata.bits + 7) // 8 == layout.dtype.itemsize <= 2
+    can_pack = options.compression != "jpeg" and not suits_imagej(name, layout, metadata, options)
+    return fits and keeps_dtype and can_pack
+
+
+def held_by(
+    name: str, layout: Layout, metadata: Metadata, options: OutputOptions
+) -> tuple[Metadata, tuple[str, ...]]:
     """The metadata that the format can hold, and the rest in words."""
     fits = not metadata.resolution or _holds_resolution(name, metadata.resolution)
     words = _other_losses(name, layout, metadata, fits)
     if not fits:
         metadata = replace(metadata, resolution=None)
+    if not _holds_depth(name, layout, metadata, options):
+        words.append(f"the declared depth of {metadata.bits} bits")
+        metadata = replace(metadata, bits=None)
     lost = {
         field: what
         for field, (what, formats) in _holders(name, layout, metadata).items()

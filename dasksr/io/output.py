@@ -7,7 +7,7 @@ from dasksr.destination import Draft
 from dasksr.errors import DasksrError, check_choice
 from dasksr.io import ome, pyramid
 from dasksr.io.image import Layout
-from dasksr.io.limits import PICTURES, STORES, TIFFS, held_by, obstacles
+from dasksr.io.limits import PICTURES, STORES, TIFFS, held_by, obstacles, suits_imagej
 from dasksr.io.metadata import Metadata, resolution_of
 from dasksr.io.options import OutputOptions
 from dasksr.io.writer import Writer
@@ -51,6 +51,8 @@ class Output:
         cls, location: Location, layout: Layout, metadata: Metadata, options: OutputOptions
     ) -> "Output":
         name = _choose_format(location, layout, metadata, options)
+        if suits_imagej(name, layout, metadata, options):  # It does not compress its own files.
+            options = replace(options, compression=options.compression or "none")
         options = _with_defaults(location, name, options)
         if problem := next(obstacles(name, layout, metadata, options), None):
             raise DasksrError(f"{location}: {problem}")
@@ -60,12 +62,16 @@ class Output:
         stated = metadata.resolution
         if name not in STORES and not (stated and (stated.per_inch or name == "TIFF")):
             metadata = replace(metadata, resolution=resolution_of(metadata.grid) or stated)
-        held, dropped = held_by(name, layout, metadata)
+        held, dropped = held_by(name, layout, metadata, options)
         return cls(location, name, layout, held, options, dropped)
 
     @property
     def is_store(self) -> bool:
         return self.format_name in STORES
+
+    @property
+    def is_for_imagej(self) -> bool:
+        return suits_imagej(self.format_name, self.layout, self.metadata, self.options)
 
     @property
     def levels(self) -> int:
@@ -88,7 +94,7 @@ class Output:
     @property
     def scratch_bytes(self) -> int:
         """The raw pixels that are kept beside the draft. A COG also keeps a copy of its tiles."""
-        if self.format_name in PICTURES:
+        if self.format_name in PICTURES or self.is_for_imagej:
             return self.layout.nbytes
         return self.layout.nbytes // 12 if self.levels > 1 else 0
 
@@ -102,6 +108,10 @@ class Output:
             from dasksr.io.zarr.writer import ZarrWriter
 
             return ZarrWriter(self, draft)
+        if self.is_for_imagej:
+            from dasksr.io.tiff.imagej import ImageJWriter
+
+            return ImageJWriter(self, draft)
         from dasksr.io.tiff.writer import TiffWriter
 
         return TiffWriter(self, draft)

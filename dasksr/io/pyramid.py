@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 
 from dasksr.destination import Draft
-from dasksr.errors import DasksrError
 from dasksr.imaging.validity import find_invalid, to_dtype
 from dasksr.imaging.window import Window
 from dasksr.io.image import Index, Layout
-from dasksr.io.spool import Spool, reopen
+from dasksr.io.spool import Raw, Spool, reopen
 from dasksr.io.writer import Receipt, Writer
 
 #: Levels are added until one is no larger than this.
@@ -93,7 +92,7 @@ class LevelEncoder(ABC):
 
     def __call__(
         self, index: Index, window: Window, pixels: np.ndarray, first: int = 0
-    ) -> tuple[list[Any], np.ndarray | None]:
+    ) -> tuple[list[Any], Raw | None]:
         """What was stored for each level, and the pixels that the next level starts from."""
         stored = []
         for level in self.span(first):
@@ -101,14 +100,14 @@ class LevelEncoder(ABC):
             if level + 1 == self.levels:
                 return stored, None
             pixels = halve(pixels, self.layout)
-        return stored, pixels
+        return stored, Raw.of(pixels)
 
 
 class TiledWriter(Writer):
     encode: LevelEncoder
 
-    def __init__(self, draft: Draft, name: object, encoder: LevelEncoder, chunk: int) -> None:
-        self.draft, self.name, self.encode, self.chunk = draft, name, encoder, chunk
+    def __init__(self, draft: Draft, encoder: LevelEncoder, chunk: int) -> None:
+        self.draft, self.encode, self.chunk = draft, encoder, chunk
         self._spools = {
             level: Spool(reopen(draft.scratch / f"level-{level}"), encoder.layout_of(level))
             for level in range(encoder.depth, encoder.levels)
@@ -120,7 +119,7 @@ class TiledWriter(Writer):
 
     @abstractmethod
     def _recall(self, index: Index, window: Window, receipt: Receipt) -> bool:
-        """Take note of an earlier block, and say whether its bytes are still there."""
+        """As `restore`, with what `_keep` returned."""
 
     @abstractmethod
     def _write_headers(self) -> None: ...
@@ -130,15 +129,16 @@ class TiledWriter(Writer):
 
     def place(self, index: Index, window: Window, encoded: Any, first: int = 0) -> Receipt:
         stored, rest = encoded
-        if rest is not None:
-            self._spools[first + len(stored)].write(index, reduced(window, len(stored)), rest)
-        return self._keep(first, index, window, stored)
+        if rest:
+            spool = self._spools[first + len(stored)]
+            spool.write(index, reduced(window, len(stored)), rest.pixels)
+        return [rest and rest.checksum, self._keep(first, index, window, stored)]
 
-    def restore(self, index: Index, window: Window, receipt: Receipt) -> None:
+    def restore(self, index: Index, window: Window, receipt: Receipt) -> bool:
+        checksum, kept = receipt
         spool = self._spools.get(depth := self.encode.depth)
-        is_spooled = spool is None or spool.holds(index, reduced(window, depth))
-        if not (is_spooled and self._recall(index, window, receipt)):
-            raise DasksrError(f"{self.name}: the unfinished output has lost some of its tiles")
+        is_spooled = spool is None or spool.holds(index, reduced(window, depth), checksum)
+        return is_spooled and self._recall(index, window, kept)
 
     def sync(self) -> None:
         if spool := self._spools.get(self.encode.depth):

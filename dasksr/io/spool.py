@@ -6,15 +6,28 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
+from isal.isal_zlib import crc32
 
 from dasksr.imaging.window import Window
 from dasksr.io.image import Index, Layout, Reader
 from dasksr.machine import check_space
 
 _BAND_BYTES = 4 * 1024**2
+
+
+class Raw(NamedTuple):
+    """Pixels as a spool stores them, and their CRC-32."""
+
+    pixels: np.ndarray
+    checksum: int
+
+    @classmethod
+    def of(cls, pixels: np.ndarray) -> "Raw":
+        pixels = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("="))
+        return cls(pixels, crc32(pixels.data))
 
 
 class Spool:
@@ -48,10 +61,11 @@ class Spool:
             self.file.write(run.data)
         self.file.flush()
 
-    def holds(self, index: Index, window: Window) -> bool:
-        """Whether the file reaches as far as this window."""
-        last = (*index, window.bottom - 1, window.right - 1, 0)
-        return self._offset(last) < size_of(self.file)
+    def holds(self, index: Index, window: Window, checksum: int) -> bool:
+        """Whether this window's pixels are all there, and have this checksum."""
+        last = (*index, window.bottom - 1, window.right - 1, self._shape[-1] - 1)
+        is_there = self._offset(last) + self._dtype.itemsize <= size_of(self.file)
+        return is_there and Raw.of(self.read(index, window)).checksum == checksum
 
 
 def reopen(path: Path) -> IO[bytes]:

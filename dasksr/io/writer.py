@@ -24,7 +24,8 @@ class Writer(ABC):
     """Takes the blocks of an output in any order. Windows are in the output's pixels.
 
     To resume, open a writer on the same draft, `restore` each block that was placed before a
-    `sync`, and place the others. Other threads may call `encode` and `sync` at any time.
+    `sync`, and place those that are damaged or missing.
+    Other threads may call `encode` and `sync` at any time.
     """
 
     #: Blocks start on multiples of this, and end on one or at the edge of the image.
@@ -40,8 +41,12 @@ class Writer(ABC):
     def place(self, index: Index, window: Window, encoded: Any) -> Receipt:
         """Take a block, in the one process that owns the output."""
 
-    def restore(self, index: Index, window: Window, receipt: Receipt) -> None:
-        """Take note of a block that an earlier writer placed. This comes before any `place`."""
+    def restore(self, index: Index, window: Window, receipt: Receipt) -> bool:
+        """Take in a block that an earlier writer placed, if its stored bytes are intact.
+
+        Otherwise return False, and nothing is taken in. This comes before any `place`.
+        """
+        return False
 
     def sync(self) -> None:
         """Make all that was placed survive a power cut."""

@@ -1,9 +1,13 @@
-"""Pictures of 9 to 15 bits, in formats that have only 16."""
+"""Pictures of any depth, in formats that have only 8 or 16 bits."""
 
 import numpy as np
 
 
-def to_16_bits(pixels: np.ndarray, bits: int) -> np.ndarray:
+def stretch(pixels: np.ndarray, bits: int, dtype: np.dtype) -> np.ndarray:
     """White stays white, which a shift would miss."""
     white = 2**bits - 1
-    return np.rint(np.minimum(pixels, white) * (65_535 / white)).astype(np.uint16)
+    return np.rint(np.minimum(pixels, white) * (np.iinfo(dtype).max / white)).astype(dtype)
+
+
+def to_16_bits(pixels: np.ndarray, bits: int) -> np.ndarray:
+    return stretch(pixels, bits, np.dtype(np.uint16))

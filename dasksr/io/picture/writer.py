@@ -1,6 +1,5 @@
 """Writing PNG, JPEG and WebP. Blocks are gathered in a spool, and then encoded in order."""
 
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,17 +13,16 @@ import numpy as np
 import pyvips
 
 from dasksr.destination import Draft
-from dasksr.errors import DasksrError
 from dasksr.imaging.window import Window
 from dasksr.io import exif
 from dasksr.io.image import Index
 from dasksr.io.output import Output
 from dasksr.io.picture import jpeg_segments, png_chunks, vips
-from dasksr.io.picture.depth import to_16_bits
+from dasksr.io.picture.depth import stretch
 from dasksr.io.picture.webp_chunks import chunk
-from dasksr.io.spool import Spool, reopen
-from dasksr.io.writer import Writer
-from dasksr.machine import SMALL, check_memory, check_space
+from dasksr.io.spool import Raw
+from dasksr.io.spooled_writer import SpooledWriter
+from dasksr.machine import SMALL, check_memory
 
 _BAND_BYTES = 1024**2
 #: The memory that libwebp takes for each pixel, measured for lossless encoding.
@@ -32,41 +30,24 @@ _WEBP_BYTES = 36
 _HAS_XMP, _HAS_EXIF, _HAS_ALPHA, _HAS_PROFILE = 4, 8, 16, 32
 
 
-def _stretch(bits: int, _index: Index, _window: Window, pixels: np.ndarray) -> np.ndarray:
-    return to_16_bits(pixels, bits)
+def _as_shown(
+    bits: int | None, blanks: bool, _index: Index, _window: Window, pixels: np.ndarray
+) -> Raw:
+    if bits:
+        pixels = stretch(pixels, bits, pixels.dtype)
+    if blanks:  # A lossy codec would let the colour under alpha 0 bleed.
+        pixels = pixels * (pixels[..., -1:] > 0)
+    return Raw.of(pixels)
 
 
-def _blank_unseen(_index: Index, _window: Window, pixels: np.ndarray) -> np.ndarray:
-    """A lossy codec would let the colour under alpha 0 bleed."""
-    return pixels * (pixels[..., -1:] > 0)
-
-
-class PictureWriter(Writer):
+class PictureWriter(SpooledWriter):
     def __init__(self, output: Output, draft: Draft) -> None:
-        self._output, self._draft, layout = output, draft, output.layout
+        layout, metadata = output.layout, output.metadata
         if output.format_name == "WebP":
             check_memory(output.location, "a WebP", layout.nbytes // layout.channels * _WEBP_BYTES)
-            if layout.alpha and output.options.quality:
-                self.encode = _blank_unseen
-        if output.metadata.bits:
-            self.encode = partial(_stretch, output.metadata.bits)
-        self._path = draft.scratch / "pixels"
-        if not self._path.exists():
-            check_space(output.location, output.scratch_bytes, draft.scratch)
-        self._spool = Spool(reopen(self._path), layout)
-
-    def place(self, index: Index, window: Window, encoded: np.ndarray) -> None:
-        self._spool.write(index, window, encoded)
-
-    def restore(self, index: Index, window: Window, receipt: None) -> None:
-        if not self._spool.holds(index, window):
-            raise DasksrError(f"{self._output.location}: the unfinished output has lost pixels")
-
-    def sync(self) -> None:
-        os.fsync(self._spool.file.fileno())
-
-    def close(self) -> None:
-        self._spool.file.close()
+        super().__init__(output, draft)
+        bits = None if layout.labels or metadata.palette else metadata.bits
+        self.encode = partial(_as_shown, bits, bool(layout.alpha and output.options.quality))
 
     def finish(self) -> None:
         output, layout = self._output, self._output.layout
@@ -106,7 +87,12 @@ class PictureWriter(Writer):
         """Frames lie one below the other."""
         layout = self._output.layout
         width, channels = layout.bounds.right, layout.channels
-        image = vips.load_raw(self._path, layout.nbytes // (width * channels), width, channels)
+        height = layout.nbytes // (width * channels)
+        if layout.nbytes <= SMALL:  # libvips would keep the file mapped, in its cache.
+            data = self._path.read_bytes()
+            image = pyvips.Image.new_from_memory(data, width, height, channels, "uchar")
+        else:
+            image = vips.load_raw(self._path, height, width, channels)
         return image.copy(interpretation={"bands": "b-w", "rgb": "srgb"}.get(layout.color, "cmyk"))
 
 

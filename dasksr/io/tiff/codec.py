@@ -1,4 +1,4 @@
-"""The predictor and deflate, for one TIFF tile."""
+"""The predictor, packed depths and the lossless codecs, for one TIFF tile or strip."""
 
 import imagecodecs
 import numpy as np
@@ -25,7 +25,21 @@ def predicted_tile(pixels: np.ndarray, side: int) -> bytes:
     return (imagecodecs.floatpred_encode(tile, axis=-2) if kind == 3 else tile).tobytes()
 
 
+def packed_tile(pixels: np.ndarray, side: int, bits: int) -> bytes:
+    """``side`` is a multiple of 8, so no row needs padding to a whole byte."""
+    tile = np.minimum(padded_tile(pixels, side), 2**bits - 1)
+    return bytes(imagecodecs.packints_encode(tile.ravel(), bits))
+
+
+def compress(data: bytes, compression: str) -> bytes:
+    if compression == "deflate":
+        # ISA-L is twice as fast as libdeflate's lowest level, for files about 3% larger.
+        return isal_zlib.compress(data, 1)
+    if compression == "zstd":
+        return bytes(imagecodecs.zstd_encode(data, level=1))
+    return bytes(imagecodecs.lzw_encode(data)) if compression == "lzw" else data
+
+
 def deflate_tile(pixels: np.ndarray, side: int) -> bytes:
-    """A zlib stream of :func:`predicted_tile`."""
-    # ISA-L is twice as fast as libdeflate's lowest level, for files about 3% larger.
-    return isal_zlib.compress(predicted_tile(pixels, side), 1)
+    """What the defaults make of a tile."""
+    return compress(predicted_tile(pixels, side), "deflate")

@@ -42,7 +42,8 @@ def display_fields(output: Output, index: Index, level: int) -> ifd.Directory:
     else:
         fields |= own_tags(replace(metadata, exif={}))
     if metadata.palette:
-        colors = np.zeros((2 ** (8 * layout.dtype.itemsize), 3), np.uint16)
+        bits = (not is_ome(output) and metadata.bits) or 8 * layout.dtype.itemsize
+        colors = np.zeros((2**bits, 3), np.uint16)
         given = np.frombuffer(metadata.palette, np.uint8).reshape(-1, 4)[: len(colors), :3]
         colors[: len(given)] = given
         fields[COLOR_MAP] = ifd.numbers(ifd.SHORT, colors.T * 257)

@@ -1,17 +1,18 @@
 """How an output's pixels are arranged in TIFF tiles, and the worker's part of writing them."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import imagecodecs
 import numpy as np
+from isal.isal_zlib import crc32
 
 from dasksr.imaging.window import Window
-from dasksr.io.image import Index
+from dasksr.io.image import Index, Layout
 from dasksr.io.metadata import SAMPLES
 from dasksr.io.pyramid import LevelEncoder
 from dasksr.io.tiff import ifd
-from dasksr.io.tiff.codec import deflate_tile, padded_tile, predicted_tile, predictor
+from dasksr.io.tiff.codec import compress, packed_tile, padded_tile, predicted_tile, predictor
 
 TILE = 256
 PHOTOMETRIC = 262
@@ -33,6 +34,31 @@ def _shorts(fields: dict[int, Any]) -> ifd.Directory:
     return {code: ifd.numbers(ifd.SHORT, value) for code, value in fields.items()}
 
 
+def sample_fields(
+    layout: Layout, color: str, samples: int, compression: str, planar: bool
+) -> ifd.Directory:
+    """The tags that say what a page's samples are, whether it has tiles or strips."""
+    fields: dict[int, Any] = {
+        258: [8 * layout.dtype.itemsize] * samples,
+        259: _COMPRESSIONS[compression],
+        PHOTOMETRIC: _PHOTOMETRICS[color],
+        277: samples,
+        284: 2 if planar and samples > 1 else 1,
+        339: [" uif".index(layout.dtype.kind)] * samples,
+    }
+    if extra := samples - SAMPLES[color]:
+        fields[338] = [0] * (extra - 1) + [_EXTRA_SAMPLES[layout.alpha]]
+    return _shorts(fields)
+
+
+class Tiles(NamedTuple):
+    """One level of a block: its compressed tiles, end to end."""
+
+    data: bytes
+    sizes: list[int]
+    checksum: int
+
+
 @dataclass(frozen=True)
 class TileEncoder(LevelEncoder):
     compression: str
@@ -42,6 +68,8 @@ class TileEncoder(LevelEncoder):
     has_mask: bool
     #: Packed depths, such as 12.
     bits: int | None
+    #: Whether differences are stored, which compress better.
+    predicts: bool
     grey_frames: frozenset[Index]
 
     @property
@@ -53,7 +81,7 @@ class TileEncoder(LevelEncoder):
         """The number of tiles at each position."""
         return (self.samples if self.planar else 1) + self.has_mask
 
-    def store(self, level: int, index: Index, window: Window, pixels: np.ndarray) -> list[bytes]:
+    def store(self, level: int, index: Index, window: Window, pixels: np.ndarray) -> Tiles:
         """The tiles of each plane, in reading order."""
         if self.layout.color == "lab":
             pixels = flip_lab_signs(pixels)
@@ -68,7 +96,7 @@ class TileEncoder(LevelEncoder):
             tiles += [
                 bytes(imagecodecs.deflate_encode(np.packbits(mask).tobytes())) for mask in masks
             ]
-        return tiles
+        return Tiles(data := b"".join(tiles), list(map(len, tiles)), crc32(data))
 
     def _compress(self, pixels: np.ndarray) -> bytes:
         if self.compression == "jpeg":
@@ -76,44 +104,25 @@ class TileEncoder(LevelEncoder):
             tile = np.ascontiguousarray(np.pad(pixels, margins, "edge").squeeze())
             return bytes(imagecodecs.jpeg8_encode(tile, self.quality, subsampling="420"))
         if self.bits:
-            tile = np.minimum(padded_tile(pixels, TILE), 2**self.bits - 1)
-            digits = np.unpackbits(tile.astype(">u2").reshape(-1, 1).view(np.uint8), axis=1)
-            data = np.packbits(digits[:, -self.bits :]).tobytes()
-        elif self.compression == "deflate":
-            return deflate_tile(pixels, TILE)
-        elif self.compression == "none":
-            data = padded_tile(pixels, TILE).tobytes()
-        else:
+            data = packed_tile(pixels, TILE, self.bits)
+        elif self.predicts:
             data = predicted_tile(pixels, TILE)
-        if self.compression == "none":
-            return data
-        if self.compression == "lzw":
-            return bytes(imagecodecs.lzw_encode(data))
-        return bytes(getattr(imagecodecs, f"{self.compression}_encode")(data, level=1))
+        else:
+            data = padded_tile(pixels, TILE).tobytes()
+        return compress(data, self.compression)
 
     def fields(self, one_sample: bool) -> ifd.Directory:
         """The tags that say how to decode a page, which may hold just one of the channels."""
-        layout, samples = self.layout, 1 if one_sample else self.samples
-        color = "bands" if one_sample else layout.color
-        photometric, colors = _PHOTOMETRICS[color], SAMPLES[color]
-        fields: dict[int, Any] = {
-            258: [self.bits or 8 * layout.dtype.itemsize] * samples,
-            259: _COMPRESSIONS[self.compression],
-            PHOTOMETRIC: photometric,
-            277: samples,
-            284: 2 if self.planar and samples > 1 else 1,
-            322: TILE,
-            323: TILE,
-            339: [" uif".index(layout.dtype.kind)] * samples,
-        }
-        if samples > colors:
-            last = _EXTRA_SAMPLES[None if self.has_mask else layout.alpha]
-            fields[338] = [0] * (samples - colors - 1) + [last]
+        layout = replace(self.layout, alpha=None) if self.has_mask else self.layout
+        color, samples = ("bands", 1) if one_sample else (layout.color, self.samples)
+        own: dict[int, Any] = {322: TILE, 323: TILE}
+        if self.bits:
+            own[258] = [self.bits] * samples
         if self.compression == "jpeg" and samples == 3:
-            fields |= {PHOTOMETRIC: 6, 530: [2, 2]}  # YCbCr, and its subsampling.
-        elif self.compression not in ("jpeg", "none") and not self.bits:
-            fields[317] = predictor(layout.dtype)
-        return _shorts(fields)
+            own |= {PHOTOMETRIC: 6, 530: [2, 2]}  # YCbCr, and its subsampling.
+        if self.predicts:
+            own[317] = predictor(layout.dtype)
+        return sample_fields(layout, color, samples, self.compression, self.planar) | _shorts(own)
 
 
 MASK_FIELDS = _shorts({258: 1, 259: 8, PHOTOMETRIC: 4, 277: 1, 284: 1, 322: TILE, 323: TILE})

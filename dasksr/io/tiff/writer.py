@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from isal.isal_zlib import crc32
 
 from dasksr.destination import Draft
 from dasksr.errors import DasksrError
@@ -18,10 +19,10 @@ from dasksr.io import pyramid
 from dasksr.io.image import Index
 from dasksr.io.output import Output
 from dasksr.io.pyramid import TiledWriter, reduced
-from dasksr.io.spool import reopen, size_of
+from dasksr.io.spool import reopen
 from dasksr.io.tiff import ifd
 from dasksr.io.tiff import tags as tiff_tags
-from dasksr.io.tiff.tiles import MASK_FIELDS, TILE, TileEncoder
+from dasksr.io.tiff.tiles import MASK_FIELDS, TILE, TileEncoder, Tiles
 from dasksr.words import size_in_words
 
 _HEADER_SIZE = 16
@@ -43,6 +44,9 @@ class TiffWriter(TiledWriter):
         self._page_per_channel = tiff_tags.has_page_per_channel(output)
         is_interleaved = layout.channel_axis in (None, len(layout.shape) - 1)
         must_interleave = self._is_cog or options.compression == "jpeg" or tiff_tags.is_ome(output)
+        bits = None if tiff_tags.is_ome(output) else metadata.bits  # OME-XML states the depth.
+        # Bio-Formats lacks the predictor for floats.
+        is_plain = bits or (tiff_tags.is_ome(output) and layout.dtype.kind == "f")
         chunk = pyramid.block_side(layout) if output.levels > 1 else TILE
         encoder = TileEncoder(
             layout,
@@ -52,7 +56,8 @@ class TiffWriter(TiledWriter):
             quality=options.quality or 90,
             planar=self._page_per_channel or not (is_interleaved or must_interleave),
             has_mask=output.has_mask_band,
-            bits=None if tiff_tags.is_ome(output) else metadata.bits,
+            bits=bits,
+            predicts=options.compression not in ("jpeg", "none") and not is_plain,
             grey_frames=frozenset((n,) for n, page in enumerate(metadata.pages) if page.is_grey),
         )
         grids = (_tiles(encoder.layout_of(level).bounds).shape for level in range(encoder.levels))
@@ -66,37 +71,36 @@ class TiffWriter(TiledWriter):
                 f"{output.location}: the table of its tiles needs {size} of memory, which is not "
                 "free; write .zarr instead"
             ) from error
-        super().__init__(draft, output.location, encoder, chunk)
+        super().__init__(draft, encoder, chunk)
         self._path = Path(str(draft.path))
         self._file = reopen(draft.scratch / "tiles" if self._is_cog else self._path)
         self._lead_in = ifd.lead_in(metadata.exif, 2**20).ljust(_HEADER_SIZE, b"\0")
-        self._found, self._end = size_of(self._file), len(self._lead_in)
+        self._end = len(self._lead_in)
 
-    def _keep(
-        self, first: int, index: Index, window: Window, stored: list[list[bytes]]
-    ) -> list[int]:
-        tiles = [tile for level in stored for tile in level]
-        receipt = [self._end, *map(len, tiles)]
+    def _keep(self, first: int, index: Index, window: Window, stored: list[Tiles]) -> list[Any]:
+        """A receipt is the offset of the first tile, and each level's checksum and tile sizes."""
+        receipt = [self._end, *([tiles.checksum, tiles.sizes] for tiles in stored)]
         self._file.seek(self._end)
-        self._file.write(b"".join(tiles))
+        self._file.writelines(tiles.data for tiles in stored)
         self._file.flush()
         self._enter(first, index, window, receipt)
         return receipt
 
-    def _recall(self, index: Index, window: Window, receipt: list[int]) -> bool:
+    def _recall(self, index: Index, window: Window, receipt: list[Any]) -> bool:
+        self._file.seek(receipt[0])
+        if any(crc32(self._file.read(sum(sizes))) != checksum for checksum, sizes in receipt[1:]):
+            return False
         self._enter(0, index, window, receipt)
-        return self._end <= self._found
+        return True
 
-    def _enter(self, first: int, index: Index, window: Window, receipt: list[int]) -> None:
-        """A receipt is the offset of a block's first tile, and then the size of each."""
-        offsets, at = np.cumsum(receipt), 0
-        for level, part in self._windows(first, window):
+    def _enter(self, first: int, index: Index, window: Window, receipt: list[Any]) -> None:
+        at, *levels = receipt
+        for (level, part), (_, sizes) in zip(self._windows(first, window), levels, strict=True):
             key: Any = (*index, slice(None), *_tiles(part).slices)
-            sizes = self._sizes[level][key]
-            sizes.flat[:] = receipt[at + 1 : at + 1 + sizes.size]
-            self._offsets[level][key].flat[:] = offsets[at : at + sizes.size]
-            at += sizes.size
-        self._end = max(self._end, int(offsets[-1]))
+            self._sizes[level][key].flat[:] = sizes
+            self._offsets[level][key].flat[:] = np.cumsum([at, *sizes[:-1]])
+            at += sum(sizes)
+        self._end = max(self._end, at)
 
     def sync(self) -> None:
         super().sync()

@@ -3,6 +3,7 @@
 import base64
 from typing import Any, NamedTuple
 
+import numpy as np
 import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
@@ -14,6 +15,8 @@ from dasksr.io.zarr import ngff
 from dasksr.io.zarr.reader import GEO_ATTRIBUTES, RECORD
 
 CHUNK = 512
+#: Where version 2 names its axes, for xarray and GDAL.
+_DIMENSIONS = "_ARRAY_DIMENSIONS"
 
 
 class Level(NamedTuple):
@@ -29,7 +32,12 @@ class Headers:
     def __init__(self, output: Output) -> None:
         self._output, layout, metadata = output, output.layout, output.metadata
         version, is_ome = output.options.ome_version or "0.5", output.format_name == "OME-Zarr"
-        self._format = 3 if version == "0.5" else 2
+        attributes = _attributes(output, layout)
+        is_placed = metadata.is_georeferenced or any(name in attributes for name in GEO_ATTRIBUTES)
+        # GDAL takes any fill value for nodata, and only version 2 may have none. That version also
+        # opens in every release of GDAL, but it has no shards.
+        self._is_for_gdal = is_placed and not is_ome and not output.options.shard
+        self._format = 2 if version == "0.4" or self._is_for_gdal else 3
         #: The files to store, by name.
         self.files: dict[str, bytes] = {}
         #: The side of a block, and the number of levels in which it is whole chunks and shards.
@@ -40,7 +48,10 @@ class Headers:
         #: Which of the frame axes each stored one is.
         self.order = tuple(range(len(layout.frames)))
         if not is_ome:
-            self.levels = [self._array("", 0, layout, metadata.axes, _attributes(output, layout))]
+            if self._is_for_gdal:
+                attributes[_DIMENSIONS] = names = _dimension_names(layout, metadata.axes)
+                self._add_coordinates(names, attributes.get("spatial:transform"))
+            self.levels = [self._array("", 0, layout, metadata.axes, attributes)]
             return
         stored, self.order, letters = ngff.arrange(layout, metadata)
         own = ngff.describe(layout, metadata, output.levels, version)
@@ -57,6 +68,19 @@ class Headers:
         for name, data in made.items():
             self.files[f"{path}/{name}".lstrip("/")] = data.to_bytes()
         return node.metadata
+
+    def _add_coordinates(self, names: list[str], transform: list[float] | None) -> None:
+        """GDAL finds the axes, and the transform, by arrays of the pixels' centres."""
+        layout = self._output.layout
+        if not transform or transform[1] or transform[3]:  # Such arrays cannot state a rotation.
+            transform = [1, 0, 0, 0, 1, 0]
+        grid = zip(layout.spatial_axes, "YX", (transform[4:6], transform[0:3:2]), strict=True)
+        for axis, letter, (step, edge) in grid:
+            centres = edge + step * (np.arange(layout.shape[axis]) + 0.5)
+            said = {_DIMENSIONS: [names[axis]], "axis": letter}
+            said["standard_name"] = f"projection_{letter.lower()}_coordinate"
+            options = {"compressors": None, "fill_value": np.nan, "attributes": said}
+            self._create(names[axis], zarr.create_array, data=centres, **options)
 
     def _array(
         self, path: str, level: int, largest: Layout, axes: Any, attributes: dict[str, Any]
@@ -78,6 +102,7 @@ class Headers:
             by_format = {"dimension_names": axes, "shards": tuple(shards) if is_sharded else None}
         else:
             by_format = {"chunk_key_encoding": {"name": "v2", "separator": "/"}}
+        blank = None if self._is_for_gdal else 0
         header = self._create(
             path,
             zarr.create_array,
@@ -86,7 +111,7 @@ class Headers:
             chunks=tuple(chunks),
             compressors=self._compressors(layout.dtype.itemsize),
             attributes=attributes,
-            fill_value=0 if marker is None else marker.item(),
+            fill_value=blank if marker is None else marker.item(),
             **by_format,
         )
         return Level(path, header, layout)
@@ -105,6 +130,14 @@ class Headers:
         return [BloscCodec(**blosc, shuffle=shuffle), Crc32cCodec()]
 
 
+def _dimension_names(layout: Layout, axes: tuple[str, ...] | None) -> list[str]:
+    """The source's own, if they can serve as the names of folders."""
+    if axes and len({name.lower() for name in axes if name.isidentifier()}) == len(layout.shape):
+        return list(axes)
+    names = dict(zip(layout.spatial_axes, "YX", strict=True)) | {layout.channel_axis: "band"}
+    return [names.get(axis, f"dim_{axis}") for axis in range(len(layout.shape))]
+
+
 def _attributes(output: Output, stored: Layout) -> dict[str, Any]:
     layout, metadata = output.layout, output.metadata
     meaning = {"channel_axis": stored.channel_axis, "color": layout.color, "alpha": layout.alpha}
@@ -112,6 +145,8 @@ def _attributes(output: Output, stored: Layout) -> dict[str, Any]:
         meaning["labels"] = True
     record: dict[str, Any] = {"software": metadata.software, "layout": meaning}
     attributes = metadata.zarr_attributes | {RECORD: record}
+    if metadata.bits:
+        record["bits"] = metadata.bits
     if metadata.geo_tags:
         record["geotiff"] = metadata.geo_tags
     if metadata.is_georeferenced:

@@ -7,8 +7,8 @@ rename to hide it behind.
 import os
 import posixpath
 from collections import deque
-from collections.abc import Collection
-from contextlib import closing
+from collections.abc import Collection, Iterator
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -47,7 +47,7 @@ class ChunkEncoder(LevelEncoder):
         with blaming(self.name, "a worker cannot write the Zarr store here"):
             if level == 0 and not (self.root / UNFINISHED).is_file():  # Or chunks would go astray.
                 raise FileNotFoundError("it does not see the store")
-            if _holds_only(pixels, header.fill_value):
+            if header.fill_value is not None and _holds_only(pixels, header.fill_value):
                 return {}
             stored_index = tuple(index[axis] for axis in self.order)
             layout.write(array_in(buffers, header), stored_index, window, pixels)
@@ -55,19 +55,24 @@ class ChunkEncoder(LevelEncoder):
             put_files(self.root, files)
         return {name: deflate_crc32(data) for name, data in files.items()}
 
-    def files(self, level: int, index: Index, window: Window) -> list[Path]:
-        """The local files that hold a block. A block of only the fill value has none."""
+    def names(self, level: int, index: Index, window: Window) -> Iterator[str]:
+        """Of the files that hold a block. A block of only the fill value leaves them out."""
         path, header, layout = self.arrays[level]
-        if not isinstance(self.root, Path):
-            return []
         shape = header.shards or header.chunks
         side = max(shape[axis] for axis in layout.spatial_axes)
-        files = []
         for area in window.split(side):
             key = layout.key(tuple(index[axis] for axis in self.order), area)
             position = tuple((part.start or 0) // n for part, n in zip(key, shape, strict=True))
-            files.append(self.root / path / header.encode_chunk_key(position))
-        return [file for file in files if file.exists()]
+            yield posixpath.join(path, header.encode_chunk_key(position))
+
+
+def _checksum_of(file: Location) -> int | None:
+    with suppress(FileNotFoundError):
+        if isinstance(file, Path):
+            return deflate_crc32(file.read_bytes())
+        system, path = file.locate()
+        return deflate_crc32(system.cat_file(path))  # In one request.
+    return None
 
 
 def _holds_only(values: np.ndarray, fill: Any) -> bool:
@@ -96,23 +101,40 @@ class ZarrWriter(TiledWriter):
             headers.order,
         )
         put_files(draft.path, {UNFINISHED: b""})
-        super().__init__(draft, output.location, encoder, headers.block)
+        super().__init__(draft, encoder, headers.block)
 
-    def _keep(self, first: int, index: Index, window: Window, stored: list[Any]) -> int:
-        """The receipt is the number of local files."""
+    def _keep(
+        self, first: int, index: Index, window: Window, stored: list[dict[str, int]]
+    ) -> list[int | None]:
+        """The receipt has the checksum of each of the block's files, or None for one left out."""
         files = {name: checksum for level in stored for name, checksum in level.items()}
+        self._remember(files)
+        self._wrote(files)
+        return [files.get(name) for name in self._names(first, index, window)]
+
+    def _names(self, first: int, index: Index, window: Window) -> list[str]:
+        parts = self._windows(first, window)
+        return [name for level, part in parts for name in self.encode.names(level, index, part)]
+
+    def _remember(self, files: dict[str, int]) -> None:
         if len(self.checksums) < _MOST_CHECKSUMS:
             self.checksums |= files
-        return self._wrote(files)
 
-    def _wrote(self, names: Collection[str]) -> int:
-        local = names if isinstance(self.draft.path, Path) else ()
-        self._unsynced.extend(local)
-        return len(local)
+    def _wrote(self, names: Collection[str]) -> None:
+        if isinstance(self.draft.path, Path):
+            self._unsynced.extend(names)
 
-    def _recall(self, index: Index, window: Window, receipt: int) -> bool:
-        parts = self._windows(0, window)
-        return sum(len(self.encode.files(level, index, part)) for level, part in parts) >= receipt
+    def _recall(self, index: Index, window: Window, receipt: list[int | None]) -> bool:
+        files = {}
+        for name, checksum in zip(self._names(0, index, window), receipt, strict=True):
+            if checksum is None:  # Redoing the block would not replace a file that strayed here.
+                (self.draft.path / name).unlink(missing_ok=True)
+            else:
+                files[name] = checksum
+        if any(_checksum_of(self.draft.path / name) != files[name] for name in files):
+            return False
+        self._remember(files)
+        return True
 
     def sync(self) -> None:
         super().sync()
