@@ -433,7 +433,8 @@ def test_stripping_keeps_only_known_parts_of_ome_xml(stack, tmp_path):
     tifffile.imwrite(tmp_path / "in.ome.tif", stack[0, 0], description=xml, metadata=None)
     upscale_file(tmp_path / "in.ome.tif", out := tmp_path / "out.ome.tif", strip_metadata=True)
     assert b"SECRET" not in out.read_bytes()
-    [image] = ome_types.from_tiff(out, validate=True).images
+    described = ome_types.from_tiff(out, validate=True)  # References to its parts are weak.
+    [image] = described.images
     [channel] = image.pixels.channels
     assert (image.objective_settings.id, channel.light_source_settings.id) == (
         image.instrument_ref.ref.objectives[0].id,
@@ -444,8 +445,9 @@ def test_stripping_keeps_only_known_parts_of_ome_xml(stack, tmp_path):
 
 
 def test_stripping_keeps_only_known_parts_of_ome_zarr(stack, tmp_path):
-    shown = {"label": "GFP", "color": "00FF00", "window": dict(min=0, max=9, start=0, end=9)}
-    noted = shown | {"donor": "SECRET", "window": shown["window"] | {"note": "SECRET"}}
+    window = {"min": 0, "max": 9, "start": 0, "end": 9}
+    shown = {"label": "GFP", "color": "00FF00", "window": window}
+    noted = shown | {"donor": "SECRET", "window": window | {"note": "SECRET"}}
     omero = {"meta": {"owner": "SECRET"}, "channels": [noted], "rdefs": {"defaultZ": "SECRET"}}
     group = write_ome_zarr(tmp_path / "in.zarr", stack[0, 0], "yx", omero=omero)
     group.create_group("labels", attributes={"ome": {"version": "0.5", "labels": ["cells"]}})
