@@ -62,3 +62,16 @@ def test_verify_finds_damage_without_a_checksum_codec(name, tmp_path):
     assert dasksr.verify(store) == {str(store): None}
     (store / name).write_bytes((store / name).read_bytes()[::-1])
     assert f"{name} has changed" in dasksr.verify(store)[str(store)]
+
+
+@pytest.mark.parametrize(("dtype", "mark"), [("u8", 2**64 - 2), ("i8", 1 - 2**63)])
+def test_a_64_bit_nodata_stays_exact_from_store_to_store(dtype, mark, tmp_path):
+    pixels = np.full((9, 9), 7, dtype)
+    pixels[:4] = mark
+    said = {"_ARRAY_DIMENSIONS": ["y", "x"], "spatial:transform": list(UTM["transform"])[:6]}
+    options = {"zarr_format": 2, "fill_value": mark, "attributes": said}
+    zarr.create_array(tmp_path / "in.zarr", data=pixels, **options)
+    dasksr.upscale_file(tmp_path / "in.zarr", tmp_path / "out.zarr", **QUICK)
+    result = zarr.open_array(tmp_path / "out.zarr", mode="r")
+    assert int(result.fill_value) == mark
+    assert np.array_equal(result[...], pixels.repeat(2, 0).repeat(2, 1))

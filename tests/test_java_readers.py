@@ -85,6 +85,15 @@ def test_bio_formats_reads_a_slide(read, photo, tmp_path):
     assert np.array_equal(levels[0], np.moveaxis(tifffile.imread(out), -1, 0).ravel())
 
 
+def test_bio_formats_reads_a_declared_depth(read, tmp_path):
+    described = {"axes": "ZYX", "SignificantBits": 12}
+    tifffile.imwrite(tmp_path / "in.ome.tif", noise((2, 9, 9), "u2"), metadata=described)
+    upscale_file(tmp_path / "in.ome.tif", out := tmp_path / "out.ome.tif", **QUICK)
+    said, [found] = read("bioformats", out)
+    assert said["bits"] == "12"
+    assert np.array_equal(found, tifffile.imread(out).ravel())
+
+
 @pytest.mark.parametrize("dtype", ["u1", "u2", "i2", "f4"])
 def test_bio_formats_reads_plain_bands(dtype, read, tmp_path):
     tifffile.imwrite(tmp_path / "in.tif", noise((9, 9, 5), dtype), planarconfig="contig")
@@ -122,3 +131,16 @@ def test_plain_imagej_opens_a_stack(axes, shape, dtype, compression, read, monke
     assert (after["unit"], after["info"]) == ("µm", "Größe")
     assert np.array_equal(found, expected.ravel())
     assert np.array_equal(tifffile.imread(out), expected)
+
+
+@pytest.mark.parametrize("strip", [False, True])
+@pytest.mark.parametrize("unit", [rb"\u00B5m", "µm".encode(), "µm".encode("latin-1")])
+def test_plain_imagej_reads_a_unit_however_it_was_spelled(unit, strip, read, tmp_path):
+    said = b"ImageJ=1.53t\nimages=6\nchannels=2\nslices=3\nhyperstack=true\nunit=%s\n" % unit
+    source, out = tmp_path / "in.tif", tmp_path / "out.tif"
+    options = {"metadata": None, "photometric": "minisblack", "resolutionunit": 1}
+    tifffile.imwrite(source, noise((6, 9, 9), "u1"), description=said, resolution=(4, 4), **options)
+    upscale_file(source, out, strip_metadata=strip, **QUICK)
+    after, [found] = read("imagej", out)
+    assert (after["tzc"], after["unit"], after["steps"][:5]) == ("1|3|2", "µm", "0.125")
+    assert np.array_equal(found, tifffile.imread(out).ravel())

@@ -207,6 +207,8 @@ def test_other_formats_declare_or_stretch_a_depth(bits, full, tmp_path):
     assert ome_types.from_xml(xml).images[0].pixels.significant_bits == bits
     assert ome.read_xml(xml)[0].bits == bits
     assert ome.read_xml(xml.replace('"uint', '"int'))[0].bits is None
+    undeclared = replace(ome.read_xml(xml)[0], bits=None)
+    assert "Significant" not in ome.write_xml(Layout((9, 9), pixels.dtype), undeclared, False, None)
     assert np.array_equal(tifffile.imread(tmp_path / "out.ome.tif"), pixels)
     for name in ("out.zarr", "out.ome.zarr"):
         assert zarr.open(tmp_path / name, mode="r").attrs["dasksr"]["bits"] == bits

@@ -185,7 +185,7 @@ def write_xml(layout: Layout, metadata: Metadata, page_per_channel: bool, notes:
             attributes[f"{name}Unit"] = UNITS[axis.unit][0]
         if axis.unit in UNITS or name in pixels.attrib:
             attributes[name] = abs(axis.step)
-    if pixels.get("Type") != attributes["Type"]:
+    if pixels.get("Type") != attributes["Type"] or _significant_bits(pixels):
         pixels.attrib.pop("SignificantBits", None)
     if metadata.bits:
         attributes["SignificantBits"] = metadata.bits

@@ -83,10 +83,12 @@ class _Spliced:
 
 
 def load_raw(path: Path, height: int, width: int, channels: int) -> Any:
-    """Bytes in reading order. libvips would map a large file, and that counts as memory in use."""
+    """Bytes in reading order, without libvips's own loader, which keeps the file mapped.
+
+    That would count as memory in use, and Windows could not delete the file.
+    """
     if height * width * channels <= SMALL:
-        # Unless it is told to look again, libvips may answer with an earlier file of this name.
-        return pyvips.Image.rawload(os.fsencode(path), width, height, channels, revalidate=True)
+        return pyvips.Image.new_from_memory(path.read_bytes(), width, height, channels, "uchar")
     row, sizes = width * channels, {256: width * channels, 257: height, 258: 8, 262: 1, 278: 1}
     fields = {code: ifd.numbers(ifd.LONG, value) for code, value in sizes.items()}
     fields[279] = ifd.numbers(ifd.LONG, np.full(height, row))

@@ -87,12 +87,7 @@ class PictureWriter(SpooledWriter):
         """Frames lie one below the other."""
         layout = self._output.layout
         width, channels = layout.bounds.right, layout.channels
-        height = layout.nbytes // (width * channels)
-        if layout.nbytes <= SMALL:  # libvips would keep the file mapped, in its cache.
-            data = self._path.read_bytes()
-            image = pyvips.Image.new_from_memory(data, width, height, channels, "uchar")
-        else:
-            image = vips.load_raw(self._path, height, width, channels)
+        image = vips.load_raw(self._path, layout.nbytes // (width * channels), width, channels)
         return image.copy(interpretation={"bands": "b-w", "rgb": "srgb"}.get(layout.color, "cmyk"))
 
 

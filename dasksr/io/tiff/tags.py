@@ -1,6 +1,7 @@
 """An output's metadata as TIFF tags."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -108,7 +109,9 @@ def _imagej_fields(output: Output) -> ifd.Directory:
         if origin := round(-(axis.edge or 0) / axis.step, 6):
             settings[name] = origin
     lines = (f"{k}={str(v).lower() if isinstance(v, bool) else v}\n" for k, v in settings.items())
-    fields = {exif.DESCRIPTION: ifd.text("".join(lines))}
+    # ImageJ reads these lines as Java's properties, which spell all but ASCII by number.
+    text = re.sub(r"[\x80-\uffff]", lambda found: f"\\u{ord(found[0]):04X}", "".join(lines))
+    fields = {exif.DESCRIPTION: ifd.text(text)}
     blocks = {k: v for k, v in metadata.imagej.items() if k in _IMAGEJ_BLOCKS}
     for code, kind, _, value, _ in imagej_metadata_tag(blocks, "<"):
         is_packed = isinstance(value, bytes)

@@ -241,7 +241,7 @@ def _with_cf(layout: Layout, attributes: dict[str, Any]) -> Layout:
 def _declared_nodata(array: Any) -> float | None:
     """xarray's mark for missing data. A plain array's fill value is data like any other."""
     if array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in array.attrs:
-        return None if array.fill_value is None else float(array.fill_value)
+        return None if array.fill_value is None else array.fill_value.item()
     mark = array.attrs.get("_FillValue")
     if not isinstance(mark, str):
         return mark
