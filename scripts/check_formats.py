@@ -11,6 +11,7 @@ import sys
 import tempfile
 import warnings
 from pathlib import Path
+from xml.etree import ElementTree
 
 import imagecodecs
 import numpy as np
@@ -37,7 +38,7 @@ TOLERANCE = 0.05
 CHANGING = (
     "Width|Height|Length|Resolution|Software|Offset|Thumbnail|Strip|Tile|Bits|Compression|Sample|"
     "Photometric|Planar|Predictor|YCbCr|ReferenceBlack|FillOrder|Subfile|ColorMap|T6Options|"
-    "JPEGTables|OtherImage|Preview"
+    "JPEGTables|OtherImage|Preview|Pixel[XY]Dimension"
 )
 #: sRGB's gamma and primaries, which are what a PNG means when it says nothing.
 SRGB = (2.2, 0.3127, 0.329, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06)
@@ -112,7 +113,10 @@ def is_deep(path):
 
 def exiftool(path):
     command = ["exiftool", "-json", "-n", "-G", "-a", "-b", path]
-    return json.loads(subprocess.check_output(command))[0]
+    fields = json.loads(subprocess.check_output(command))[0]
+    for item in ElementTree.fromstring(fields.pop("EXIF:GDALMetadata", "<none/>")):
+        fields[f"EXIF:GDAL's {sorted(item.items())}"] = item.text or ""
+    return fields
 
 
 def check_fields(source, result):
