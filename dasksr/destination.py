@@ -1,27 +1,31 @@
 """Writing a file or a store so that it appears whole or not at all."""
 
-import logging
 import os
+import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dasksr.errors import DasksrError, blaming
 from dasksr.location import Location, Url
+from dasksr.permissions import copy_inner_permissions, copy_permissions
 
 PathLike = str | os.PathLike[str]
 #: The file that a Zarr store holds in place of its metadata, until it is whole.
 UNFINISHED = "dasksr-unfinished"
 #: Any of these makes a folder a Zarr store.
 ZARR_HEADERS = ("zarr.json", ".zarray", ".zgroup")
-#: A GIS leaves these beside a file, and GDAL trusts them over the file itself.
-_GIS_ENDINGS = (".ovr", ".aux.xml", ".msk")
-
-log = logging.getLogger(__name__)
+#: A store that is being replaced has this added to its name, for a moment.
+REPLACED = ".dasksr-replaced"
+#: The name of a file that `put_files` has not finished.
+TEMPORARY = re.compile(r"\.[0-9a-f]{32}")
+_REQUESTS_AT_ONCE = 32
 
 
 class Draft(NamedTuple):
@@ -82,6 +86,16 @@ def check_writable(url: Url) -> None:
     probe.unlink()
 
 
+def for_each_name(system: Any, call: Callable[[str], Any], names: Sequence[str]) -> list[Any]:
+    """fsspec's calls for many files, such as ``rm``, take a name with [, * or ? for a pattern.
+
+    So only those for one file are used, several at once where the file system allows it.
+    """
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE if system.async_impl else 1) as pool:
+        batches = (names[at : at + 1000] for at in range(0, len(names), 1000))
+        return [result for batch in batches for result in pool.map(call, batch)]
+
+
 def remove(url: Url) -> None:
     """Remove an object or a store. A half-removed store looks unfinished, and never whole."""
     system, path = url.locate()
@@ -91,37 +105,79 @@ def remove(url: Url) -> None:
         (url / UNFINISHED).write_bytes(b"")
         for name in ZARR_HEADERS:
             (url / name).unlink(missing_ok=True)
-        if files := [file for file in system.find(path) if not file.endswith(UNFINISHED)]:
-            system.rm(files)
+        marker = f"{path.rstrip('/')}/{UNFINISHED}"
+        for_each_name(system, system.rm_file, [f for f in system.find(path) if f != marker])
         (url / UNFINISHED).unlink()
 
 
-def publish(draft: Location, path: Location, overwrite: bool) -> None:
-    """Put a finished draft in its place. A store that was built there is published already."""
-    if draft == path:
-        return
-    check_destination(path, overwrite)  # The job may have taken hours.
+def publish(draft: Location, path: Location, overwrite: bool, stale: Sequence[str] = ()) -> None:
+    """Put a finished draft in its place, and remove the ``stale`` files of that file system.
+
+    A store that was built in its place is there already.
+    """
+    if draft != path:
+        check_destination(path, overwrite)  # The job may have taken hours.
     with blaming(path, "cannot be written"):
-        if isinstance(path, Url):
+        if isinstance(path, Path):
+            return _rename(Path(str(draft)), path, stale)
+        system = path.locate()[0]
+        for_each_name(system, system.rm_file, stale)
+        if draft != path:
             _upload(draft, path)
-        else:
-            _rename(Path(str(draft)), path)
-            for stale in filter(os.path.lexists, [f"{path}{e}" for e in _GIS_ENDINGS if overwrite]):
-                log.warning("warning: %s belongs to the file that was replaced; delete it", stale)
 
 
-def _rename(new: Path, path: Path) -> None:
-    if new.is_file():
+def _rename(new: Path, path: Path, stale: Sequence[str]) -> None:
+    if is_store := new.is_dir():
+        for at, _, names in os.walk(new):  # A worker may have been killed while it wrote.
+            for name in filter(TEMPORARY.fullmatch, names):
+                Path(at, name).unlink(missing_ok=True)
+    else:
         with new.open("r+b") as file:
             os.fsync(file.fileno())
-    old = new.with_name("old")
-    try:
-        if os.path.lexists(path) and (path.is_dir() or new.is_dir()):
-            path.rename(old)  # Only a file can replace a file in one step.
+    exists = os.path.lexists(path)
+    if is_alike := exists and (path.is_dir() if is_store else path.is_file()):
+        mode = path.stat().st_mode
+        if is_store:
+            copy_inner_permissions(path, new)
+        copy_permissions(path, new, extra=0o200)  # What is read-only could not be moved.
+    # Only a file can replace a file in one step.
+    takes_two_steps = exists and (is_store or path.is_dir())
+    with ExitStack() as undo:
+        for number, name in enumerate(filter(os.path.lexists, stale)):
+            undo.callback(Path(name).replace(new.with_name(f"stale-{number}")).replace, name)
+        if takes_two_steps:
+            undo.callback(recover, path)
+            path.rename(_aside(path))
         new.replace(path)
-    finally:
-        if os.path.lexists(old) and not os.path.lexists(path):
-            old.rename(path)
+        undo.pop_all()
+    if is_alike and not mode & 0o200:
+        path.chmod(path.stat().st_mode & ~0o200)
+    if takes_two_steps:
+        recover(path)
+
+
+def _aside(path: Path) -> Path:
+    """Beside the destination, since users are told that they may delete a draft's folder."""
+    name = os.fsencode(path.name)
+    return path.with_name(f"{path.name if len(name) < 200 else zlib.crc32(name)}{REPLACED}")
+
+
+def recover(path: Path) -> None:
+    """Put back a store that was moved aside for a replacement, or delete it if that arrived."""
+    if not os.path.lexists(old := _aside(path)):
+        return
+    is_folder = old.is_dir() and not old.is_symlink()
+    if not os.path.lexists(path) and (is_zarr(old) or not is_folder):
+        old.rename(path)
+    elif is_folder:
+        with suppress(OSError):
+            for folder, _, _ in os.walk(old):
+                Path(folder).chmod(0o700)
+            for name in ZARR_HEADERS:  # First, so that half of it is never put back.
+                (old / name).unlink(missing_ok=True)
+        shutil.rmtree(old, ignore_errors=True)
+    else:
+        old.unlink()
 
 
 def _upload(draft: Location, url: Url) -> None:
@@ -135,9 +191,12 @@ def _upload(draft: Location, url: Url) -> None:
     (url / UNFINISHED).write_bytes(b"")
     root = draft.locate()[1].rstrip("/")
     names = [name.removeprefix(f"{root}/") for name in system.find(root)]
+
+    def copy(name: str) -> None:
+        system.cp_file(f"{root}/{name}", f"{path.rstrip('/')}/{name}")
+
     for last in (False, True):
-        if batch := [name for name in names if (name in ZARR_HEADERS) == last]:
-            system.copy([f"{root}/{n}" for n in batch], [f"{path.rstrip('/')}/{n}" for n in batch])
+        for_each_name(system, copy, [name for name in names if (name in ZARR_HEADERS) == last])
     (url / UNFINISHED).unlink()
     remove(draft)
 
@@ -157,8 +216,9 @@ def put_files(root: Location, files: dict[str, bytes]) -> None:
 @contextmanager
 def staged(path: Path, overwrite: bool) -> Iterator[Path]:
     """Yield a path in a hidden folder beside ``path``. Move it into place if the block succeeds."""
-    check_destination(path, overwrite)
     with blaming(path, "cannot be written"):
+        recover(path)
+        check_destination(path, overwrite)
         folder = Path(tempfile.mkdtemp(".partial", ".dasksr-", path.parent)).absolute()
     try:
         yield folder / "new"

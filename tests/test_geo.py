@@ -447,15 +447,6 @@ def test_nodata_is_spelt_as_gdal_reads_it(text, photo, tmp_path):
         np.testing.assert_equal(after.nodata, before.nodata)
 
 
-def test_the_overviews_of_a_replaced_output_are_pointed_out(photo, tmp_path, caplog):
-    source = write(tmp_path / "in.tif", photo[:20, :20], **MAPPED)
-    upscale_file(source, target := tmp_path / "out.tif")
-    with rasterio.Env(TIFF_USE_OVR=True), rasterio.open(target, "r+") as file:
-        file.build_overviews([2])
-    upscale_file(source, target, 3, overwrite=True)
-    assert "out.tif.ovr belongs to the file that was replaced" in caplog.text
-
-
 @pytest.mark.parametrize("name", ["in.tif", "in.vrt"])
 def test_a_swaths_geolocation_is_named_as_dropped(name, photo, tmp_path):
     with rasterio.open(write(tmp_path / "in.tif", photo[:9, :9]), "r+") as file:

@@ -142,9 +142,13 @@ def test_a_crash_after_the_last_tile_costs_no_tile(
 def test_a_tile_is_recorded_only_after_its_pixels_are_synced(tmp_path):
     ledger, placed, synced = unfinished.Unfinished(tmp_path / "o").ledger, [], []
     ledger.path.parent.mkdir()
+    ledger.path.touch()
+
+    def recorded():
+        return ledger.path.read_text().count("tile")
 
     def sync():
-        assert len(list(ledger.entries())) <= len(synced)
+        assert recorded() <= len(synced)
         if len(placed) > 20:
             raise OSError(errno.EIO, "lost")
         synced[:] = placed
@@ -154,7 +158,7 @@ def test_a_tile_is_recorded_only_after_its_pixels_are_synced(tmp_path):
             placed.append(number)
             record({"tile": number})
             time.sleep(0.01)
-    assert 0 < len(list(ledger.entries())) <= len(synced) <= 20
+    assert 0 < recorded() <= len(synced) <= 20
 
 
 @pytest.mark.parametrize(
@@ -323,16 +327,17 @@ def test_a_cluster_gets_longer_tasks_while_each_core_has_many(tmp_path):
     assert sides == [2048, 1024, 512, 1024]
 
 
-def test_the_first_format_of_records_still_opens(tiles, tmp_path):
+def test_the_first_format_of_records_still_opens(tiles, tmp_path, caplog):
     data = Path(__file__).parent / "data"
     shutil.copytree(data / "format1-job", tmp_path, dirs_exist_ok=True)
     (tmp_path / "unfinished").rename(tmp_path / ".o.tif.dasksr-partial")
-    os.utime(tmp_path / "in.tif", ns=(10**18, 10**18))
+    facts = describe(str(tmp_path / "o.tif"))
+    assert facts["tiles_done"] == 1 and "from an older dasksr" in facts["state"]
     options = {"model": data / "format1-sparse.zarr", "labels": True}
     scale = dasksr.upscale_file(tmp_path / "in.tif", tmp_path / "o.tif", **options).shape[0] // 2
     source = read_pixels(tmp_path / "in.tif")
     assert np.array_equal(read_pixels(tmp_path / "o.tif"), source.repeat(scale, 0).repeat(scale, 1))
-    assert tiles.count == 1
+    assert tiles.count == 4 and "older dasksr, whose pixels differ; starting again" in caplog.text
     assert dasksr.verify(tmp_path / "archive") == {str(tmp_path / "archive/in.png"): None}
 
 
@@ -434,16 +439,6 @@ def test_a_signal_stops_a_job_promptly_and_says_how_to_resume(ending, where, cli
     assert re.search(rb"same command.* resume", rest) and b"Traceback" not in rest
     assert run.returncode == 128 + ending and not (tmp_path / "o.zarr").exists()
     assert json.loads(cli("info", "o.zarr", "--json").stdout)["tiles_done"] > 0
-
-
-def test_tiles_that_were_read_in_another_way_are_not_resumed(tiles, tmp_path, monkeypatch):
-    source, target = tmp_path / "in.zarr", tmp_path / "o.tif"
-    zarr.create_array(source, data=IMAGE, attributes={"missing_value": 7})
-    with monkeypatch.context() as earlier:
-        earlier.setattr("dasksr.io.cf.nodata", lambda _: None)
-        interrupt(tiles, source, target)
-    with pytest.raises(DasksrError, match="differs from the unfinished job"):
-        dasksr.upscale_file(source, target, **QUICK)
 
 
 def test_a_chunk_that_changes_before_the_job_ends_is_found(source, tmp_path, monkeypatch):

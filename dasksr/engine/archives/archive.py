@@ -161,6 +161,14 @@ class _Run:
         self._reports.put(report)
 
 
+def _read_earlier(archive: Archive) -> dict[str, FileReport]:
+    """What a damaged manifest has lost is found again in the outputs themselves."""
+    earlier, damage = read_manifest(archive.folder)
+    if damage and not archive.request.overwrite:
+        raise DasksrError(damage)
+    return earlier
+
+
 def _sort_out(
     archive: Archive, names: Names, earlier: dict[str, FileReport]
 ) -> tuple[list[FileReport], list[Pair]]:
@@ -202,7 +210,7 @@ def run(
     archive = Archive.of(names, request)
     scratch = archive.folder / SUFFIX
     with locked(scratch, folder), blaming(folder, "cannot be written"):
-        earlier = read_manifest(folder)
+        earlier = _read_earlier(archive)
         reports, pairs = _sort_out(archive, names, earlier)
         try:
             with writing_manifest(folder, scratch, earlier) as add:
@@ -241,7 +249,7 @@ def predict(
     """For the files that need work. Every header is read, and a few of the files are sampled."""
     names = plan_names(sources, destination, suffix)
     archive = Archive.of(names, request)
-    _, pairs = _sort_out(archive, names, read_manifest(names.folder))
+    _, pairs = _sort_out(archive, names, _read_earlier(archive))
     pixels = {}
     for pair in workers.track(pairs, len(pairs), "Reading headers", "file"):
         try:

@@ -10,7 +10,7 @@ from typing import Any
 from dasksr.engine.archives.manifest import FileReport
 from dasksr.engine.archives.names import Names
 from dasksr.engine.jobs import checksums
-from dasksr.engine.jobs.fingerprint import digest, stamp
+from dasksr.engine.jobs.fingerprint import Fingerprint, digest, output_stamp
 from dasksr.engine.jobs.job import Job
 from dasksr.engine.jobs.request import Request
 from dasksr.engine.plan import Report
@@ -19,6 +19,17 @@ from dasksr.location import size_of
 
 #: A source and its output, as relative paths.
 Pair = tuple[str, str]
+
+
+def _check_own(output: Path, is_from_source: bool) -> None:
+    """Without leave to overwrite, a rerun deletes nothing that it did not write."""
+    if not is_from_source:
+        problem = "already exists, and is not an untouched output of this source"
+    elif output.is_dir() and (added := next(checksums.unlisted_files(output), None)):
+        problem = f"holds {added.relative_to(output)}, which dasksr did not write"
+    else:
+        return
+    raise DasksrError(f"{output}: {problem} (use --overwrite to replace it)")
 
 
 @dataclass(frozen=True)
@@ -41,15 +52,15 @@ class Archive:
         members = self.ome_files.intersection(job.image.files)
         return source in members and source != min(members)
 
-    def fingerprint(self, pair: Pair, other_files: list[str]) -> str:
-        files = [self.root / pair[0], self.folder / pair[1], *map(Path, other_files)]
-        return digest([self.request.digest, stamp(files)])
+    def fingerprint(self, pair: Pair, source: Fingerprint) -> str:
+        return digest([self.request.digest, source.digest, output_stamp(self.folder / pair[1])])
 
     def is_unchanged(self, pair: Pair, earlier: FileReport | None) -> bool:
-        if earlier is None:
+        if earlier is None or not earlier.fingerprint:
             return False
         try:
-            return earlier.fingerprint == self.fingerprint(pair, earlier.other_files or [])
+            source = Fingerprint([self.root / pair[0], *map(Path, earlier.other_files or ())])
+            return earlier.fingerprint == self.fingerprint(pair, source)
         except DasksrError:
             return False
 
@@ -61,35 +72,33 @@ class Archive:
         start, job = time.perf_counter(), self.open(pair)
         if self.is_part_of_another(pair, job):
             return FileReport(pair[0], "skipped")
-        source, before = self.root / pair[0], stamp(job.image.files)
+        source, target = self.root / pair[0], self.folder / pair[1]
         # The output itself says what it was made from. So none is orphaned by a crash before its
         # line reached the manifest, and none from another source is taken for this one's.
-        job.notes = {"from": digest(str(source)), "job": digest([self.request.digest, before])}
+        made_by = digest([self.request.digest, job.fingerprint.digest])
+        job.notes = {"from": digest(str(source)), "job": made_by}
+        with blaming(target, "cannot be written"):
+            job.unfinished.recover()
         notes = self._notes_of(job)
-        if notes.get("job") == job.notes["job"]:
+        if notes.get("job") == made_by:
             report, seconds = Report.from_json(notes["report"]), None
         else:
-            overwrite = self.request.overwrite or notes.get("from") == job.notes["from"]
-            if os.path.lexists(self.folder / pair[1]) and not overwrite:
-                raise DasksrError(
-                    f"{job.target}: already exists, and is not an untouched output of this source "
-                    "(use --overwrite to replace it)"
-                )
-            job.overwrite = overwrite
-            with blaming(job.target, "cannot be written"):
-                (self.folder / pair[1]).parent.mkdir(parents=True, exist_ok=True)
+            if os.path.lexists(target) and not self.request.overwrite:
+                _check_own(target, notes.get("from") == job.notes["from"])
+                job.refreshes = output_stamp(target)
+            with blaming(target, "cannot be written"):
+                target.parent.mkdir(parents=True, exist_ok=True)
             job.check_destination()
             if (result := run(job)) is None:
                 return None
             report, seconds = result, round(time.perf_counter() - start, 3)
         others = [str(file) for file in job.image.files if file != source]
-        is_current = stamp(job.image.files) == before
         return FileReport(
             source=pair[0],
             status="unchanged" if seconds is None else "done",
             output=pair[1],
             source_bytes=size_of(source),
-            output_bytes=size_of(self.folder / pair[1]),
+            output_bytes=size_of(target),
             source_shape=list(job.image.layout.shape),
             output_shape=list(report.shape),
             output_pixels=job.pixels,
@@ -99,7 +108,7 @@ class Archive:
             dropped=list(report.dropped) or None,
             labels=report.labels or None,
             other_files=others or None,
-            fingerprint=self.fingerprint(pair, others) if is_current else None,
+            fingerprint=self.fingerprint(pair, job.fingerprint),
         )
 
     def _notes_of(self, job: Job) -> dict[str, Any]:

@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any, get_args, get_origin
 
 from dasksr.engine.archives.names import MANIFEST
-from dasksr.engine.jobs.ledger import read_lines
-from dasksr.errors import DasksrError
-
-FORMAT = 1
+from dasksr.engine.jobs.ledger import FORMAT, DamagedRecord, Entry, read_lines
+from dasksr.permissions import copy_permissions
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class FileReport:
     labels: bool | None = None
     error: str | None = None
     #: What lets a rerun pass the file by unopened: the source's other files, such as a world file,
-    #: and a digest of their sizes and times, the output's, the model and the settings.
+    #: and a digest of its fingerprint, the output's size and time, the model and the settings.
     other_files: list[str] | None = None
     fingerprint: str | None = None
 
@@ -44,15 +43,38 @@ class FileReport:
         return json.dumps(facts | {"format": FORMAT}) + "\n"
 
 
-def read_manifest(folder: Path) -> dict[str, FileReport]:
-    """The latest line for each output, or for each source that has none."""
-    reports, names = {}, {field.name for field in fields(FileReport)}
-    for facts, _ in read_lines(folder / MANIFEST):
-        if facts.get("format", FORMAT) > FORMAT:
-            raise DasksrError(f"{folder / MANIFEST}: needs a newer dasksr")
-        report = FileReport(**{name: facts[name] for name in names & facts.keys()})
-        reports[report.output or report.source] = report
-    return reports
+#: The type of each field, without its None.
+_KINDS: dict[str, Any] = {f.name: (get_args(f.type) or [f.type])[0] for f in fields(FileReport)}
+_KINDS = {name: get_origin(kind) or kind for name, kind in _KINDS.items()}
+
+
+def _is_line(facts: Entry) -> bool:
+    for name, value in facts.items():
+        kind = _KINDS.get(name, object)
+        if not isinstance(value, int | float if kind is float else kind):
+            return False
+    names = [facts.get("output", ""), *facts.get("other_files", ())]
+    return (
+        {"source", "status"} <= facts.keys()
+        and all(isinstance(name, str) and "\0" not in name for name in names)
+        and not names[0].startswith("/")
+        and ".." not in names[0].split("/")
+    )
+
+
+def read_manifest(folder: Path) -> tuple[dict[str, FileReport], str | None]:
+    """The latest line for each output, or for each source that has none, up to any damage.
+
+    With them comes the damage in words. A line that a crash has torn does not count as that.
+    """
+    reports = {}
+    try:
+        for facts, _ in read_lines(folder / MANIFEST, _is_line):
+            report = FileReport(**{name: facts[name] for name in _KINDS.keys() & facts.keys()})
+            reports[report.output or report.source] = report
+    except DamagedRecord as error:
+        return reports, str(error)
+    return reports, None
 
 
 @contextmanager
@@ -64,6 +86,8 @@ def writing_manifest(
 
     def rewrite() -> None:
         (scratch / MANIFEST).write_text("".join(reports[name].line() for name in sorted(reports)))
+        if (folder / MANIFEST).is_file():
+            copy_permissions(folder / MANIFEST, scratch / MANIFEST, extra=0o600)
         (scratch / MANIFEST).replace(folder / MANIFEST)
 
     def add(report: FileReport) -> None:

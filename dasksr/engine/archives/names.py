@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dasksr import io
-from dasksr.destination import is_zarr
+from dasksr.destination import REPLACED, is_zarr
 from dasksr.errors import DasksrError
 from dasksr.location import Url, as_location
 from dasksr.models.store import holds_model
@@ -80,7 +80,7 @@ def _walk(path: str, is_folder: bool, excluded: str) -> Iterator[tuple[str, bool
         return
     try:
         if is_zarr(Path(path)):
-            yield path, not holds_model(Path(path))
+            yield path, not (name.endswith(REPLACED) or holds_model(Path(path)))
             return
         with os.scandir(path) as listing:
             entries = list(listing)

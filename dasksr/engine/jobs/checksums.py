@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from dasksr.destination import is_zarr
+from dasksr.destination import TEMPORARY, is_zarr
 from dasksr.errors import DasksrError, blaming
 from dasksr.location import Location, list_files
 
@@ -113,6 +113,25 @@ def add_checksums(
             file.write((size + len(ending(["0" * 8] * len(spans))) - 8).to_bytes(4, "little"))
         file.seek(size)  # This also flushes.
         file.write(ending((mapping if len(spans) > 1 else map)(checksum, spans)))
+
+
+def signature(output: Location) -> str:
+    """Tells finished outputs apart, by the bytes that hold their checksums."""
+    if is_zarr(output):
+        return checksum((_list_of(output), 0, 2**62))
+    with blaming(output, "cannot be read"), output.open("rb") as file:
+        size = file.seek(0, os.SEEK_END)
+    return checksum((output, max(0, size - _TAIL), _TAIL))
+
+
+def unlisted_files(store: Path) -> Iterator[Path]:
+    """Of an intact store, what dasksr did not write and `check` lets pass, such as hidden files."""
+    listed = {store / name for name in list_files(store) if not name.endswith(_NAME)}
+    listing = _list_of(store)
+    for path in store.rglob("*"):
+        is_own = path in listed or path == listing or TEMPORARY.fullmatch(path.name)
+        if path.is_symlink() or not (is_own or path.is_dir()):
+            yield path
 
 
 def _known(header: dict[str, Any], output: Location) -> dict[str, Any]:

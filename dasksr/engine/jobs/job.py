@@ -6,7 +6,7 @@ import tempfile
 import time
 from contextlib import closing, suppress
 from dataclasses import asdict, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from dasksr import io
@@ -14,10 +14,11 @@ from dasksr.destination import UNFINISHED, Draft, check_destination, publish
 from dasksr.engine import estimate
 from dasksr.engine.execution.flight import RunLost, WorkersDied, causes
 from dasksr.engine.execution.workers import Inline, Workers
-from dasksr.engine.jobs.checksums import Map, add_checksums
-from dasksr.engine.jobs.fingerprint import stamp
-from dasksr.engine.jobs.ledger import Entry
-from dasksr.engine.jobs.request import Request, differences
+from dasksr.engine.jobs.checksums import Map, add_checksums, signature
+from dasksr.engine.jobs.fingerprint import Fingerprint, SourceChanged, output_stamp
+from dasksr.engine.jobs.ledger import DamagedRecord, Entry
+from dasksr.engine.jobs.request import Request, differences, is_outdated
+from dasksr.engine.jobs.strays import stray_side_cars
 from dasksr.engine.jobs.unfinished import Unfinished, locked
 from dasksr.engine.passes import Passes
 from dasksr.engine.plan import Plan, Report
@@ -52,24 +53,45 @@ class Job:
     def __init__(self, source: Location, target: Location, request: Request) -> None:
         """Read the source's header, and refuse a format that cannot hold its image."""
         self.request, self.target = request, target
+        with blaming(source, "cannot be read"):
+            # Before the header, or a file that is replaced in between would be read by its old one.
+            self._fingerprint = Fingerprint([source.absolute()] if source.is_file() else [])
         self.image = io.fitted(io.open_source(source, request.reading), target)
-        self._unfinished = Unfinished(target)
+        self.unfinished = Unfinished(target)
         self.output = io.plan_output(target, self.image, request.options.model, request.writing)
-        #: An archive sets these: what it keeps with the checksums, and the image's share of its
-        #: progress and name there. It may also withdraw leave to overwrite.
-        self.overwrite = request.overwrite
+        #: An archive sets these: what it keeps with the checksums, the image's share of its
+        #: progress and name there, and the stamp of its own earlier output, which may be replaced.
         self.notes: Entry = {}
         self.work, self.label = 1.0, ""
+        self.refreshes: int | None = None
+        self._strays: list[str] = []
+
+    @cached_property
+    def fingerprint(self) -> Fingerprint:
+        self._fingerprint.add(self.image.files)
+        return self._fingerprint
+
+    @property
+    def overwrite(self) -> bool:
+        if self.request.overwrite or self.refreshes is None:
+            return self.request.overwrite
+        target = Path(str(self.target))
+        return target.exists() and output_stamp(target) == self.refreshes
 
     def check_destination(self) -> None:
         with blaming(self.target, "cannot be written"):
             # A run that died just after publishing left its ledger. That is settled under the lock.
             may_exist = self.overwrite or self.is_begun
         check_destination(self.target, may_exist, [*self.image.files, *self.request.model_files])
+        self._strays = self._find_strays()
+
+    def _find_strays(self) -> list[str]:
+        sources = [*self.image.files, *self._fingerprint.stamps]
+        return stray_side_cars(self.output, sources, self.request.overwrite)
 
     @property
     def is_begun(self) -> bool:
-        return self._unfinished.ledger.path.exists()
+        return self.unfinished.ledger.path.exists()
 
     @property
     def pixels(self) -> int:
@@ -91,51 +113,68 @@ class Job:
                 plan = Plan.of(self.image, self.request.options, writer, workers)
                 report = Passes(plan, writer, workers).run()
                 report = self._finish(draft, writer, workers, report)
-            publish(draft.path, self.target, self.overwrite)
+            publish(draft.path, self.target, self.overwrite, self._strays)
         return report
 
     def run(self, workers: Workers, restart: bool = False) -> Report:
         """``restart`` drops an unfinished job that differs, as ``overwrite`` does."""
-        unfinished, begun = self._unfinished, time.monotonic()
+        unfinished, begun = self.unfinished, time.monotonic()
         with locked(unfinished.folder, self.target), blaming(self.target, "was not written"):
-            job = self.request.fingerprint(stamp(self.image.files, sampled=True))
+            unfinished.recover()
+            job = self.request.fingerprint(self.fingerprint.digest)
             earlier = self._earlier(job, restart or self.overwrite)
             try:
                 report = self._resume(earlier, workers) if earlier else None
                 report = report or self._complete(self._begin(job), workers)
             except BaseException as error:
                 is_worth_keeping = earlier or time.monotonic() - begun > _WORTH_KEEPING_SECONDS
+                keep = bool(is_worth_keeping) or not _is_bad_input(error)
                 with suppress(Exception):
-                    self._stop(bool(is_worth_keeping) or not _is_bad_input(error))
+                    self._stop(keep and not isinstance(error, SourceChanged))
                 raise
             unfinished.discard()
         return report
 
     def _earlier(self, job: Entry, restart: bool) -> Entry | None:
         """The header of an unfinished run of this same job."""
-        header = self._unfinished.ledger.header()
-        if not header or not any(_is_task(entry) for entry in self._unfinished.ledger.entries()):
-            return None
-        if changes := differences(header["job"], job):
-            problem = f"{self.target}: differs from the unfinished job there ({changes})"
+        ledger = self.unfinished.ledger
+        try:
+            if not (header := ledger.header()):
+                return None
+            if is_outdated(header["job"]):  # Nothing is lost, since its tiles can never be used.
+                problem = f"{self.target}: was begun by an older dasksr, whose pixels differ"
+            elif not sum(map(_is_task, ledger.entries())):  # This reads, and so checks, every line.
+                return None
+            elif changes := differences(header["job"], job):
+                problem = f"{self.target}: differs from the unfinished job there ({changes})"
+                if not restart:
+                    advice = "undo that to resume, or use --overwrite to restart"
+                    raise DasksrError(f"{problem}; {advice}")
+            else:
+                return header
+        except DamagedRecord:
             if not restart:
-                raise DasksrError(f"{problem}; undo that to resume, or use --overwrite to restart")
-            log.warning("%s; starting again", problem)
-            self._unfinished.discard()
-            return None
-        return header
+                raise
+            problem = f"{self.target}: the record of its unfinished job is damaged"
+        self.unfinished.check_free(self.overwrite)
+        log.warning("%s; starting again", problem)
+        self.unfinished.discard()
+        return None
 
     def _begin(self, job: Entry) -> Entry:
-        return self._unfinished.begin(job, self.output.is_store, self.overwrite)
+        return self.unfinished.begin(job, self.output.is_store, self.overwrite)
 
     def _resume(self, header: Entry, workers: Workers) -> Report | None:
         """None if the work has to start again."""
-        unfinished = self._unfinished
+        unfinished = self.unfinished
         last = unfinished.ledger.mend()
         if "finished" in last:  # It only remains to publish, or not even that.
             if unfinished.is_whole(header):
-                unfinished.publish(header, self.overwrite)
-            elif not self.target.exists():
+                unfinished.publish(header, self.overwrite, self._find_strays())
+            elif self._is_published(last["signature"]):
+                unfinished.drop_copied_draft(header)
+            else:
+                log.warning("%s: the unfinished output is damaged; starting again", self.target)
                 return None
             return Report.from_json(last["finished"])
         unfinished.check_free(self.overwrite)
@@ -147,8 +186,13 @@ class Job:
             log.warning("%s; starting again", error)
             return None
 
+    def _is_published(self, expected: str) -> bool:
+        with suppress(DasksrError):
+            return signature(self.target) == expected
+        return False
+
     def _complete(self, header: Entry, workers: Workers) -> Report:
-        unfinished, ledger = self._unfinished, self._unfinished.ledger
+        unfinished, ledger = self.unfinished, self.unfinished.ledger
         draft = unfinished.draft(header)
         with closing(self.output.open(draft)) as writer:
             passes = self._prepare(draft, writer, workers)
@@ -157,29 +201,26 @@ class Job:
                 report = passes.run(record)
             if not unfinished.owns(header):
                 raise DasksrError(f"{self.target}: another dasksr run has taken it over")
-            if stamp(self.image.files, sampled=True) != header["job"]["source"]:
-                unfinished.discard()
-                raise DasksrError(f"{self.image.name}: changed while it was being upscaled")
             report = self._finish(draft, writer, workers, report)
-        ledger.append([{"finished": asdict(report)}])
-        unfinished.publish(header, self.overwrite)
+        ledger.append([{"finished": asdict(report), "signature": signature(draft.path)}])
+        unfinished.publish(header, self.overwrite, self._find_strays())
         return report
 
     def _prepare(self, draft: Draft, writer: Writer, workers: Workers) -> Passes:
         """Plan the tiles, take in those that are done, and check that the rest can be."""
-        image, ledger = self.image, self._unfinished.ledger
-        entries = ledger.entries()
-        grid = next(entries, {})
-        plan = Plan.of(image, self.request.options, writer, workers, grid.get("side"))
-        passes, done = Passes(plan, writer, workers, self.work, self.label), 0
+        image, ledger = self.image, self.unfinished.ledger
+        with closing(ledger.entries()) as entries:
+            grid = next(entries, {})
+            plan = Plan.of(image, self.request.options, writer, workers, grid.get("side"))
+            passes, done = Passes(plan, writer, workers, self.work, self.label), 0
+            try:
+                for entry in entries:
+                    passes.restore(entry)
+                    done += "tile" in entry
+            except DasksrError as error:
+                raise _DraftLost(str(error)) from error
         if not grid:
             ledger.append([{"side": plan.side, "tiles": len(plan), "source": image.name}])
-        try:
-            for entry in entries:
-                passes.restore(entry)
-                done += "tile" in entry
-        except DasksrError as error:
-            raise _DraftLost(str(error)) from error
         if grid:
             log.info("Resuming %s, with %s of %s tiles done", self.target, done, len(plan))
         read = image if image.random_access else None
@@ -191,6 +232,7 @@ class Job:
         return passes
 
     def _finish(self, draft: Draft, writer: Writer, workers: Workers, report: Report) -> Report:
+        self.fingerprint.check(self.image.name)
         writer.finish()
         if writer.shared:
             writer.sync()
@@ -202,12 +244,12 @@ class Job:
         return report
 
     def _stop(self, keep: bool) -> None:
-        facts = self._unfinished.describe()
+        facts = self.unfinished.describe()
         if keep and facts and (facts["tiles_done"] or facts["tiles_surveyed"]):
             done = f"{facts['tiles_done']:,} of {facts['tiles']:,} tiles"
             log.warning("%s: %s are kept. Run the same command again to resume.", self.target, done)
         else:
-            self._unfinished.discard()
+            self.unfinished.discard()
 
 
 def _is_task(entry: Entry) -> bool:

@@ -1,20 +1,24 @@
 """The record of an unfinished job: JSON Lines, a header and then a line for each finished task.
 
 A line is written only after its pixels are on the disk. A crash can tear the last line, and
-reading stops there.
+reading stops there. Each line after the header has a checksum, which shows any other damage.
 """
 
 import json
 import os
+import re
 import threading
+import zlib
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from dasksr.errors import DasksrError
 
+#: Of a ledger, and of an archive's manifest.
 FORMAT = 1
 #: The pause between commits. Tasks that end within it share one flush to the disk.
 COMMIT_SECONDS = 0.05
@@ -22,14 +26,64 @@ COMMIT_SECONDS = 0.05
 Entry = dict[str, Any]
 
 
-def read_lines(path: Path) -> Iterator[tuple[Entry, int]]:
+class DamagedRecord(DasksrError):
+    """A ledger or a manifest that no crash can have left so."""
+
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(path, cause)
+
+    def __str__(self) -> str:
+        path, cause = self.args
+        return f"{path}: is damaged ({cause}); delete it, or use --overwrite"
+
+
+def read_lines(
+    path: Path, is_valid: Callable[[Entry], bool]
+) -> Generator[tuple[Entry, int], None, None]:
     """Each whole line of a log that may not exist, and the offset of its end."""
-    with suppress(FileNotFoundError, NotADirectoryError, ValueError), path.open("rb") as file:
-        end = 0
-        for line in file:
-            if not line.endswith(b"\n") or not isinstance(entry := json.loads(line), dict):
-                return
-            yield entry, (end := end + len(line))
+    try:
+        with suppress(FileNotFoundError, NotADirectoryError), path.open("rb") as file:
+            end = 0
+            for number, line in enumerate(file, 1):
+                # After a power cut, what had not reached the disk can read as zeros.
+                if not line.endswith(b"\n") or b"\0" in line:
+                    return
+                try:
+                    entry = json.loads(line)
+                except (ValueError, RecursionError):
+                    entry = None
+                if isinstance(entry, dict) and _is_newer(entry):
+                    raise DasksrError(f"{path}: needs a newer dasksr")
+                if not isinstance(entry, dict) or not is_valid(entry):
+                    raise DamagedRecord(path, f"at line {number:,}")
+                yield entry, (end := end + len(line))
+    except (IsADirectoryError, PermissionError) as error:
+        raise DamagedRecord(path, str(error.strerror)) from error
+
+
+def _is_newer(entry: Entry) -> bool:
+    return isinstance(version := entry.get("format"), int) and version > FORMAT
+
+
+def _has(entry: Entry, **kinds: type) -> bool:
+    return all(isinstance(entry.get(name), kind) for name, kind in kinds.items())
+
+
+def _is_header(entry: Entry) -> bool:
+    return (
+        _has(entry, format=int, job=dict, token=str, is_store=bool, in_place=bool)
+        and _has(entry["job"], source=str, model=str, settings=dict)
+        and isinstance(entry["job"].get("pixel_version", 1), int)
+        and re.fullmatch("[0-9a-f]{32}", entry["token"]) is not None
+    )
+
+
+def _compact(entry: Entry) -> str:
+    return json.dumps(entry, separators=(",", ":"))
+
+
+def _checksum(entry: Entry) -> int:
+    return zlib.crc32(_compact(entry).encode())
 
 
 class Ledger:
@@ -37,27 +91,39 @@ class Ledger:
         self.path = folder / "ledger.jsonl"
 
     def header(self) -> Entry | None:
-        header = next(read_lines(self.path), (None,))[0]
-        if header and header["format"] > FORMAT:
-            raise DasksrError(f"{self.path}: this unfinished job needs a newer dasksr")
-        return header
+        with closing(read_lines(self.path, _is_header)) as lines:
+            return next(lines, (None,))[0]
 
-    def entries(self) -> Iterator[Entry]:
+    def _lines(self) -> Generator[tuple[Entry, int], None, None]:
+        header = self.header()
+        has_checksums = bool(header and "pixel_version" in header["job"])  # 0.3.0 wrote neither.
+        numbers = count()
+
+        def is_valid(entry: Entry) -> bool:
+            if (number := next(numbers)) == 0 or not has_checksums:
+                return True
+            is_in_order = (number == 1) == ("side" in entry)
+            return is_in_order and entry.pop("crc32", None) == _checksum(entry)
+
+        return read_lines(self.path, is_valid)
+
+    def entries(self) -> Generator[Entry, None, None]:
         """One at a time, since there may be millions."""
-        return (entry for entry, _ in read_lines(self.path) if "format" not in entry)
+        with closing(self._lines()) as lines:
+            yield from (entry for entry, _ in lines if "format" not in entry)
 
     def begin(self, header: Entry) -> None:
         self.path.write_text(json.dumps({"format": FORMAT} | header) + "\n")
 
     def mend(self) -> Entry:
         """Cut off a torn line, which would hide every line after it. Return the last whole one."""
-        [(last, end)] = deque(read_lines(self.path), maxlen=1)
+        [(last, end)] = deque(self._lines(), maxlen=1)
         os.truncate(self.path, end)
         return last
 
     def append(self, entries: list[Entry]) -> None:
         with self.path.open("a") as file:
-            file.writelines(json.dumps(entry, separators=(",", ":")) + "\n" for entry in entries)
+            file.writelines(_compact(e | {"crc32": _checksum(e)}) + "\n" for e in entries)
             file.flush()
             os.fsync(file.fileno())
 

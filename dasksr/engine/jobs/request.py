@@ -1,6 +1,7 @@
 """What a job was asked to do, and how that differs from an earlier run."""
 
-from dataclasses import asdict, dataclass
+import math
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from dasksr.engine.jobs.fingerprint import digest
 from dasksr.engine.jobs.ledger import Entry
 from dasksr.engine.plan import Options
 from dasksr.models import Model, load_model
+from dasksr.version import PIXEL_VERSION
 
 
 @dataclass(frozen=True)
@@ -45,30 +47,53 @@ class Request:
 
     def fingerprint(self, source: str) -> Entry:
         """All that decides the output, as JSON gives it back. The tile and the workers do not."""
-        options, region = self.options, self.reading.region
-        settings = asdict(self.reading) | asdict(self.writing)
-        settings["region"] = region and ",".join(map(str, region))
-        settings["ibp_iterations"] = int(options.most_iterations)
-        settings["ibp_tolerance"] = options.ibp_tolerance
+        options = self.options
         # What was not asked for is left out, so that a later release can add options.
-        given = {
-            name: value.item() if isinstance(value, np.generic) else value
-            for name, value in settings.items()
-            if value is not None and (value is not False or name in ("labels", "pyramid"))
+        settings = {
+            field.name: value
+            for group in (self.reading, self.writing)
+            for field in fields(group)
+            if repr(value := _plain(getattr(group, field.name))) != repr(_plain(field.default))
         }
-        return {"source": source, "model": repr(options.model), "settings": given}
+        settings["ibp_iterations"] = int(options.most_iterations)
+        if options.ibp_tolerance is not None:
+            settings["ibp_tolerance"] = _plain(options.ibp_tolerance)
+        return {
+            "pixel_version": PIXEL_VERSION,
+            "source": source,
+            "model": repr(options.model),
+            "settings": settings,
+        }
 
     @cached_property
     def digest(self) -> str:
         return digest(self.fingerprint(""))
 
 
+def _plain(value: Any) -> Any:
+    """As a value that JSON gives back, and that equals itself, which NaN does not."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, tuple | list):
+        return ",".join(repr(_plain(part)) for part in value)
+    is_finite = isinstance(value, float) and math.isfinite(value)
+    return value if is_finite or isinstance(value, int | str | None) else str(value)
+
+
+def is_outdated(job: Entry) -> bool:
+    """Whether a fingerprint is from a release whose tiles this one cannot go on from."""
+    return job.get("pixel_version", 1) < PIXEL_VERSION
+
+
 def differences(before: Entry, now: Entry) -> str:
     """Between two fingerprints, in words."""
     old, new = before["settings"], now["settings"]
-    changes = [f"{n} was {old.get(n, 'not set')}" for n in old | new if old.get(n) != new.get(n)]
+    changed = (n for n in old | new if repr(old.get(n)) != repr(new.get(n)))  # False is not 0.
+    changes = [f"{name} was {old.get(name, 'not set')}" for name in changed]
     if before["model"] != now["model"]:
         changes.insert(0, f"the model, with its settings, was {before['model']}")
     if before["source"] != now["source"]:
         changes.insert(0, "the source has changed")
+    if before["pixel_version"] != now["pixel_version"]:
+        changes = ["it was begun by a newer dasksr, whose pixels differ"]
     return "; ".join(changes)

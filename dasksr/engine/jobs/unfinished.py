@@ -4,7 +4,7 @@ import os
 import shutil
 import uuid
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -14,9 +14,11 @@ from filelock import FileLock, Timeout
 
 from dasksr import destination
 from dasksr.destination import UNFINISHED, Draft, check_destination, is_zarr
-from dasksr.engine.execution.flight import RunLost
+from dasksr.engine.execution.flight import RunLost, may_pass
+from dasksr.engine.jobs import checksums
 from dasksr.engine.jobs.fingerprint import digest
-from dasksr.engine.jobs.ledger import Entry, Ledger
+from dasksr.engine.jobs.ledger import DamagedRecord, Entry, Ledger
+from dasksr.engine.jobs.request import is_outdated
 from dasksr.errors import DasksrError, blaming
 from dasksr.io.writer import Encoder
 from dasksr.location import Location, Url
@@ -111,6 +113,8 @@ class Unfinished:
                     "resume it there, or use --overwrite to start again"
                 )
             destination.remove(path)
+        elif isinstance(target, Path) and target.exists() and not target.stat().st_mode & 0o077:
+            self.folder.chmod(0o700)  # The replacement of a private output is private too.
         self.ledger.begin(header)
         if isinstance(path, Url):
             (path / UNFINISHED).write_bytes(b"")
@@ -129,27 +133,52 @@ class Unfinished:
             encode if isinstance(path, Path) else partial(_as_owner, path, header["token"], encode)
         )
 
+    def _sound_header(self) -> Entry | None:
+        with suppress(DamagedRecord):
+            return self.ledger.header()
+        return None
+
     def check_free(self, overwrite: bool) -> None:
-        header = self.ledger.header()
+        header = self._sound_header()
         is_own = bool(header and header["in_place"] and self.owns(header))
         check_destination(self.target, overwrite or is_own)
 
+    def recover(self) -> None:
+        """Mend the destination, if a run was killed while it replaced a store."""
+        if isinstance(self.target, Path):
+            destination.recover(self.target)
+            old = self.folder / "old"  # Where 0.3.0 put it.
+            if os.path.lexists(old) and not os.path.lexists(self.target):
+                old.rename(self.target)
+
     def is_whole(self, header: Entry) -> bool:
         """For a finished job: whether its draft is still there to be published."""
-        path = self.draft(header).path
-        return is_zarr(path) if header["is_store"] else path.is_file()
+        try:
+            checksums.check(path := self.draft(header).path)
+        except DasksrError as error:
+            if may_pass(error) and path.exists():
+                raise
+            return False
+        return True
 
-    def publish(self, header: Entry, overwrite: bool) -> None:
+    def publish(self, header: Entry, overwrite: bool, stale: Sequence[str]) -> None:
         path = self.draft(header).path
         if isinstance(path, Url):
             (path / _OWNER).unlink(missing_ok=True)
-        destination.publish(path, self.target, overwrite)
+        destination.publish(path, self.target, overwrite, stale)
+
+    def drop_copied_draft(self, header: Entry) -> None:
+        """Remove what is left of a store's draft at a URL, once it is published."""
+        path = self.draft(header).path
+        if isinstance(path, Url) and path != self.target and not (path / _OWNER).is_file():
+            destination.remove(path)
 
     def discard(self) -> None:
-        header = self.ledger.header()
+        header = self._sound_header()
         if header and isinstance(path := self.draft(header).path, Url) and self.owns(header):
             destination.remove(path)
-        self.ledger.path.unlink(missing_ok=True)  # First, so that no record outlives its pixels.
+        if not self.ledger.path.is_dir():
+            self.ledger.path.unlink(missing_ok=True)  # First, so no record outlives its pixels.
         empty(self.folder)
 
     def describe(self) -> dict[str, Any] | None:
@@ -161,10 +190,12 @@ class Unfinished:
             for entry in self.ledger.entries():
                 counts.update(entry.keys())
                 grid = entry if "tiles" in entry else grid
-        settings = header["job"]["settings"]
+        settings, then = header["job"]["settings"], "the same command resumes it"
+        if is_outdated(header["job"]):
+            then = "it is from an older dasksr, so the same command starts it again"
         return {
             "kind": "unfinished job",
-            "state": "running" if self._is_locked() else "stopped; the same command resumes it",
+            "state": "running" if self._is_locked() else f"stopped; {then}",
             "source": grid.get("source"),
             "model": header["job"]["model"],
             "settings": settings,

@@ -1,31 +1,98 @@
 """``dasksr verify``: is an output, or each output of an archive, as it was written?"""
 
+import os
 from pathlib import Path
 
-from dasksr.destination import PathLike
+from dasksr import io
+from dasksr.destination import REPLACED, PathLike, is_zarr
 from dasksr.engine.archives.manifest import read_manifest
 from dasksr.engine.archives.names import MANIFEST
 from dasksr.engine.execution.workers import choose_workers
 from dasksr.engine.jobs import checksums
-from dasksr.engine.jobs.unfinished import Unfinished
-from dasksr.errors import DasksrError
+from dasksr.engine.jobs.unfinished import SUFFIX, Unfinished
+from dasksr.errors import DasksrError, blaming
 from dasksr.location import Location, as_location
+from dasksr.models.store import holds_model
+
+Faults = dict[str, str | None]
 
 
-def _fault(output: Location, mapping: checksums.Map = map) -> str | None:
+def _check(output: Location, mapping: checksums.Map = map) -> tuple[str | None, bool]:
+    """What is wrong with an output, and whether an archive run is known to have made it."""
     try:
-        checksums.check(output, mapping)
+        return None, bool(checksums.check(output, mapping))
     except DasksrError as error:
-        return f"{output}: is unfinished" if Unfinished(output).describe() else str(error)
-    return None
+        is_begun = Unfinished(output).ledger.path.exists()
+        return f"{output}: is unfinished" if is_begun else str(error), False
 
 
-def verify(path: PathLike, progress: bool = False) -> dict[str, str | None]:
-    """For an output, or each one in an archive's manifest: what is wrong with it, or else None."""
+def _is_named_as_output(name: str) -> bool:
+    return name.lower().endswith(io.WRITTEN_SUFFIXES)
+
+
+def _search(folder: Path, faults: Faults) -> tuple[set[Path], list[Path]]:
+    """The outputs below a folder, finished or not, and the folders that have a manifest."""
+    outputs, archives = set(), []
+
+    def refuse(error: OSError) -> None:
+        faults[error.filename] = f"{error.filename}: cannot be listed ({error.strerror})"
+
+    for at, folders, files in os.walk(folder, onerror=refuse):
+        if MANIFEST in files or MANIFEST in folders:
+            archives.append(Path(at))
+        outputs |= {Path(at, n) for n in files if _is_named_as_output(n) and n[0] != "."}
+        entered = []
+        for name in folders:
+            path = Path(at, name)
+            if name.endswith(SUFFIX) and _is_named_as_output(name.removesuffix(SUFFIX)):
+                outputs.add(Path(at, name[1:].removesuffix(SUFFIX)))
+            elif name.startswith(".") or name.endswith(REPLACED):
+                continue
+            elif not _is_store(path):
+                entered.append(name)
+            elif not holds_model(path):
+                outputs.add(path)
+        folders[:] = entered
+    return outputs, archives
+
+
+def _is_store(path: Path) -> bool:
+    """Even if it has lost its metadata."""
+    return path.suffix.lower() == ".zarr" or (os.access(path, os.X_OK) and is_zarr(path))
+
+
+def _read_manifest(folder: Path, faults: Faults) -> set[Path]:
+    """The outputs that it lists."""
+    path = folder / MANIFEST
+    with blaming(path, "cannot be read"):
+        reports, damage = read_manifest(folder)
+        if not damage and (not (text := path.read_bytes()).endswith(b"\n") or b"\0" in text):
+            damage = f"{path}: is damaged (it was cut short); run the same command again to mend it"
+    if damage:
+        faults[str(path)] = damage
+    return {folder / report.output for report in reports.values() if report.output}
+
+
+def verify(path: PathLike, progress: bool = False) -> Faults:
+    """For an output, or each one in a folder: what is wrong with it, or else None.
+
+    An archive's manifest has an entry too if it is damaged.
+    """
     location = as_location(path)
     with choose_workers(None, None, progress) as workers:
-        if not (isinstance(location, Path) and (location / MANIFEST).is_file()):
-            return {str(location): _fault(location, workers.map)}
-        outputs = [location / r.output for r in read_manifest(location).values() if r.output]
-        with workers.running(_fault, outputs, len(outputs), "Verifying") as faults:
-            return dict(zip(map(str, outputs), faults, strict=True))
+        if not (isinstance(location, Path) and location.is_dir()) or _is_store(location):
+            return {str(location): _check(location, workers.map)[0]}
+        faults: Faults = {}
+        found, archives = _search(location, faults)
+        listed = {output for folder in archives for output in _read_manifest(folder, faults)}
+        if not (outputs := sorted(found | listed)):
+            return faults or {str(location): f"{location}: holds no outputs"}
+        with workers.running(_check, outputs, len(outputs), "Verifying") as results:
+            for output, (fault, is_of_archive) in zip(outputs, results, strict=True):
+                faults[str(output)] = fault
+                if is_of_archive and output not in listed:
+                    # The nearest manifest is the one that has lost a line.
+                    for folder in [f for f in output.parents if f in archives][:1]:
+                        manifest = folder / MANIFEST
+                        faults.setdefault(str(manifest), f"{manifest}: does not list {output}")
+        return faults
