@@ -30,7 +30,11 @@ class RunLost(DasksrError):
 
 
 def causes(error: BaseException | None) -> list[BaseException]:
-    return [] if error is None else [error, *causes(error.__cause__ or error.__context__)]
+    chain = []
+    while error is not None and error not in chain:  # GDAL's errors can form a loop.
+        chain.append(error)
+        error = error.__cause__ or error.__context__
+    return chain
 
 
 def is_full_disk(error: BaseException) -> bool:
