@@ -51,7 +51,7 @@ def pixels_of(path):
     [("in.tif", f"o{end}") for end in (".tif", ".cog.tif", ".zarr", ".ome.zarr", ".png")]
     + [("imagej.tif", "o.tif")],
 )
-def test_a_damaged_tile_is_redone_and_counted_once(source, name, run, tmp_path):
+def test_a_damaged_tile_is_redone_and_counted_once(source, name, run, tmp_path, caplog):
     report, total = run(source, whole := tmp_path / f"whole-{name}")
     with pytest.raises(KeyboardInterrupt):
         run(source, target := tmp_path / name, limit=3)
@@ -61,7 +61,10 @@ def test_a_damaged_tile_is_redone_and_counted_once(source, name, run, tmp_path):
     largest.write_bytes(flipped(largest.read_bytes()))
     with pytest.raises(KeyboardInterrupt):  # The ledger now lists one tile twice.
         run(source, target, limit=2)
-    assert run(source, target) == (report, total - 4)
+    assert describe(str(target))["tiles_done"] == 4
+    with caplog.at_level("INFO", "dasksr"):
+        assert run(source, target) == (report, total - 4)
+    assert f"with 4 of {total} tiles done" in caplog.text
     assert np.array_equal(pixels_of(target), pixels_of(whole))
     assert not any(dasksr.verify(target).values())
 

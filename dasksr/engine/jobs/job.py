@@ -45,10 +45,6 @@ def _check_reach(image: Image | None, store: Location | None, name: Location) ->
             (store / UNFINISHED).write_bytes(b"")
 
 
-class _DraftLost(DasksrError):
-    """The ledger lists tiles that the draft no longer has."""
-
-
 class Job:
     def __init__(self, source: Location, target: Location, request: Request) -> None:
         """Read the source's header, and refuse a format that cannot hold its image."""
@@ -178,13 +174,10 @@ class Job:
                 return None
             return Report.from_json(last["finished"])
         unfinished.check_free(self.overwrite)
-        try:
-            if not unfinished.owns(header):
-                raise _DraftLost(f"{self.target}: the unfinished output is gone")
-            return self._complete(header, workers)
-        except _DraftLost as error:
-            log.warning("%s; starting again", error)
+        if not unfinished.owns(header):
+            log.warning("%s: the unfinished output is gone; starting again", self.target)
             return None
+        return self._complete(header, workers)
 
     def _is_published(self, expected: str) -> bool:
         with suppress(DasksrError):
@@ -212,16 +205,13 @@ class Job:
         with closing(ledger.entries()) as entries:
             grid = next(entries, {})
             plan = Plan.of(image, self.request.options, writer, workers, grid.get("side"))
-            passes, done = Passes(plan, writer, workers, self.work, self.label), 0
-            try:
-                for entry in entries:
-                    passes.restore(entry)
-                    done += "tile" in entry
-            except DasksrError as error:
-                raise _DraftLost(str(error)) from error
+            passes = Passes(plan, writer, workers, self.work, self.label)
+            for entry in entries:
+                passes.restore(entry)
         if not grid:
             ledger.append([{"side": plan.side, "tiles": len(plan), "source": image.name}])
         if grid:
+            done = passes.tiles_done
             log.info("Resuming %s, with %s of %s tiles done", self.target, done, len(plan))
         read = image if image.random_access else None
         written = draft.path if writer.shared else None

@@ -201,8 +201,8 @@ class Unfinished:
             "settings": settings,
             "tiles": grid["tiles"],
             "tiles_surveyed": counts["survey"] if "ibp_tolerance" in settings else None,
-            "tiles_done": counts["tile"],
-            "percent_done": round(100 * counts["tile"] / (grid["tiles"] or 1), 1),
+            "tiles_done": (done := counts["tile"] - counts["again"]),  # Less those redone.
+            "percent_done": round(100 * done / (grid["tiles"] or 1), 1),
             "kept_in": str(self.folder),
         }
 
