@@ -105,6 +105,16 @@ def test_no_stale_side_car_shows_through(target, stray):
     assert names() == ["in.tif", target]
 
 
+def test_erdas_overviews_go_with_the_image_that_they_name():
+    flat("o.tif", 0, side=32)
+    with rasterio.Env(USE_RRD=True), rasterio.open("o.tif", "r+") as file:
+        file.build_overviews([2])
+    upscale("in.tif", "o.png", overwrite=True)
+    assert "o.aux" in names()
+    upscale("in.tif", "o.tif", overwrite=True)
+    assert names() == ["in.tif", "o.png", "o.tif"]
+
+
 def test_stale_side_cars_on_s3(s3):
     system = s3fs.S3FileSystem(use_listings_cache=False)
     for name in ("o[1].tif.ovr", "o[1].tfw", "o1.tfw"):

@@ -34,13 +34,16 @@ def stray_side_cars(output: io.Output, sources: Iterable[Location], overwrite: b
     with blaming(target, "cannot be written"):
         stem, suffix = split_suffix(whole := _full_name(target))
         placing = (*world_endings(suffix), *PLACING_ENDINGS)
-        shared = () if output.is_store else (*placing, *RPC_ENDINGS, ".prj")
+        shared = () if output.is_store else (*placing, *RPC_ENDINGS, ".prj", ".aux")
         found = _files_among(target, spellings(whole, OWN_ENDINGS) + spellings(stem, shared))
         protected = set(map(_identity, sources)) if found else set()
         for name in found:
             ending = name[len(stem) :].lower()
             if ending == ".tab" and b"raster" not in _start_of(target, name).lower():
                 continue  # It is a table, and places no image.
+            if ending == ".aux":  # Erdas's overviews name their image.
+                strays += [name] * (os.fsencode(f"{target.name}\0") in _start_of(target, name))
+                continue
             is_source = (name if isinstance(target, Url) else _identity(Path(name))) in protected
             if not (is_source or (ending in shared and _has_other_owner(target, ending))):
                 strays.append(name)
@@ -97,4 +100,4 @@ def _names_beside(target: Location) -> list[str]:
 def _start_of(target: Location, name: str) -> bytes:
     opening = open if isinstance(target, Path) else target.locate()[0].open
     with opening(name, "rb") as file:
-        return file.read(4096)
+        return file.read(65_536)
