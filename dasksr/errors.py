@@ -10,6 +10,10 @@ class DasksrError(ValueError):
     """Bad input, with a message that names the cause."""
 
 
+class LimitError(ValueError):
+    """A file is past a stated limit, and not damaged. :func:`blaming` adds its name."""
+
+
 def redacted(text: str) -> str:
     """Without the user, password and query of any URL in it, since those can be credentials."""
     text = re.sub(r"(?<=://)([^/\s]*:(?!\d+/)\S*@|[^/\s]*@)", "", text)
@@ -33,6 +37,8 @@ def blaming(subject: object, problem: str) -> Iterator[None]:
         yield
     except DasksrError:
         raise
+    except LimitError as error:
+        raise DasksrError(f"{subject}: {error}") from None
     except Exception as error:
         reason = getattr(error, "strerror", None) or " ".join(str(error).split())
         shown = redacted(reason or repr(error))

@@ -213,7 +213,7 @@ def kinds_in_words(names: Iterable[str | Path]) -> str:
 def plan_output(location: Location, image: Image, model: Model, options: OutputOptions) -> Output:
     """What enlarging ``image`` will make. This refuses a format that cannot hold it."""
     software = f"dasksr {__version__}, {model!r}" + ", nearest neighbour" * image.layout.labels
-    metadata = image.metadata.enlarged(model.scale, image.area, software)
+    metadata = image.metadata.enlarged(model.scale, image.area, software, image.layout.bounds)
     return Output.plan(location, image.enlarged_layout(model.scale), metadata, options)
 
 

@@ -4,15 +4,15 @@ import struct
 from io import BytesIO
 from typing import Any
 
-from dasksr.io import geo
+from dasksr.io import geo, stale
 from dasksr.io.metadata import Metadata, Resolution
 from dasksr.io.tiff import ifd
 
-DESCRIPTION, IPTC = 270, 1028
+DESCRIPTION, IPTC = ifd.DESCRIPTION, stale.IPTC
 _ORIENTATION, _ACROSS, _DOWN, _UNIT, _SOFTWARE = 274, 282, 283, 296, 305
-_WIDTH, _HEIGHT, _CHROMA_PLACE = 40962, 40963, 531
+_CHROMA_PLACE = 531
 #: The size, the order of components and the bits per pixel. TIFF has tags of its own for these.
-_NOT_IN_TIFF = (_WIDTH, _HEIGHT, 37121, 37122)
+_NOT_IN_TIFF = (stale.WIDTH, stale.HEIGHT, 37121, 37122)
 #: White point and primaries, with which a camera marks Adobe RGB.
 _PRIMARIES = {318, 319}
 #: Document name, description, make, model, page name and number, date, artist, host, rating,
@@ -25,14 +25,10 @@ _PRIVATE = {*range(40_000, 2**16)} - {*geo.TAGS, geo.NODATA_TAG, 50706}
 _IN_BLOCKS = DESCRIPTIVE | DISPLAY | _PRIMARIES | _PRIVATE
 #: The largest block that a JPEG holds.
 _LARGEST_BLOCK = 65_500
-#: The focal plane's resolution, and the subject's area and place. They count in pixels.
-_FOCAL_PLANE, _SUBJECT = (41486, 41487), (37396, 41492)
-#: Photoshop's resolution, guides, thumbnails, slices and copies of other metadata.
-_STALE_RESOURCES = {1005, 1032, 1033, 1036, 1039, 1050, 1058, 1059, 1060}
 
 
 def _number(fields: ifd.Directory, code: int, default: int) -> Any:
-    return fields[code].numbers[0] if code in fields else default
+    return fields[code].first if code in fields else default
 
 
 def interpret(fields: ifd.Directory) -> dict[str, Any]:
@@ -71,13 +67,9 @@ def descriptive_fields(metadata: Metadata, size: tuple[int, int] | None) -> ifd.
     """For a block, which repeats the image's ``size``, or else for a TIFF page."""
     fields: ifd.Directory = metadata.exif | {_SOFTWARE: ifd.text(metadata.software)}
     if ifd.EXIF in fields:
-        stale = (*_SUBJECT, *(() if size else _NOT_IN_TIFF))
-        inner = {k: v for k, v in fields[ifd.EXIF][0].items() if k not in stale}
+        inner = {k: v for k, v in fields[ifd.EXIF][0].items() if size or k not in _NOT_IN_TIFF}
         if size:
-            inner[_HEIGHT], inner[_WIDTH] = (ifd.numbers(ifd.LONG, length) for length in size)
-        for code in _FOCAL_PLANE:
-            if 0 < (per_unit := _number(inner, code, 0) * metadata.scale) < 2**32:
-                inner[code] = ifd.rational(per_unit)
+            inner[stale.HEIGHT], inner[stale.WIDTH] = (ifd.numbers(ifd.LONG, n) for n in size)
         fields[ifd.EXIF] = [inner]
     return fields
 
@@ -87,10 +79,13 @@ def block(metadata: Metadata, size: tuple[int, int], is_jpeg: bool = False) -> b
     if is_jpeg:
         fields[_CHROMA_PLACE] = ifd.numbers(ifd.SHORT, 1)  # Centred.
     fields |= display_fields(metadata.resolution, metadata.orientation)
+    # A maker note's numbers are in the byte order of the file that it came from.
+    order = note.order if (note := ifd.maker_note(fields)) else "<"
     others = len(ifd.pack([fields], 2**16, placed=2**16))
-    lead_in = ifd.lead_in(fields, _LARGEST_BLOCK - others)
+    lead_in = ifd.lead_in(fields, _LARGEST_BLOCK - others, order)
     start = len(lead_in)
-    return ifd.header(start, big=False) + lead_in[8:] + ifd.pack([fields], start, placed=start)
+    directories = ifd.pack([fields], start, placed=start, order=order)
+    return ifd.header(start, big=False, order=order) + lead_in[8:] + directories
 
 
 def parse_resources(data: bytes) -> dict[int, bytes]:
@@ -100,8 +95,7 @@ def parse_resources(data: bytes) -> dict[int, bytes]:
         number = int.from_bytes(data[at + 4 : at + 6])
         at += 6 + (data[at + 6] + 2) // 2 * 2  # A name, padded to an even length.
         size = int.from_bytes(data[at : at + 4])
-        if number not in _STALE_RESOURCES:
-            resources[number] = data[at + 4 : at + 4 + size]
+        resources[number] = data[at + 4 : at + 4 + size]
         at += 4 + size + size % 2
     return resources
 

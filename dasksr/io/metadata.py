@@ -1,12 +1,10 @@
 """What travels with the pixels, in a form that is the same for every format."""
 
-import re
-from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from dasksr.imaging.window import Window
-from dasksr.io import geo
+from dasksr.io import geo, stale, xmp
 from dasksr.io.tiff.ifd import Directory
 from dasksr.io.units import UNITS
 
@@ -14,8 +12,20 @@ from dasksr.io.units import UNITS
 SAMPLES = {"bands": 1, "rgb": 3, "lab": 3, "cmyk": 4}
 #: TIFF's transfer function, white point, primaries, ink set, ink names and ICC profile.
 COLOR_TAGS = (301, 318, 319, 332, 333, 34675)
+#: The fields that stripping keeps whole. `ome` and `ngff` strip their own records.
+_HARMLESS = """icc_profile resolution orientation palette bits value_gain png_color_chunks
+    tiff_color_tags pages timing axes grid channels label_images ome_xml ngff
+    unread software area scale"""
+#: ImageJ's layout, calibration and display settings.
+_HARMLESS_IN_IMAGEJ = """ImageJ images channels slices frames hyperstack order mode loop fps
+    unit xunit yunit zunit tunit vunit spacing finterval xorigin yorigin zorigin
+    cf c0 c1 c2 c3 c4 c5 c6 c7 c8 zeroclip min max Ranges LUTs"""
 #: Attributes that say what the values are, or where they lie.
-_MEASURES = r"(units|scale_factor|add_offset|_CRS|crs|(Geo)?[Tt]ransform)$|proj:|spatial:"
+_HARMLESS_ATTRIBUTES = """units scale_factor add_offset valid_range valid_min valid_max
+    _FillValue missing_value nodata _Unsigned flag_values flag_masks flag_meanings AREA_OR_POINT
+    _CRS crs crs_wkt spatial_ref transform GeoTransform proj:code proj:epsg proj:wkt2 proj:projjson
+    proj:transform proj:shape proj:bbox spatial:transform spatial:transform_type spatial:shape
+    spatial:bbox spatial:dimensions spatial:registration"""
 
 
 class Resolution(NamedTuple):
@@ -125,8 +135,18 @@ class Metadata:
     def is_georeferenced(self) -> bool:
         return geo.places_pixels(self.geo_tags)
 
-    def enlarged(self, scale: int, area: Window, software: str) -> "Metadata":
-        """For an enlargement of ``area`` that prints at its size and covers its ground."""
+    def enlarged(
+        self, scale: int, area: Window, software: str, bounds: Window | None = None
+    ) -> "Metadata":
+        """For an enlargement of ``area`` that prints at its size and covers its ground.
+
+        ``bounds`` are the source's, where the area may be only a part of it.
+        """
+        bounds = bounds or area
+        is_whole = area == bounds
+        shown = Window.covering(self.pages[0].size) if self.pages else area
+        packet, lost = xmp.enlarged(self.xmp, scale, shown, shown if is_whole else bounds, is_whole)
+        lost += ("the geolocation arrays",) * geo.has_geolocation(self.geo_tags)
         grid = self._pixel_grid() | self.grid
         for letter, first in (("Y", area.top), ("X", area.left)):
             grid[letter] = grid[letter].resampled(scale, first)
@@ -141,11 +161,15 @@ class Metadata:
             self,
             resolution=self.resolution and self.resolution.scaled(scale),
             pages=pages,
-            xmp=_enlarged_xmp(self.xmp, scale, area),
+            exif=stale.enlarged_tags(self.exif, scale, is_whole),
+            page_tags=tuple(stale.enlarged_tags(tags, scale, is_whole) for tags in self.page_tags),
+            xmp=packet,
+            photoshop=stale.fresh_resources(self.photoshop, is_whole),
+            text=stale.fresh_text(self.text),
             geo_tags=geo.enlarged_tags(self.geo_tags, scale, area),
             grid=grid,
             zarr_attributes=geo.enlarged_attributes(self.zarr_attributes, scale, area),
-            unread=self.unread + ("the geolocation arrays",) * geo.has_geolocation(self.geo_tags),
+            unread=self.unread + lost,
             software=software,
             area=area,
             scale=scale,
@@ -157,29 +181,22 @@ class Metadata:
         return dict(zip("XY", steps or [Axis(), Axis()], strict=True))
 
     def stripped(self) -> "Metadata":
-        """Without what can tell who made it, when and where, OME-XML apart. Measurements stay."""
-        imagej = {k: v for k, v in self.imagej.items() if k not in ("Info", "Labels", "Properties")}
-        ngff = deepcopy(self.ngff)
-        for key in ("name", "id"):
-            ngff.get("omero", {}).pop(key, None)
-        return replace(
-            self,
-            ngff=ngff,
-            exif={},
+        """With only what is known to be harmless: how the image is shown, and what it measures."""
+        return Metadata(
+            **_only(vars(self), _HARMLESS),
             page_tags=tuple(
                 {code: field for code, field in page.items() if code in COLOR_TAGS}
                 for page in self.page_tags
             ),
-            photoshop={},
-            text={},
-            zarr_attributes={
-                k: v for k, v in self.zarr_attributes.items() if re.match(_MEASURES, k)
-            },
-            xmp=b"",
-            name=None,
-            imagej=imagej,
             geo_tags=geo.without_free_text(self.geo_tags),
+            imagej=_only(self.imagej, _HARMLESS_IN_IMAGEJ),
+            zarr_attributes=_only(self.zarr_attributes, _HARMLESS_ATTRIBUTES),
         )
+
+
+def _only(fields: dict[str, Any], names: str) -> dict[str, Any]:
+    kept = set(names.split())
+    return {name: value for name, value in fields.items() if name in kept}
 
 
 def resolution_of(grid: dict[str, Axis]) -> Resolution | None:
@@ -191,16 +208,3 @@ def resolution_of(grid: dict[str, Axis]) -> Resolution | None:
         if len(metres) == 2 and all(metres)
         else None
     )
-
-
-def _enlarged_xmp(xmp: bytes, scale: int, area: Window) -> bytes:
-    """XMP repeats the size and the resolution, as attributes or as elements."""
-    height, width = area.scaled(scale).shape
-    sizes = {b"ImageWidth": width, b"PixelXDimension": width}
-    sizes |= {b"ImageLength": height, b"PixelYDimension": height}
-
-    def updated(found: re.Match[bytes]) -> bytes:
-        return b"%s%d" % (found[1], sizes.get(found[2], int(found[3]) * scale))
-
-    names = b"|".join([*sizes, rb"(?:FocalPlane)?[XY]Resolution"])
-    return re.sub(rb"""((?:tiff|exif):(%s)(?:=["']|>))(\d{1,18})""" % names, updated, xmp)

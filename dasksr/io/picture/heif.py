@@ -10,12 +10,11 @@ import pillow_heif
 
 from dasksr.errors import blaming
 from dasksr.imaging.window import Window
-from dasksr.io import exif
+from dasksr.io import exif, stale, xmp
 from dasksr.io.image import Image, Index, Layout, Reader
 from dasksr.io.metadata import Metadata, Resolution
 from dasksr.io.picture import png_chunks
 from dasksr.io.picture.depth import to_16_bits
-from dasksr.io.picture.motion import unread_video
 from dasksr.location import Location
 from dasksr.machine import check_memory
 
@@ -90,7 +89,8 @@ def _check_ending(file: IO[bytes], heif: Any) -> None:
 
 def _read_metadata(heif: Any) -> Metadata:
     info = heif.info
-    pillow_heif.set_orientation(info)  # EXIF and XMP only repeat the turn that libheif makes.
+    # EXIF and XMP only repeat the turn that libheif makes.
+    is_turned = pillow_heif.set_orientation(info) not in (None, 1)
     fields = exif.parse(info["exif"] or b"")
     fields["orientation"] = 1
     width, height = info.get("pixel_aspect_ratio", (1, 1))
@@ -102,7 +102,13 @@ def _read_metadata(heif: Any) -> Metadata:
         if primaries not in _SRGB_PRIMARIES or curve not in _SRGB_CURVES:
             chunk = png_chunks.code_points(primaries, curve)
     iptc = b"".join(block["data"] for block in info["metadata"] if block["type"] == "iptc")
-    xmp = info.get("xmp", b"").rstrip(b"\0")
+    xmp.check_size(packet := info.get("xmp", b"").rstrip(b"\0"))
+    lost = xmp.unread_video(packet)
+    if is_turned:  # Faces and the subject are placed in the picture as it is stored.
+        bounds = Window.covering(heif.size[::-1])
+        fields["exif"] = stale.enlarged_tags(fields["exif"], 1, keeps_places=False)
+        packet, places = xmp.enlarged(packet, 1, bounds, bounds, keeps_places=False)
+        lost += places
     is_gain_map = ["gainmap" in kind for kind in info["aux"]]
     unread = {
         "the depth map": info["depth_images"],
@@ -113,8 +119,8 @@ def _read_metadata(heif: Any) -> Metadata:
     return Metadata(
         icc_profile=profile or None,
         png_color_chunks=chunk,
-        xmp=xmp,
+        xmp=packet,
         photoshop={exif.IPTC: iptc} if iptc else {},
-        unread=tuple(what for what, is_there in unread.items() if is_there) + unread_video(xmp),
+        unread=tuple(what for what, is_there in unread.items() if is_there) + lost,
         **fields,
     )

@@ -6,10 +6,11 @@ from dataclasses import replace
 from typing import IO
 
 from dasksr.io import exif
+from dasksr.io.budget import Budget
 from dasksr.io.image import Layout
 from dasksr.io.limits import JPEG_SEGMENT
 from dasksr.io.metadata import Metadata, Resolution
-from dasksr.io.picture.motion import unread_video
+from dasksr.io.xmp import unread_video
 
 _START, _END, _SCAN = b"\xff\xd8", b"\xff\xd9", 0xDA
 #: Each is a marker, and what its data starts with.
@@ -25,13 +26,15 @@ _DEFAULT_DENSITIES = (1, 72, 96)
 
 
 def _walk(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
+    budget = Budget()
     file.seek(len(_START))
     while byte := file.read(1):
         marker = file.read(1) if byte == b"\xff" else b""
         if marker == b"\xff":  # Padding.
             file.seek(-1, 1)
         elif marker > b"\1":
-            yield marker[0], file.read(max(int.from_bytes(file.read(2)) - 2, 0))
+            budget.spend(length := max(int.from_bytes(file.read(2)) - 2, 0))
+            yield marker[0], file.read(length)
             if marker[0] == _SCAN:
                 return
 

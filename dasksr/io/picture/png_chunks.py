@@ -10,6 +10,7 @@ import numpy as np
 from isal import isal_zlib
 
 from dasksr.io import exif
+from dasksr.io.budget import Budget
 from dasksr.io.image import Layout
 from dasksr.io.metadata import Metadata, Resolution
 from dasksr.io.tiff import ifd
@@ -21,7 +22,8 @@ _AS_IN_SRGB = (
     struct.pack(">8I", 31270, 32900, 64000, 33000, 30000, 60000, 15000, 6000),
 )
 _XMP, _RAW = "XML:com.adobe.xmp", "Raw profile type "
-_LARGEST = 16 * 1024**2
+_TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
+_READ = (*_COLOR_CHUNKS, *_TEXT_CHUNKS, *b"IHDR PLTE tRNS sRGB iCCP eXIf pHYs".split())
 _GREY, _INDEXED = b"\0", b"\3"
 #: By number of channels.
 _COLOR_TYPES = {1: _GREY, 2: b"\4", 3: b"\2", 4: b"\6"}
@@ -45,20 +47,22 @@ def _walk(file: IO[bytes]) -> Iterator[tuple[bytes, int]]:
         at += length + 12
 
 
-def _inflate(data: bytes) -> bytes:
-    return zlib.decompressobj().decompress(data, _LARGEST)
+def _inflate(data: bytes, budget: Budget) -> bytes:
+    whole = zlib.decompressobj().decompress(data, budget.left + 1)
+    budget.spend(len(whole))
+    return whole
 
 
-def _text(kind: bytes, data: bytes) -> tuple[str, str]:
+def _text(kind: bytes, data: bytes, budget: Budget) -> tuple[str, str]:
     """The key of a translation is followed by its language and its own key, after NULs."""
     name, _, rest = data.partition(b"\0")
     key = name.decode("latin-1")
     if kind != b"iTXt":
-        return key, (_inflate(rest[1:]) if kind == b"zTXt" else rest).decode("latin-1")
+        return key, (_inflate(rest[1:], budget) if kind == b"zTXt" else rest).decode("latin-1")
     language, translated, body = [*rest[2:].split(b"\0", 2), b"", b""][:3]
     if language and key != _XMP:
         key += b"\0".join([b"", language, translated]).decode(errors="replace")
-    return key, (_inflate(body) if rest[:1] == b"\1" else body).decode(errors="replace")
+    return key, (_inflate(body, budget) if rest[:1] == b"\1" else body).decode(errors="replace")
 
 
 def _text_chunk(key: str, value: str) -> tuple[bytes, bytes]:
@@ -85,20 +89,23 @@ def _per_inch(per_metre: int) -> float:
 
 def read_metadata(file: IO[bytes]) -> Metadata:
     """Text may follow the pixels, which are skipped."""
-    chunks, text, unread, profile = {}, dict[str, str](), set(), None
+    chunks, texts, unread, profile = {}, dict[str, list[str]](), set(), None
+    budget = Budget()
     for kind, length in _walk(file):
         if kind == b"acTL":
             raise ValueError("APNG animations are not supported")
-        if kind != b"IDAT" and length <= _LARGEST:
+        if kind in _READ:
+            budget.spend(length)
             chunks[kind] = data = file.read(length)
             try:
-                if kind in (b"tEXt", b"zTXt", b"iTXt"):
-                    key, value = _text(kind, data)
-                    text[key] = f"{text[key]}\n{value}" if key in text else value
+                if kind in _TEXT_CHUNKS:
+                    key, value = _text(kind, data, budget)
+                    texts.setdefault(key, []).append(value)
                 elif kind == b"iCCP":  # libvips drops a profile that it finds fault with.
-                    profile = _inflate(data.partition(b"\0")[2][1:])
+                    profile = _inflate(data.partition(b"\0")[2][1:], budget)
             except zlib.error:
                 unread.add(f"a damaged {kind.decode()} chunk")
+    text = {key: "\n".join(values) for key, values in texts.items()}
     old_exif, resources = _raw_profile(text, "exif", "APP1"), _raw_profile(text, "iptc", "8bim")
     metadata = Metadata(
         xmp=text.pop(_XMP, "").encode() or _raw_profile(text, "xmp"),
@@ -117,8 +124,8 @@ def read_metadata(file: IO[bytes]) -> Metadata:
                 else Resolution(across, down, 1)
             )
             metadata = replace(metadata, resolution=stated)
-    if chunks[b"IHDR"][9:10] == _INDEXED:
-        colors, alphas = chunks[b"PLTE"], chunks.get(b"tRNS", b"").ljust(256, b"\xff")
+    if chunks.get(b"IHDR", b"")[9:10] == _INDEXED:
+        colors, alphas = chunks.get(b"PLTE", b""), chunks.get(b"tRNS", b"").ljust(256, b"\xff")
         entries = (colors[3 * n : 3 * n + 3] + alphas[n : n + 1] for n in range(len(colors) // 3))
         metadata = replace(metadata, palette=b"".join(entries))
     # Viewers assume sRGB, and prefer a profile.

@@ -9,13 +9,18 @@ import numpy as np
 
 from dasksr.errors import blaming
 from dasksr.imaging.window import Window
-from dasksr.io import exif
+from dasksr.io import xmp
 from dasksr.io.image import Image, Index, Layout, Reader
-from dasksr.io.metadata import Metadata
 from dasksr.io.picture import jpeg_segments, png_chunks, vips, webp_chunks
 from dasksr.io.spool import spooling
 from dasksr.location import Location
 from dasksr.machine import check_memory, check_space
+
+_METADATA_READERS = {
+    "PNG": png_chunks.read_metadata,
+    "JPEG": jpeg_segments.read_metadata,
+    "WebP": webp_chunks.read_metadata,
+}
 
 
 class PictureImage(Image):
@@ -24,20 +29,17 @@ class PictureImage(Image):
     def __init__(self, location: Location, format_name: str, keep_palette: bool) -> None:
         self._location, self._damaged = location.absolute(), f"damaged or truncated {format_name}"
         with blaming(location, self._damaged), location.open("rb") as file:
+            # First, since libvips would unpack the metadata with no limit.
+            metadata = _METADATA_READERS[format_name](file)
+            xmp.check_size(metadata.xmp)
             image = vips.Stream(format_name, location).image
-            names = image.get_fields()
-            wanted = ("n-pages", "interlaced", "icc-profile-data", "exif-data", "xmp-data")
-            fields = {name: image.get(name) for name in (*wanted, "loop", "delay") if name in names}
-            if format_name == "WebP":
-                metadata = _webp_metadata(fields)
-            else:
-                metadata = (png_chunks if format_name == "PNG" else jpeg_segments).read_metadata(
-                    file
-                )
+            wanted = {"n-pages", "interlaced", "icc-profile-data", "loop", "delay"}
+            fields = {name: image.get(name) for name in wanted.intersection(image.get_fields())}
         metadata = replace(
             metadata,
             icc_profile=metadata.icc_profile or fields.get("icc-profile-data"),
             palette=metadata.palette if keep_palette else b"",
+            timing=(fields["loop"], *fields["delay"]) if fields.get("n-pages", 1) > 1 else (),
         )
         bands = 1 if metadata.palette else image.bands
         color = "cmyk" if image.interpretation == "cmyk" else "rgb" if bands > 2 else "bands"
@@ -100,12 +102,3 @@ class _Decoder:
         pixels = self._rows.read(window, self._image.layout.dtype, above)
         self._next_row = above + window.bottom
         return pixels // self._step if self._step > 1 else pixels
-
-
-def _webp_metadata(fields: dict[str, Any]) -> Metadata:
-    is_animated = fields.get("n-pages", 1) > 1
-    return Metadata(
-        xmp=fields.get("xmp-data", b""),
-        timing=(fields["loop"], *fields["delay"]) if is_animated else (),
-        **exif.parse(fields.get("exif-data", b"")),
-    )

@@ -4,12 +4,28 @@ from typing import IO
 
 import imagecodecs
 
+from dasksr.io import exif
+from dasksr.io.budget import Budget
+from dasksr.io.metadata import Metadata
+
 #: libwebp's encoder was seen to leave at most 2 bytes that its decoder does not need.
 _SPARE = 16
 
 
 def chunk(kind: bytes, data: bytes | None) -> bytes:
     return kind + len(data).to_bytes(4, "little") + data + bytes(len(data) % 2) if data else b""
+
+
+def read_metadata(file: IO[bytes]) -> Metadata:
+    """All but the ICC profile and an animation's timing."""
+    at, chunks, budget = 12, dict[bytes, bytes](), Budget()
+    while file.seek(at) and len(head := file.read(8)) == 8 and any(head):
+        kind, length = head[:4], int.from_bytes(head[4:], "little")
+        if kind in (b"EXIF", b"XMP ", b"ICCP"):
+            budget.spend(length)
+            chunks.setdefault(kind, file.read(length))
+        at += 8 + length + length % 2
+    return Metadata(xmp=chunks.get(b"XMP ", b""), **exif.parse(chunks.get(b"EXIF", b"")))
 
 
 def check_ending(file: IO[bytes]) -> None:

@@ -7,7 +7,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from dasksr.io import exif, geo
+from dasksr.io import exif, geo, xmp
 from dasksr.io.metadata import COLOR_TAGS, Axis, Channel, Metadata
 from dasksr.io.tiff import ifd
 from dasksr.io.units import UNIT_NAMES
@@ -19,6 +19,7 @@ _NEEDED = {258, COLOR_MAP, 338, 339, 347, 529, 532, geo.NODATA_TAG}
 #: Beside those: the depth of a volume, ImageJ's blocks and LERC's settings.
 _UNDERSTOOD = {*_WANTED, *_NEEDED, 32997, 32998, 50838, 50839, 50674}
 _POSITION = {286, 287}
+_STALE_IN_SLIDES = r"(?i)\s*(MPP|StripeWidth|Original(Width|Height))\b"
 _IMAGEJ_SHAPES = ("ROI", "Overlays", "Plot")
 
 
@@ -26,7 +27,7 @@ def from_tags(file: IO[bytes], page: Any) -> Metadata:
     fields = ifd.read(file, _WANTED | _NEEDED | _POSITION, page.offset)
     private = sorted(code for code in {*page.tags.keys()} - _UNDERSTOOD if code >= 2**15)
     unread = [f"the private TIFF tags {', '.join(map(str, private))}"] if private else []
-    if any(fields[code].numbers[0] for code in _POSITION & {*fields}):
+    if any(fields[code].first for code in _POSITION & {*fields}):
         unread.append("the position on the page (XPosition and YPosition)")
 
     def data(code: int) -> bytes:
@@ -37,6 +38,7 @@ def from_tags(file: IO[bytes], page: Any) -> Metadata:
         # It is a run of bytes that is called a run of longs, and must not be swapped.
         words = (iptc[at : at + 4][::-1] for at in range(0, len(iptc), 4))
         resources[exif.IPTC] = iptc if iptc.startswith(b"\x1c") else b"".join(words)
+    xmp.check_size(data(XMP))
     metadata = Metadata(
         icc_profile=data(ICC_PROFILE) or None,
         tiff_color_tags={code: fields[code] for code in COLOR_TAGS[:-1] if code in fields},
@@ -98,7 +100,7 @@ def with_imagej(metadata: Metadata, settings: dict[str, Any]) -> Metadata:
 def with_aperio(metadata: Metadata, description: str) -> Metadata:
     """Keep the slide's own fields. Those about its pixels would mislead readers."""
     fields = description.split("|")[1:]
-    kept = [field for field in fields if not re.match(r"\s*(MPP|AppMag|StripeWidth)\b", field)]
+    kept = [field for field in fields if not re.match(_STALE_IN_SLIDES, field)]
     grid = {}
     if found := re.search(r"\|\s*MPP\s*=\s*([\d.,]+)", description):
         grid = dict.fromkeys("XY", Axis(float(found[1].replace(",", ".")), "micrometer"))

@@ -18,6 +18,7 @@ from dasksr.io.geo import GDAL_METADATA, NODATA_TAG
 from dasksr.io.metadata import Metadata, Page
 from dasksr.io.tiff import metadata as tiff_metadata
 from dasksr.io.tiff import pages as tiff_pages
+from dasksr.io.tiff.checks import check_directories
 from dasksr.location import Location
 
 _GREYS = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
@@ -45,6 +46,7 @@ def find_stack(location: Location, wanted: int | None) -> tuple[Stack, Any]:
     """One of the file's images at full resolution, and a page that is typical of it."""
     with ExitStack() as closing:
         file = closing.enter_context(location.open("rb"))
+        check_directories(file)
         # By name where it has one, so that tifffile finds the other files of an OME-TIFF.
         source: Any = location if isinstance(location, Path) else file
         tiff = closing.enter_context(tifffile.TiffFile(source, **_BY_DIRECTORIES))
