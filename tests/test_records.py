@@ -6,7 +6,7 @@ import shutil
 import threading
 from dataclasses import dataclass, replace
 from functools import partial
-from http.server import ThreadingHTTPServer
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,6 @@ import tifffile
 import zarr
 from conftest import read_pixels
 from PIL import Image
-from test_remote import RangeHandler
 
 import dasksr
 from dasksr import DasksrError
@@ -115,6 +114,21 @@ def test_a_job_notices_a_new_side_car(monkeypatch):
     Path("a.tfw").write_text(WORLD)
     with pytest.raises(DasksrError, match="the source has changed"):
         upscale("a.tif")
+
+
+class RangeHandler(SimpleHTTPRequestHandler):
+    def do_GET(self):
+        if "Range" not in self.headers:
+            return super().do_GET()
+        path = Path(self.translate_path(self.path))
+        first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+        data, status = path.read_bytes()[first : last + 1], path.stat()
+        self.send_response(206)
+        self.send_header("Content-Length", len(data))
+        self.send_header("Content-Range", f"bytes {first}-{first + len(data) - 1}/{status.st_size}")
+        self.send_header("Last-Modified", self.date_time_string(status.st_mtime))
+        self.end_headers()
+        self.wfile.write(data)
 
 
 @pytest.fixture
