@@ -1,6 +1,5 @@
 """The one exception that users are meant to see, and the checks that raise it."""
 
-import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from numbers import Integral
@@ -14,17 +13,11 @@ class LimitError(ValueError):
     """A file is past a stated limit, and not damaged. :func:`blaming` adds its name."""
 
 
-def redacted(text: str) -> str:
-    """Without the user, password and query of any URL in it, since those can be credentials."""
-    text = re.sub(r"(?<=://)([^/\s]*:(?!\d+/)\S*@|[^/\s]*@)", "", text)
-    return re.sub(r"(://[^?\s]*)\?\S*", r"\1", text)
-
-
 def in_words(error: BaseException) -> str:
     """One line for any exception. Only those of other libraries need their type."""
     if isinstance(error, DasksrError):
         return str(error)
-    return f"{redacted(str(error))[:200] or 'failed'} ({type(error).__name__})"
+    return f"{str(error)[:200] or 'failed'} ({type(error).__name__})"
 
 
 @contextmanager
@@ -41,10 +34,7 @@ def blaming(subject: object, problem: str) -> Iterator[None]:
         raise DasksrError(f"{subject}: {error}") from None
     except Exception as error:
         reason = getattr(error, "strerror", None) or " ".join(str(error).split())
-        shown = redacted(reason or repr(error))
-        # A traceback would print the library's own message, with any credentials in it.
-        cause = error if redacted(str(error)) == str(error) else None
-        raise DasksrError(f"{subject}: {problem} ({shown[:200]})") from cause
+        raise DasksrError(f"{subject}: {problem} ({(reason or repr(error))[:200]})") from error
 
 
 def check_range(name: str, value: object, low: int, high: int) -> None:

@@ -1,50 +1,69 @@
 """Where an image is: a local path, or a URL that fsspec can open."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
+from urllib.parse import unquote
 
-from dasksr.errors import DasksrError, blaming, redacted
+from dasksr.errors import DasksrError, blaming
+from dasksr.url_parts import UrlParts, is_url
 
-_TAKE_PASSWORDS = ("http", "https", "ftp", "sftp", "ssh", "smb")
 _READ_AHEAD = 256 * 1024
 
 
 @dataclass(frozen=True, repr=False)
 class Url:
-    """The few methods of `Path` that images need. It prints without its password and query."""
+    """The few methods of `Path` that images need. It prints without its login and query."""
 
     text: str
 
     def __repr__(self) -> str:
-        return redacted(self.text)
+        return UrlParts.of(self.text).public
 
     def __truediv__(self, name: str) -> "Url":
-        start, mark, query = self.text.partition("?")
-        return Url(f"{start.rstrip('/')}/{name}{mark}{query}")
+        return Url(UrlParts.of(self.text).joined(name))
 
     @property
     def name(self) -> str:
-        return PurePosixPath(str(self)).name
+        return PurePosixPath(UrlParts.of(self.text).innermost_path).name
 
     @property
     def suffix(self) -> str:
-        return PurePosixPath(str(self)).suffix
+        return PurePosixPath(self.name).suffix
 
     def absolute(self) -> "Url":
         return self
+
+    def for_fsspec(self) -> tuple[str, dict[str, Any]]:
+        """A URL without secrets, which libraries may quote, and options that hold them."""
+        import fsspec
+
+        parts, address = UrlParts.of(self.text), str(self)
+        # Workers write behind this process's back, so no listing may be remembered.
+        options: dict[str, Any] = {"use_listings_cache": False}
+        if parts.is_web:
+            fsspec.register_implementation("dasksrweb", "dasksr.web.WebFileSystem", clobber=True)
+            address = f"{parts.chain}dasksrweb://{parts.path.replace('::', '%3A%3A') or '/'}"
+            origin = f"{parts.scheme}://{parts.host}"
+            options["dasksrweb"] = {"origin": origin, "login": parts.login, "query": parts.query}
+        elif parts.login:
+            user, _, password = parts.login.partition(":")
+            options[parts.scheme] = {
+                "username": unquote(user),
+                "password": unquote(password) or None,
+            }
+        return address, options
 
     def locate(self) -> tuple[Any, str]:
         """The fsspec file system, and the path in it."""
         with blaming(self, "cannot be reached"):
             import fsspec
 
+            address, options = self.for_fsspec()
             try:
-                # Workers write behind this process's back, so no listing may be remembered.
-                return fsspec.url_to_fs(self.text, use_listings_cache=False)
+                return fsspec.url_to_fs(address, **options)
             except ImportError as error:
                 raise DasksrError(f"{self}: {error} (for S3, install dasksr[s3])") from None
 
@@ -61,7 +80,9 @@ class Url:
 
     def open(self, mode: str = "rb") -> IO[bytes]:
         system, path = self.locate()
-        return system.open(path, mode, block_size=_READ_AHEAD if mode == "rb" else None)
+        file = system.open(path, mode, block_size=_READ_AHEAD if mode == "rb" else None)
+        file._its_system = system  # An archive closes when its file system is collected.
+        return file
 
     def write_bytes(self, data: bytes) -> None:
         system, path = self.locate()
@@ -79,16 +100,20 @@ Location = Path | Url
 def as_location(where: str | os.PathLike[str] | Url) -> Location:
     if isinstance(where, Url):
         return where
-    if not isinstance(where, str) or not (found := re.match(r"(\w+::)*(\w{2,})://", where)):
-        return Path(where)
-    if where.startswith("file://"):
-        return Path(where.removeprefix("file://"))
-    if found[2] not in _TAKE_PASSWORDS and re.match(r"[^/]*:.*@", where[found.end() :]):
-        raise DasksrError(
-            f"{redacted(where)}: give credentials in the environment or the service's "
-            "configuration files, not in the URL"
-        )
+    if not isinstance(where, str) or not is_url(where) or where.startswith("file://"):
+        return local_path(where)
+    UrlParts.of(where)  # It refuses what it cannot part from its secrets.
     return Url(where)
+
+
+def local_path(where: str | os.PathLike[str]) -> Path:
+    """For what cannot be at a URL. Taken for a path, one would be quoted with its secrets."""
+    path = Path(os.fspath(where).removeprefix("file://"))
+    text = str(path).replace(f":{os.sep}", "://", 1)  # A path keeps one slash of the two.
+    if is_url(text) and not os.path.lexists(path.parts[0]):
+        scheme = text.partition("://")[0]
+        raise DasksrError(f"{scheme}://...: a local path is needed here, and not a URL")
+    return path
 
 
 def list_files(store: Location) -> Iterator[str]:

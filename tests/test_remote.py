@@ -1,10 +1,4 @@
-"""URLs: S3 against moto's server, and HTTP, both on loopback."""
-
-import threading
-import traceback
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
+"""S3, against moto's server on loopback."""
 
 import numpy as np
 import pytest
@@ -15,7 +9,6 @@ from PIL import Image
 from rio_cogeo.cogeo import cog_validate
 
 from dasksr import DasksrError, upscale, upscale_file
-from dasksr.errors import redacted
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
@@ -80,45 +73,3 @@ def test_what_is_missing_on_s3_is_named(s3, photo, tmp_path):
     for name in ("out.zarr", "out.tif"):
         with pytest.raises(DasksrError, match=f"s3://no-such-bucket/{name}: .*bucket"):
             upscale_file(tmp_path / "in.tif", f"s3://no-such-bucket/{name}")
-
-
-class RangeHandler(SimpleHTTPRequestHandler):
-    def do_GET(self):
-        if "Range" not in self.headers:
-            return super().do_GET()
-        first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
-        data = Path(self.translate_path(self.path)).read_bytes()[first : last + 1]
-        self.send_response(206)
-        self.send_header("Content-Length", len(data))
-        self.end_headers()
-        self.wfile.write(data)
-
-
-def test_credentials_reach_no_message_and_no_output(cli, monkeypatch, photo, tmp_path):
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    Image.fromarray(photo[:9, :9]).save(tmp_path / "in.png")
-    (tmp_path / "bad.png").write_bytes((tmp_path / "in.png").read_bytes()[:60])
-    handler = partial(RangeHandler, directory=tmp_path)
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        url = f"http://ada:hunter2@127.0.0.1:{server.server_port}/{{}}?token=hunter2"
-        done = cli("upscale", url.format("in.png"), "out.zarr")
-        assert done.returncode == 0, done.stderr
-        stored = b"".join(p.read_bytes() for p in (tmp_path / "out.zarr").rglob("*") if p.is_file())
-        assert b"hunter2" not in stored and "hunter2" not in done.stdout + done.stderr
-        for source in (
-            url.format("none.png"),
-            url.format("bad.png"),
-            "s3://key:a/hunter2@bucket/a.tif",
-        ):
-            with pytest.raises(DasksrError) as caught:
-                upscale_file(source, tmp_path / "out.tif")
-            assert "hunter2" not in "".join(traceback.format_exception(caught.value))
-        server.shutdown()
-
-
-def test_redaction_leaves_the_rest_of_a_url():
-    assert (
-        redacted("at https://a:b@c@host:80/x.tif?sig=1 failed") == "at https://host:80/x.tif failed"
-    )
-    assert redacted("http://host:80/me@2x.png") == "http://host:80/me@2x.png"

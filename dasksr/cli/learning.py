@@ -26,6 +26,7 @@ from dasksr.cli.options import (
     given,
 )
 from dasksr.destination import check_destination
+from dasksr.location import local_path
 from dasksr.words import printable
 
 
@@ -40,7 +41,7 @@ def demo(
     """Upscale a sample picture, and save it before and after."""
     from dasksr.engine.demo import PANELS, free_name, run_demo
 
-    out = out or free_name(Path("dasksr-demo.png"))
+    out = local_path(out or free_name(Path("dasksr-demo.png")))
     loaded = dasksr.load_model(model, scale)
     scores = run_demo(out, loaded, overwrite)
     display.say(f"Saved {out}: {PANELS}")
@@ -92,8 +93,8 @@ def train(
     options = given(locals(), "out", "overwrite")
     from dasksr.io import find_images
 
-    sources = [found for path in images for found in find_images(path)]
-    check_destination(out, overwrite, [*sources, Path(psf)])
+    sources = [found for path in images for found in find_images(local_path(path))]
+    check_destination(local_path(out), overwrite, [*sources, local_path(psf)])
     checkpoint = out.with_name(f"{out.name}.checkpoint.npz") if method == "conv" else None
     model = dasksr.train(**options, checkpoint=checkpoint, progress=True)
     model.save(out, overwrite)

@@ -14,7 +14,9 @@ def describe(
     path: str, scale: int | None = None, channel_axis: int | None = None
 ) -> dict[str, Any]:
     """Of an image, only the header is read. A model is read whole and verified."""
-    if path in BUILTIN_NAMES or is_onnx(Path(path)) or holds_model(Path(path)):
+    location = as_location(path)
+    is_model = isinstance(location, Path) and (is_onnx(location) or holds_model(location))
+    if path in BUILTIN_NAMES or is_model:
         model = load_model(path, scale)
         groups = model.dictionaries.items()
         return {
@@ -30,9 +32,9 @@ def describe(
             "training": model.training,
             "hash": model.hash,
         }
-    if unfinished := Unfinished(as_location(path)).describe():
+    if unfinished := Unfinished(location).describe():
         return unfinished
-    image = io.open_image(as_location(path), channel_axis)
+    image = io.open_image(location, channel_axis)
     layout, metadata = image.layout, image.metadata
     per_inch = metadata.resolution and metadata.resolution.per_inch
     height, width = layout.bounds.shape

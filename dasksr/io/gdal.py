@@ -15,16 +15,17 @@ import numpy as np
 import rasterio
 from rasterio.enums import ColorInterp, MaskFlags
 
-from dasksr.errors import DasksrError, blaming, redacted
+from dasksr.errors import DasksrError, blaming
 from dasksr.imaging.window import Window
 from dasksr.io import geo, jp2_boxes, vrt
 from dasksr.io.convert import ycbcr_to_rgb
+from dasksr.io.gdal_opener import opener_for
 from dasksr.io.image import Image, Index, Layout, Reader
 from dasksr.io.metadata import Metadata, Resolution
 from dasksr.io.picture.jpeg_segments import check_ending
 from dasksr.io.spool import spooling
 from dasksr.io.tiff import ifd
-from dasksr.location import Location, Url
+from dasksr.location import Location
 from dasksr.machine import check_memory, check_space
 
 _DRIVERS = {"VRT": "VRT", "JPEG 2000": "JP2OpenJPEG", "TIFF": "GTiff", "WebP": "WEBP"}
@@ -44,11 +45,12 @@ warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarni
 
 @contextmanager
 def _opening(location: Location, format_name: str) -> Iterator[Any]:
-    opener, path = location.locate() if isinstance(location, Url) else (None, location)
-    with blaming(location, f"damaged or unreadable {format_name}"), rasterio.Env(**_SETTINGS):
-        dataset = rasterio.open(path, driver=_DRIVERS.get(format_name, format_name), opener=opener)
-    with dataset:
-        yield dataset
+    driver = _DRIVERS.get(format_name, format_name)
+    with opener_for(location) as (path, opener):
+        with blaming(location, f"damaged or unreadable {format_name}"), rasterio.Env(**_SETTINGS):
+            dataset = rasterio.open(path, driver=driver, opener=opener)
+        with dataset:
+            yield dataset
 
 
 class GdalImage(Image):
@@ -230,7 +232,7 @@ def _geo_tags(dataset: Any, with_bands: bool = True, flavor: str = "STANDARD") -
     if place["crs"] and not crs_and_transform(tags)[0]:
         if flavor == "STANDARD":  # Esri's way holds projections that have no key.
             return _geo_tags(dataset, with_bands, "ESRI_PE")
-        raise DasksrError(f"{redacted(dataset.name)}: GeoTIFF cannot hold its coordinate system")
+        raise DasksrError(f"{dataset.name}: GeoTIFF cannot hold its coordinate system")
     return tags
 
 

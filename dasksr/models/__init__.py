@@ -6,6 +6,7 @@ from pathlib import Path
 from dasksr.destination import PathLike
 from dasksr.errors import DasksrError
 from dasksr.imaging.degradation import Degradation, check_scale
+from dasksr.location import local_path
 from dasksr.models.model import Model
 
 BUILTIN_FOLDER = Path(__file__).parent / "builtin"
@@ -64,10 +65,10 @@ def load_model(model: Model | PathLike = DEFAULT_MODEL, scale: int | None = None
         check_scale(scale)
     if model in BUILTIN_NAMES:
         return _load_builtin(model, scale or DEFAULT_SCALE)
-    if not isinstance(model, Model) and not Path(model).exists():
+    if not isinstance(model, Model) and not local_path(model).exists():
         names = ", ".join(BUILTIN_NAMES)
         raise DasksrError(f"{model}: no such model; give a path or one of {names}")
-    loaded = model if isinstance(model, Model) else _load_path(Path(model))
+    loaded = model if isinstance(model, Model) else _load_path(local_path(model))
     if scale not in (None, loaded.scale):
         raise DasksrError(f"{model}: the model has no x{scale}; it was trained for x{loaded.scale}")
     return loaded

@@ -13,6 +13,7 @@ from dasksr.errors import DasksrError, check_choice
 from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.resampling import as_plane
 from dasksr.imaging.window import Window
+from dasksr.location import local_path
 from dasksr.methods.base import Arrays
 from dasksr.models import store
 
@@ -104,7 +105,7 @@ class Model:
         return store.content_hash(*self._contents())
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
-        store.write(Path(path), *self._contents(), overwrite)
+        store.write(local_path(path), *self._contents(), overwrite)
 
     @classmethod
     def load(cls, path: Path) -> "Model":

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from dasksr.destination import PathLike
 from dasksr.engine.learning.contenders import model_files
 from dasksr.errors import DasksrError
+from dasksr.location import local_path
 from dasksr.methods.conv.kernel import SIDE
 from dasksr.methods.conv.layers import MIDDLE
 from dasksr.models import Model, load_model
@@ -36,7 +36,7 @@ def plot_model(
     The matplotlib figure is returned, and saved if ``out`` names a .png, .pdf or .svg file.
     """
     if out is not None:
-        check_figure_path(Path(out), overwrite, model_files([model]))
+        check_figure_path(local_path(out), overwrite, model_files([model]))
     loaded = load_model(model, scale)
     panels = [*{"conv": _conv_filters, "onnx": _onnx_filters}.get(loaded.method, _atoms)(loaded)]
     if not panels:
@@ -55,7 +55,7 @@ def plot_model(
     figure.supxlabel("Mid-grey is zero. Each patch is scaled to its own peak.", fontsize=9)
     keep_text_plain(figure)
     if out is not None:
-        save_figure(figure, Path(out), overwrite)
+        save_figure(figure, local_path(out), overwrite)
     return figure
 
 

@@ -23,7 +23,7 @@ from dasksr.errors import DasksrError, blaming
 from dasksr.imaging.window import Window
 from dasksr.io.image import Image
 from dasksr.io.picture import png_chunks
-from dasksr.location import as_location
+from dasksr.location import as_location, local_path
 from dasksr.models import DEFAULT_MODEL
 from dasksr.pictures.look import Look, frame_in_words
 from dasksr.words import printable, time_in_words
@@ -76,7 +76,7 @@ def compare(
         settings and the other parameters, see :func:`dasksr.upscale_file`.
     """
     source, models = as_location(src), listed(models)
-    path = Path(out or f"{Path(source.absolute().name).stem}-compare.html")
+    path = local_path(out or f"{Path(source.absolute().name).stem}-compare.html")
     if path.suffix.lower() not in (".html", ".htm"):
         raise DasksrError(f"{path}: the name must end in .html")
     reading, writing, settings = io.split_options(settings)

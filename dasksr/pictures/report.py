@@ -15,6 +15,7 @@ from dasksr.engine.learning.evaluation import ErrorMap, Evaluation, gain_over_la
 from dasksr.engine.learning.scoring import INTERPOLATIONS
 from dasksr.engine.learning.sources import open_sources
 from dasksr.engine.plan import Options
+from dasksr.location import local_path
 from dasksr.models import DEFAULT_MODEL
 from dasksr.pictures.figures import check_figure_path, keep_text_plain, new_figure, save_figure
 from dasksr.pictures.look import frame_in_words, upright
@@ -57,15 +58,15 @@ def evaluate_models(
     sources = open_sources(images)
     if report is not None:
         files = [file for image in sources for file in image.files] + model_files(models)
-        kernel = [Path(psf)] if isinstance(psf, str | os.PathLike) else []
-        check_figure_path(Path(report), overwrite, files + kernel)
+        kernel = [local_path(psf)] if isinstance(psf, str | os.PathLike) else []
+        check_figure_path(local_path(report), overwrite, files + kernel)
     expected = list(dict.fromkeys(model.degradation.psf for model in loaded.values()))
     if psf is None and len(expected) > 1:
         log.warning("warning: the models' PSFs differ, and all are scored under %s", expected[0])
     with choose_workers(workers, client, progress) as chosen:
         evaluation = score_models(sources, choices, psf, chosen, details=report is not None)
     if report is not None:
-        save_figure(_Drawing(evaluation, list(loaded)).figure(), Path(report), overwrite)
+        save_figure(_Drawing(evaluation, list(loaded)).figure(), local_path(report), overwrite)
     return dict(zip(loaded, evaluation.tables(), strict=True))
 
 

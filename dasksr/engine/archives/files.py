@@ -14,7 +14,7 @@ from dasksr.engine.jobs.fingerprint import Fingerprint, digest, output_stamp
 from dasksr.engine.jobs.job import Job
 from dasksr.engine.jobs.request import Request
 from dasksr.engine.plan import Report
-from dasksr.errors import DasksrError, blaming, in_words, redacted
+from dasksr.errors import DasksrError, blaming, in_words
 from dasksr.location import size_of
 
 #: A source and its output, as relative paths.
@@ -119,7 +119,7 @@ class Archive:
             return {}
 
     def failure(self, pair: Pair, error: BaseException) -> FileReport:
-        source, message = self.root / pair[0], redacted(in_words(error))
+        source, message = self.root / pair[0], in_words(error)
         if not message.startswith((str(self.root), str(self.folder))):
             message = f"{source}: {message}"
         return FileReport(pair[0], "failed", pair[1], size_of(source), error=message)

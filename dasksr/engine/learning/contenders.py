@@ -7,6 +7,7 @@ from typing import Any
 
 from dasksr.destination import PathLike
 from dasksr.errors import DasksrError
+from dasksr.location import local_path
 from dasksr.methods import METHODS
 from dasksr.models import BUILTIN_NAMES, Model, load_model
 
@@ -21,7 +22,7 @@ def listed(models: Models) -> list[Model | PathLike]:
 
 
 def model_files(models: Iterable[Model | PathLike]) -> list[Path]:
-    return [Path(m) for m in models if not isinstance(m, Model) and m not in BUILTIN_NAMES]
+    return [local_path(m) for m in models if not isinstance(m, Model) and m not in BUILTIN_NAMES]
 
 
 def load_contenders(
@@ -37,7 +38,7 @@ def load_contenders(
         scale = loaded[model].scale
     takes = {model: METHODS[loaded[model].method].Settings.RUN_TIME for model in models}
     unknown = settings.keys() - set().union(*takes.values())  # The first model refuses these.
-    names = [repr(m) if isinstance(m, Model) else Path(m).absolute().name for m in models]
+    names = [repr(m) if isinstance(m, Model) else local_path(m).absolute().name for m in models]
     contenders: dict[str, Model] = {}
     for model, name in zip(models, names, strict=True):
         name = name if names.count(name) == 1 else str(model)

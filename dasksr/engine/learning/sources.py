@@ -17,6 +17,7 @@ from dasksr.imaging.validity import find_invalid
 from dasksr.imaging.window import Window
 from dasksr.io.image import ArrayImage, Image, Layout
 from dasksr.io.psf_files import read_kernel
+from dasksr.location import local_path
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,7 @@ def open_sources(sources: Any) -> list[Image]:
     images: list[Image] = []
     for source in sources:
         if isinstance(source, str | os.PathLike):
-            images += _open_path(Path(source))
+            images += _open_path(local_path(source))
         else:
             images.append(ArrayImage(source))
     if not images:
@@ -54,7 +55,8 @@ def named(images: list[Image]) -> str:
 
 def read_degradation(psf: Any, scale: int) -> Degradation:
     """``psf`` is a description, the path of a kernel, or a 2-D array."""
-    psf = os.fspath(psf) if isinstance(psf, os.PathLike) else psf
+    if isinstance(psf, str | os.PathLike):
+        local_path(psf := os.fspath(psf))  # It refuses a URL.
     return Degradation.from_psf(psf, scale, read_kernel)
 
 

@@ -19,7 +19,7 @@ from dasksr.location import Location
 def store_at(location: Location) -> Any:
     if isinstance(location, Path):
         return LocalStore(location, read_only=True)
-    return FsspecStore.from_url(location.text, {"use_listings_cache": False}, read_only=True)
+    return FsspecStore.from_url(*location.for_fsspec(), read_only=True)
 
 
 def array_at(location: Location, header: Any) -> Any:
