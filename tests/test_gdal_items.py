@@ -60,3 +60,13 @@ def test_text_keeps_its_bytes(names, encoding, tmp_path):
         upscale_file(path, path := tmp_path / name)
     assert first + second + b"\0" in path.read_bytes()
     assert item in path.read_bytes()
+
+
+@pytest.mark.parametrize(("dtype", "nodata"), [("u8", 2**64 - 1), ("i8", 1 - 2**63)])
+def test_a_64_bit_nodata_value_stays_exact(dtype, nodata, tmp_path):
+    pixels = np.array([[nodata, nodata - 1, 5]] * 3, dtype)
+    tifffile.imwrite(tmp_path / "in.tif", pixels, extratags=[(42113, "s", 0, str(nodata))])
+    upscale_file(tmp_path / "in.tif", tmp_path / "out.tif")
+    with tifffile.TiffFile(tmp_path / "out.tif") as result:
+        assert result.pages[0].tags[42113].value == str(nodata)
+        assert np.array_equal(result.asarray(), pixels.repeat(2, 0).repeat(2, 1))

@@ -131,6 +131,9 @@ class Metadata:
     area: Window | None = None
     scale: int = 1
 
+    def __post_init__(self) -> None:
+        xmp.check_size(self.xmp)
+
     @property
     def is_georeferenced(self) -> bool:
         return geo.places_pixels(self.geo_tags)

@@ -102,9 +102,10 @@ def _read_metadata(heif: Any) -> Metadata:
         if primaries not in _SRGB_PRIMARIES or curve not in _SRGB_CURVES:
             chunk = png_chunks.code_points(primaries, curve)
     iptc = b"".join(block["data"] for block in info["metadata"] if block["type"] == "iptc")
-    xmp.check_size(packet := info.get("xmp", b"").rstrip(b"\0"))
+    packet = info.get("xmp", b"").rstrip(b"\0")
     lost = xmp.unread_video(packet)
     if is_turned:  # Faces and the subject are placed in the picture as it is stored.
+        xmp.check_size(packet)
         bounds = Window.covering(heif.size[::-1])
         fields["exif"] = stale.enlarged_tags(fields["exif"], 1, keeps_places=False)
         packet, places = xmp.enlarged(packet, 1, bounds, bounds, keeps_places=False)

@@ -9,7 +9,6 @@ import numpy as np
 
 from dasksr.errors import blaming
 from dasksr.imaging.window import Window
-from dasksr.io import xmp
 from dasksr.io.image import Image, Index, Layout, Reader
 from dasksr.io.picture import jpeg_segments, png_chunks, vips, webp_chunks
 from dasksr.io.spool import spooling
@@ -31,7 +30,6 @@ class PictureImage(Image):
         with blaming(location, self._damaged), location.open("rb") as file:
             # First, since libvips would unpack the metadata with no limit.
             metadata = _METADATA_READERS[format_name](file)
-            xmp.check_size(metadata.xmp)
             image = vips.Stream(format_name, location).image
             wanted = {"n-pages", "interlaced", "icc-profile-data", "loop", "delay"}
             fields = {name: image.get(name) for name in wanted.intersection(image.get_fields())}

@@ -12,8 +12,9 @@ _ONE, _SOME = range(1, 2), range(1, _ANY)
 _SOUND = {
     # The size, compression, colour, bit order, samples, their order, predictor and tile size.
     **dict.fromkeys((256, 257, 259, 262, 266, 277, 284, 317, 322, 323), (_WHOLE, _ONE)),
-    # The depth, strips, orientation, unit, palette, tiles, kind of number and subsampling.
-    **dict.fromkeys((258, 273, 274, 278, 279, 296, 320, 324, 325, 339, 530), (_WHOLE, _SOME)),
+    # The depth, strips, orientation, unit, tiles, kind of number and subsampling.
+    **dict.fromkeys((258, 273, 274, 278, 279, 296, 324, 325, 339, 530), (_WHOLE, _SOME)),
+    320: ({ifd.BYTE, ifd.SHORT}, _SOME),  # The palette.
     338: (_WHOLE, range(_ANY)),  # Extra samples.
     **dict.fromkeys((282, 283), (_NUMBERS, _SOME)),  # The resolution.
     529: ({ifd.RATIONAL}, range(3, 4)),  # YCbCr's weights.
@@ -27,6 +28,8 @@ _SOUND = {
     # JPEG's tables, GeoTIFF's text, GDAL's items and its nodata value.
     **dict.fromkeys((347, 34737, 42112, 42113), (_BYTES, range(_ANY))),
 }
+#: For the sizes of strips and of tiles, the tag that has an offset for each.
+_OFFSETS_OF = {279: 273, 325: 324}
 
 
 def check_directories(file: IO[bytes]) -> None:
@@ -36,8 +39,14 @@ def check_directories(file: IO[bytes]) -> None:
     while at and at not in seen:
         seen.add(at)
         entries, at = reader.table(at)
+        counts = {code: count for code, _, count, _ in entries}
         for code, kind, count, _ in entries:
-            if code in _SOUND and (kind not in _SOUND[code][0] or count not in _SOUND[code][1]):
+            if code in _SOUND and not (
+                kind in _SOUND[code][0]
+                and count in _SOUND[code][1]
+                and (kind < ifd.LONG8 or reader.word_size == 8)  # Only BigTIFF has those.
+                and count == counts.get(_OFFSETS_OF.get(code, code), count)
+            ):
                 raise ValueError(f"its tag {code} has the wrong type or count")
         lengths = (ifd.length_of(kind, count) for _, kind, count, _ in entries)
         stored = sum(length for length in lengths if 8 < length <= reader.end)

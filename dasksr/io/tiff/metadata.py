@@ -7,7 +7,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from dasksr.io import exif, geo, xmp
+from dasksr.io import exif, geo
 from dasksr.io.metadata import COLOR_TAGS, Axis, Channel, Metadata
 from dasksr.io.tiff import ifd
 from dasksr.io.units import UNIT_NAMES
@@ -38,7 +38,6 @@ def from_tags(file: IO[bytes], page: Any) -> Metadata:
         # It is a run of bytes that is called a run of longs, and must not be swapped.
         words = (iptc[at : at + 4][::-1] for at in range(0, len(iptc), 4))
         resources[exif.IPTC] = iptc if iptc.startswith(b"\x1c") else b"".join(words)
-    xmp.check_size(data(XMP))
     metadata = Metadata(
         icc_profile=data(ICC_PROFILE) or None,
         tiff_color_tags={code: fields[code] for code in COLOR_TAGS[:-1] if code in fields},

@@ -214,6 +214,8 @@ class _Decoder:
 def _parse_nodata(text: str) -> float:
     """Old programs for Windows wrote 1.#QNAN, -1.#IND and -1.#INF, and some a decimal comma."""
     number, _, special = text.replace(",", ".").partition("#")
+    if number.strip().removeprefix("-").isdecimal() and 2**53 < abs(int(number)) < 2**64:
+        return int(number)  # No float holds it.
     return float(number) * (np.inf if special.startswith("INF") else np.nan if special else 1)
 
 
