@@ -47,6 +47,7 @@ def find_stack(location: Location, wanted: int | None) -> tuple[Stack, Any]:
     with ExitStack() as closing:
         file = closing.enter_context(location.open("rb"))
         check_directories(file)
+        file.seek(0)  # tifffile starts where the file stands.
         # By name where it has one, so that tifffile finds the other files of an OME-TIFF.
         source: Any = location if isinstance(location, Path) else file
         tiff = closing.enter_context(tifffile.TiffFile(source, **_BY_DIRECTORIES))
