@@ -17,7 +17,8 @@ _URL = re.compile(
 _HOST = re.compile(r"(\[[\w:.%]+\]|[\w.-]+)(:\d*)?")
 _PLAINLY_A_HOST = re.compile(r"(localhost|\d+(\.\d+){3}|\[.*\])(:\d+)?")
 #: What may follow "?" in an object's name: more of the name, up to a suffix, or a version.
-_REST_OF_A_NAME = re.compile(r"[^=]*\.\w{2,4}(/[^=]*)?|(versionId|generation)=[^&]*")
+#: The name of a draft goes on after its suffix.
+_REST_OF_A_NAME = re.compile(r"[^=]*\.\w{2,4}(\.dasksr-\w+)?(/[^=]*)?|(versionId|generation)=[^&]*")
 
 
 def is_url(text: str) -> bool:

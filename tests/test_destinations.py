@@ -51,7 +51,7 @@ def mode(name):
     return stat.S_IMODE(Path(name).stat().st_mode)
 
 
-@pytest.mark.parametrize("name", ["scan[1].zarr", "s*.zarr", "s*/x.zarr", "scan[1].tif"])
+@pytest.mark.parametrize("name", ["scan[1].zarr", "scan?.zarr", "s*/x.zarr", "scan?.tif"])
 def test_a_key_is_no_pattern(name, s3):
     system = s3fs.S3FileSystem(use_listings_cache=False)
     bystander = f"{s3}/" + name.replace("[1]", "1").replace("*", "can1").replace("?", "1")
