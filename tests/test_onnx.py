@@ -3,6 +3,7 @@
 import dask.array as da
 import numpy as np
 import onnx
+import onnx.parser
 import onnxruntime
 import pytest
 import tifffile
@@ -111,6 +112,67 @@ def test_a_strided_network_is_tiled_on_its_own_grid(photo, client, tmp_path, mon
     ):
         np.testing.assert_allclose(result, expected, atol=1e-5)
     assert dasksr.upscale(plane[:31, :17], model=model).shape == (62, 34)
+
+
+def windowed(path, window, pads=False, pools=False):
+    """Mixes the pixels of each window. If it ``pads`` itself, as SwinIR does, it takes any size."""
+    rows, columns = np.broadcast_to(window, 2)
+    sides = f"[{rows}, {columns}]"
+    text = f"""<ir_version: 9, opset_import: ["" : 17]>
+    windows (float[1, 1, h, w] x) => (float y) {{
+        window = Constant <value = int64[4] {{1, 1, {rows}, {columns}}}> ()
+        zeros = Constant <value = int64[4] {{0, 0, 0, 0}}> ()
+        twice = Constant <value = float[4] {{1, 1, 2, 2}}> ()
+        spread = Constant <value = float[4] {{1, 1, {rows}, {columns}}}> ()
+        shape = Shape(x)
+        minus = Neg(shape)
+        missing = Mod(minus, window)
+        ends = Concat <axis = 0> (zeros, {"missing" if pads else "zeros"})
+        padded = Pad <mode = "edge"> (x, ends)
+        means = AveragePool <kernel_shape = {sides}, strides = {sides}> (padded)
+        blocks = Resize(means, , spread)
+        mixed = Mean(padded, blocks)
+        cut = Slice(mixed, zeros, shape)
+        overall = GlobalAveragePool(x)
+        joined = Mean(cut, {"overall" if pools else "x"})
+        y = Resize(joined, , twice)
+    }}"""
+    onnx.save(onnx.parser.parse_model(text), path)
+    return path
+
+
+@pytest.mark.parametrize("pads", [False, True])
+@pytest.mark.parametrize("window", [3, 6, 7, 12, 16, 48, 96, (4, 6)])
+def test_any_window_period_is_found(window, pads, tmp_path, monkeypatch):
+    monkeypatch.setattr("dasksr.engine.arrays.lazy._LEAST_SIDE", 1)
+    path, period = windowed(tmp_path / "n.onnx", window, pads), np.lcm.reduce(np.ravel(window))
+    model, plane = dasksr.load_model(path), np.random.default_rng(0).random((211, 305), "f4")
+    assert model.settings["period"] == period and model.training["finite_halo"]
+    padded = np.pad(plane, [(0, -side % period) for side in plane.shape], "symmetric")
+    expected = whole(path, padded[None])[0, :422, :610]
+    for result in (
+        dasksr.upscale(plane, model=model, tile=50),
+        dasksr.upscale(da.from_array(plane, 71), model=model).compute(),
+    ):
+        np.testing.assert_allclose(result, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("window", [1, 7, 16])
+def test_the_period_is_found_under_global_pooling_too(window, tmp_path):
+    model = dasksr.load_model(windowed(tmp_path / "n.onnx", window, pads=True, pools=True))
+    assert (model.settings["period"], model.training["finite_halo"]) == (window, False)
+
+
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_symbolic_channel_axis_is_found_by_running(channels, last, photo, tmp_path):
+    graph = onnx.load(network(tmp_path / "n.onnx", channels, last=last))
+    for axis, side in enumerate(graph.graph.input[0].type.tensor_type.shape.dim):
+        side.dim_param = f"axis{axis}"
+    onnx.save(graph, tmp_path / "symbolic.onnx")
+    dasksr.load_model(tmp_path / "symbolic.onnx").save(tmp_path / "m.zarr")
+    expected = dasksr.upscale(photo, model=tmp_path / "n.onnx")
+    assert np.array_equal(dasksr.upscale(photo, model=tmp_path / "m.zarr"), expected)
 
 
 def test_a_network_without_a_finite_halo_says_how_large_its_seams_are(photo, cli, tmp_path):

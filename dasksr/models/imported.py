@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from dasksr.errors import blaming
+from dasksr.errors import DasksrError, blaming
 from dasksr.imaging.degradation import Degradation
-from dasksr.methods.onnx.graph import read_graph
+from dasksr.methods.onnx.graph import read_graphs
 from dasksr.methods.onnx.method import Network
 from dasksr.methods.onnx.probe import WIDE_HALO, probe
 from dasksr.models.model import Model
@@ -17,14 +17,24 @@ log = logging.getLogger(__name__)
 
 def import_onnx(path: Path) -> Model:
     """Its degradation is taken to be bicubic, which only scoring and back-projection use."""
-    graph = read_graph(path)
+    errors = []
+    for graph in read_graphs(path):
+        try:
+            return _import_graph(path, graph)
+        except DasksrError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _import_graph(path: Path, graph: bytes) -> Model:
     with blaming(path, "ONNX Runtime cannot load it"):
         network = Network(graph)
     found = probe(path, network)
     if found.seams:
         log.warning(
-            "warning: %s has no finite halo, so its pixels depend on the tiling. On a test "
-            "picture, seams reach %.2g levels of 255 with the default --halo %d, and %.2g with %d",
+            "warning: %s has no finite halo or no regular grid, so its pixels depend on the "
+            "tiling. On a test picture, seams reach %.2g levels of 255 with the default --halo %d, "
+            "and %.2g with %d",
             path,
             255 * found.seams[0],
             found.halo,

@@ -9,15 +9,17 @@ from google.protobuf.message import Message
 from onnx.external_data_helper import load_external_data_for_tensor, uses_external_data
 
 from dasksr.errors import DasksrError, blaming
-from dasksr.methods.onnx.method import channel_axis
 
 #: A protocol buffer holds no more.
 MAX_BYTES = 2 * 1024**3
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
 
 
-def read_graph(path: Path) -> bytes:
-    """Weights in other files are taken in, so that the hash covers them and workers get them."""
+def read_graphs(path: Path) -> Iterator[bytes]:
+    """The graph, once for each count and axis of channels that its input leaves open.
+
+    Weights in other files are taken in, so that the hash covers them and workers get them.
+    """
     with blaming(path, "is damaged or is not an ONNX file"):
         _check_size(path, [path])
         model = onnx.load(path, "protobuf", load_external_data=False)
@@ -28,8 +30,16 @@ def read_graph(path: Path) -> bytes:
         _check_size(path, [path, *{_weights_file(path, tensor) for tensor in outside}])
         for tensor in outside:
             load_external_data_for_tensor(tensor, str(path.parent))
-        _free_sides(path, model.graph)
-        return model.SerializeToString()
+    sides = _input_sides(path, model.graph)
+    # Exporters fix the size of the sample that they traced, though few networks depend on it.
+    for output in model.graph.output:
+        output.type.tensor_type.ClearField("shape")
+    del model.graph.value_info[:]
+    for channel_axis, channels in _channel_choices(path, [side.dim_value for side in sides]):
+        for axis, side in enumerate(sides):
+            side.dim_param = f"dasksr_axis_{axis}"
+        sides[channel_axis].dim_value = channels
+        yield model.SerializeToString()
 
 
 def _check_size(path: Path, files: list[Path]) -> None:
@@ -56,18 +66,21 @@ def _weights_file(path: Path, tensor: Any) -> Path:
     return file
 
 
-def _free_sides(path: Path, graph: Any) -> None:
-    """Exporters fix the size of the sample that they traced, though few networks depend on it."""
+def _input_sides(path: Path, graph: Any) -> Any:
     weights = {tensor.name for tensor in graph.initializer}
     inputs = [value.type.tensor_type for value in graph.input if value.name not in weights]
-    shape = [side.dim_value for side in inputs[0].shape.dim] if len(inputs) == 1 else []
-    if len(shape) != 4 or inputs[0].elem_type not in _FLOATS:
+    if len(inputs) != 1 or len(inputs[0].shape.dim) != 4 or inputs[0].elem_type not in _FLOATS:
         raise DasksrError(f"{path}: is not an upscaler: it must take one 4-D tensor of floats")
-    if shape[channel_axis(shape)] not in (1, 3):
+    return inputs[0].shape.dim
+
+
+def _channel_choices(path: Path, shape: list[int]) -> list[tuple[int, int]]:
+    """Axes and counts, the likeliest first. A symbolic side has a length of 0 or less."""
+    if fixed := [(axis, shape[axis]) for axis in (1, 3) if shape[axis] in (1, 3)]:
+        return fixed[:1]
+    is_open = [side <= 0 for side in shape]
+    # Channels come last only if the two sides before them are alike.
+    axes = [1] * is_open[1] + [3] * (is_open[3] and is_open[1] == is_open[2])
+    if not axes:
         raise DasksrError(f"{path}: is not an upscaler: its input must have 1 or 3 channels")
-    for axis, side in enumerate(inputs[0].shape.dim):
-        if axis != channel_axis(shape):
-            side.dim_param = f"dasksr_axis_{axis}"
-    for output in graph.output:
-        output.type.tensor_type.ClearField("shape")
-    del graph.value_info[:]
+    return [(axis, channels) for axis in axes for channels in (3, 1)]

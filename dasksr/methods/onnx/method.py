@@ -4,7 +4,7 @@ import math
 import os
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from dasksr.imaging.color import luma
 from dasksr.imaging.window import Window
 from dasksr.methods.base import Arrays, Method, Settings, Upscaler
 
-MAX_HALO = 1024
+MAX_HALO, MAX_PERIOD = 1024, 128
 _FLOATS = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
 
 
@@ -29,7 +29,7 @@ class OnnxSettings(Settings):
 
     def __post_init__(self) -> None:
         check_range("halo", self.halo, 0, MAX_HALO)
-        check_range("period", self.period, 1, 64)
+        check_range("period", self.period, 1, MAX_PERIOD)
         if not isinstance(self.white_level, Real) or not 0 <= self.white_level < math.inf:
             raise DasksrError(f"white_level must be a positive number, not {self.white_level!r}")
 
@@ -49,7 +49,7 @@ class Network:
         self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         (self._input,) = self._session.get_inputs()
         self._dtype = _FLOATS[self._input.type]
-        self._axis = channel_axis(self._input.shape)
+        self._axis = 1 if self._input.shape[1] in (1, 3) else 3  # NCHW or NHWC.
 
     def __call__(self, planes: np.ndarray) -> np.ndarray:
         batch = np.moveaxis(planes[None], 1, self._axis).astype(self._dtype, order="C")
@@ -61,12 +61,9 @@ class Network:
         return self._input.shape[self._axis]
 
 
-def channel_axis(shape: list[Any]) -> int:
-    """Of an input that is either NCHW or NHWC."""
-    return 1 if shape[1] in (1, 3) else 3
-
-
 class OnnxUpscaler(Upscaler):
+    takes_any_range = False
+
     def __init__(self, settings: OnnxSettings, scale: int, stored: dict[str, Arrays]) -> None:
         self.dictionaries, self.halo, self.period = stored, settings.halo, settings.period
         self._white_level, self._scale = settings.white_level, scale
