@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from unittest.mock import Mock
 from urllib.parse import quote, urlsplit
 
 import numpy as np
@@ -234,6 +235,13 @@ def test_any_password_arrives_whole_and_is_never_shown(web):
         web.logins.clear()
         assert url.is_file() and str(url) == f"http://{web.host}/a"
         assert web.logins == {"Basic " + base64.b64encode(f"ada:{password}".encode()).decode()}
+
+
+def test_an_ftp_login_reaches_its_file_system(monkeypatch):
+    monkeypatch.setattr("fsspec.implementations.ftp.FTP", client := Mock())
+    assert as_location("ftp://ada:[a]::%2F@127.0.0.1:2121/a.tif").locate()[1] == "/a.tif"
+    assert client().connect.call_args.args == ("127.0.0.1", 2121)
+    assert client().login.call_args.args[:2] == ("ada", "[a]::/")
 
 
 def test_no_secret_reaches_a_traceback_or_a_log(web, noise, tmp_path, caplog):

@@ -119,7 +119,8 @@ class _Axis:
         """Replace one half of the strip, and see how far into the other the result changes."""
         middle, reach = self._middle, 0
         strip, whole = self._sample(2 * middle)
-        other, right = _strip(*strip.shape, seed=1), np.arange(2 * middle) >= middle
+        other = _strip(self._channels, self._side, 2 * middle, seed=1)
+        right = np.arange(2 * middle) >= middle
         for replaced in (right, ~right):
             result = self._run(np.where(replaced, other, strip))
             changed = (result != whole).any(axis=(0, 1)).reshape(-1, self._scale).any(axis=1)
