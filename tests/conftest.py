@@ -116,6 +116,22 @@ def read_pixels(path):
     return tifffile.imread(path) if path.suffix == ".tif" else imagecodecs.imread(path)
 
 
+def textured(shape, low, high, seed=0):
+    """Floats that no rule takes for flat, for classes or for a slope."""
+    return np.random.default_rng(seed).uniform(low, high, shape)
+
+
+def geotiff(path, bands, **options):
+    import rasterio
+
+    count, height, width = bands.shape
+    place = {"crs": "EPSG:32610", "transform": rasterio.Affine(2, 0, 5e5, 0, -2, 4e6)}
+    with rasterio.open(
+        path, "w", "GTiff", width, height, count, dtype=bands.dtype, **place | options
+    ) as file:
+        file.write(bands)
+
+
 def exiftool(path, *options):
     """Every field that exiftool finds, as numbers where it can, under "Group:Name"."""
     if not shutil.which("exiftool"):

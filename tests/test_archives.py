@@ -233,10 +233,10 @@ def test_a_split_file_resumes_with_fewer_cores(tmp_path, photo, monkeypatch):
     Image.fromarray(np.tile(photo, (3, 3, 1))).save(folder / "middling.tif")
     real, calls = passes.upscale_block, []
 
-    def filling(recipe, pixels, core, iterations, measure, origin):
+    def filling(recipe, pixels, core, iterations, measure, origin, index):
         if min(origin) > 200:
             raise OSError(28, "No space left on device")
-        return real(recipe, pixels, core, iterations, measure, origin)
+        return real(recipe, pixels, core, iterations, measure, origin, index)
 
     monkeypatch.setattr(passes, "upscale_block", filling)
     with pytest.raises(DasksrError, match="No space left"):

@@ -106,7 +106,7 @@ def test_data_is_stretched_alike_on_all_sides(dtype, gain, offset, gap, compare,
     grey = photo[..., 1]
     values = (grey.astype(float) * gain + offset).astype(dtype)
     values[10:30, 20:50] = gap
-    nodata = [(42113, "s", 0, str(gap), True)] if dtype[0] != "f" else []
+    nodata = [(42113, "s", 0, str(gap), True)] if gap is not np.nan else []
     tifffile.imwrite(tmp_path / "in.tif", values, extratags=nodata)
     page, (source, *sides) = compare("in.tif")
     valid = source[..., 3] == 255

@@ -94,8 +94,8 @@ def test_inference_matches_pytorch(name, scale, torch):
 )
 def test_every_dtype_and_range_gives_the_same_picture(dtype, gain, offset, photo):
     picture = photo // 2 + 64  # Far from the limits, where only some dtypes would clip.
-    result = dasksr.upscale((picture.astype(float) * gain + offset).astype(dtype))
-    rounding = 0.5 + (0.5 / gain if np.dtype(dtype).kind != "f" else 0)
+    result = dasksr.upscale((picture.astype(float) * gain + offset).astype(dtype), color="rgb")
+    rounding = 0.5 + (1 / gain if np.dtype(dtype).kind != "f" else 0)
     assert (
         np.abs((result.astype(float) - offset) / gain - dasksr.upscale(picture)).max()
         < rounding + 0.01

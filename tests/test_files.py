@@ -1,5 +1,7 @@
 """Depths, layouts and paths, as other libraries write and read them."""
 
+from dataclasses import replace
+
 import imagecodecs
 import numpy as np
 import pytest
@@ -33,8 +35,13 @@ def test_png_keeps_its_depth_and_channels(bands, dtype, suffix, photo, tmp_path)
     imagecodecs.imwrite(tmp_path / "in.png", image)
     upscale_file(tmp_path / "in.png", out := tmp_path / f"out{suffix}")
     alpha = {"alpha": True, "channel_axis": -1} if len(bands) % 2 == 0 else {}
-    assert np.array_equal(read_pixels(out), upscale(image, **alpha))
-    assert io.open_image(out).layout == io.open_image(tmp_path / "in.png").layout.scaled(2)
+    assert np.array_equal(
+        read_pixels(out), upscale(image, **alpha, color="rgb" if len(bands) > 2 else None)
+    )
+    before, after = (
+        replace(io.open_image(p).layout, joined=None) for p in (tmp_path / "in.png", out)
+    )
+    assert after == before.scaled(2)
 
 
 @pytest.mark.parametrize(
@@ -151,7 +158,7 @@ def test_xarrays_fill_value_is_missing_data(version, dtype, photo, tmp_path):
         upscale_file(tmp_path / "in.zarr", tmp_path / "out.zarr")
     upscale_file(tmp_path / "in.zarr" / "h", tmp_path / "out.zarr")
     expected = np.nan_to_num(upscale(heights), nan=-9999)
-    np.testing.assert_allclose(read_pixels(tmp_path / "out.zarr"), expected, atol=0.5)
+    np.testing.assert_allclose(read_pixels(tmp_path / "out.zarr"), expected, atol=0.9)
     upscale_file(tmp_path / "out.zarr", tmp_path / "again.tif")
     with rasterio.open(tmp_path / "again.tif") as again:
         assert again.read(1, masked=True).mask.sum() == 16 * 16

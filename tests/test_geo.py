@@ -143,16 +143,16 @@ def test_a_cog_validates_and_keeps_band_metadata(source, photo, tmp_path):
 
 
 def test_nodata_neither_bleeds_nor_spreads(photo, tmp_path):
-    image = np.where(photo[..., :2] > 128, 200, 1).astype(np.uint8)
+    image = np.where(photo[..., :2] > 128, 170, 80).astype(np.uint8)
     gap = np.zeros(image.shape, bool)
     gap[40:70, 50:, 0] = gap[:9, :20, 1] = True
     results = []
     for nodata in (0, 255):
         write(tmp_path / "in.tif", np.where(gap, np.uint8(nodata), image), nodata=nodata)
-        upscale_file(tmp_path / "in.tif", tmp_path / "out.tif", overwrite=True)
+        upscale_file(tmp_path / "in.tif", tmp_path / "out.tif", overwrite=True, labels=False)
         results.append(read(tmp_path / "out.tif", masked=True))
         assert np.array_equal(results[-1].mask, gap.repeat(2, 0).repeat(2, 1))
-    assert np.array_equal(*(result.filled(9).clip(1, 254) for result in results))
+    assert np.array_equal(*(result.filled(9) for result in results))
 
 
 @pytest.mark.parametrize(
@@ -382,13 +382,14 @@ def test_a_nodata_colour_becomes_a_mask(photo, tmp_path):
 
 @pytest.mark.parametrize("internal", [False, True])
 def test_a_mask_band_beside_alpha_still_hides_its_pixels(internal, photo, tmp_path):
-    seen = photo[:20, :30, 0] > 128
+    seen = np.broadcast_to(np.arange(30) < 12, (20, 30))
     pixels = np.dstack([photo[:20, :30], np.full(seen.shape, 255, np.uint8)])
     with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=internal):
         write(tmp_path / "in.tif", pixels, mask=seen, **MAPPED)
     upscale_file(tmp_path / "in.tif", tmp_path / "out.tif")
     with rasterio.open(tmp_path / "out.tif") as result:
-        assert np.array_equal(result.read_masks(1) > 0, seen.repeat(2, 0).repeat(2, 1))
+        assert np.array_equal(result.read_masks(1) > 127, seen.repeat(2, 0).repeat(2, 1))
+        assert not result.read_masks(1)[:, 26:].any()
 
 
 def test_a_png_map_with_nodata_gains_no_band(photo, tmp_path):

@@ -101,7 +101,7 @@ def patch_by_patch(method, pair, low_patch_at, shape):
                     pair["atoms"].T, features[0], n_nonzero_coefs=method.settings.sparsity
                 )
             else:
-                code = dense(method.coder(pair)(features), len(pair["atoms"]))[0]
+                code = dense(method.coder(pair)(features.astype("f4")), len(pair["atoms"]))[0]
             low = window[margin : margin + size, margin : margin + size]
             sums[y : y + size, x : x + size] += low + (code @ pair["details"]).reshape(size, size)
     inner = slice(size - scale, scale - size)

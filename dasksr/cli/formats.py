@@ -10,11 +10,21 @@ Destination = Annotated[
     Argument(help="Ends in .png, .jpg, .webp, .tif, .cog.tif, .ome.tif, .zarr or .ome.zarr."),
 ]
 Alpha = Annotated[bool, Option("--alpha", help="A Zarr array's last channel is alpha.")]
+NoAlpha = Annotated[bool, Option("--no-alpha", help="A file's alpha is a band like any other.")]
+Color = Annotated[
+    str | None,
+    Option(
+        help="rgb joins three channels, and bands keeps them apart. [default: rgb for pictures]"
+    ),
+]
+Range = Annotated[str | None, Option(metavar="LOW,HIGH", help="Keep the values within these.")]
+Nodata = Annotated[str | None, Option(metavar="V", help="The value that marks missing data.")]
+Bands = Annotated[str | None, Option(metavar="N,N", help="Only these bands, counted from 1.")]
 Labels = Annotated[
     bool | None,
     Option(
-        help="The values are classes: enlarge by nearest neighbour. [default: on for "
-        "georeferenced palettes, OME labels and integers of 32 bits or more]",
+        help="The values are classes: enlarge by nearest neighbour. "
+        "[default: as the file declares, or as a sample of it shows]",
         show_default=False,
     ),
 ]
@@ -38,5 +48,5 @@ Cog = Annotated[bool, Option("--cog", help="Make a .tif a Cloud Optimized GeoTIF
 OmeVersion = Annotated[str | None, Option(help="Of OME-Zarr: 0.5 or 0.4. [default: 0.5]")]
 Shard = Annotated[bool, Option("--shard", help="Pack a Zarr store's chunks into fewer files.")]
 StripMetadata = Annotated[
-    bool, Option("--strip-metadata", help="Drop EXIF, GPS, XMP, IPTC, comments and names.")
+    bool, Option("--strip-metadata", help="Keep only what shows or measures the image.")
 ]

@@ -67,6 +67,10 @@ def compare(
     white_level: WhiteLevel = None,
     channel_axis: ChannelAxis = None,
     alpha: formats.Alpha = False,
+    no_alpha: formats.NoAlpha = False,
+    color: formats.Color = None,
+    range: formats.Range = None,
+    nodata: formats.Nodata = None,
     labels: formats.Labels = None,
     series: formats.Series = None,
 ) -> None:

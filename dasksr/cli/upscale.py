@@ -66,6 +66,11 @@ def upscale(
     white_level: WhiteLevel = None,
     channel_axis: ChannelAxis = None,
     alpha: formats.Alpha = False,
+    no_alpha: formats.NoAlpha = False,
+    color: formats.Color = None,
+    range: formats.Range = None,
+    nodata: formats.Nodata = None,
+    bands: formats.Bands = None,
     labels: formats.Labels = None,
     region: formats.Region = None,
     series: formats.Series = None,
@@ -109,6 +114,9 @@ def _show_report(report: "dasksr.Report", dst: str, start: float, tolerance: flo
         display.say(f"Wrote {as_location(dst)}: {shape}, by {report.model}, in {seconds:.1f} s")
         count = report.ibp_iterations
         display.say(f"Back-projection error: {error:.4g} RMS after {count} iterations")
+    if report.class_bands:
+        bands = ", ".join(map(str, report.class_bands))
+        display.say(f"Bands taken for classes: {bands}; --no-labels sends them through the model")
     if tolerance is not None and error > tolerance:
         display.warn(f"warning: no count of iterations reached the tolerance of {tolerance:g}")
     if report.dropped:
@@ -129,6 +137,7 @@ def _show_archive(
         "were taken for classes, and enlarged by nearest neighbour": sum(
             bool(r.labels) for r in done
         ),
+        "had bands that were taken for classes": sum(bool(r.class_bands) for r in done),
         **Counter(f"lost {what}" for r in done for what in r.dropped or ()),
         "did not reach the tolerance": sum((r.back_projection_error or 0) > limit for r in done),
     }

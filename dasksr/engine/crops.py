@@ -12,7 +12,7 @@ from dasksr.engine.pieces import Block, Piece
 from dasksr.engine.plan import Options
 from dasksr.engine.tile import upscale_block
 from dasksr.imaging.resampling import lanczos, repeat_pixels
-from dasksr.imaging.validity import fill_invalid, find_invalid, to_dtype
+from dasksr.imaging.validity import fill_invalid, to_dtype
 from dasksr.imaging.window import Window
 from dasksr.io.image import Image, Layout
 
@@ -43,7 +43,12 @@ class Search:
 
 def narrowed(layout: Layout, channels: list[int]) -> Layout:
     """Of one frame with only these channels. The others have no effect on them."""
-    return replace(layout, shape=(*layout.bounds.shape, len(channels)), channel_axis=2)
+    classes = layout.class_bands
+    if layout.band_axis is None:
+        classes = tuple(new for new, old in enumerate(channels) if old in classes)
+    joined = layout.joined or ("always" if layout.joins_colors() else "network")
+    shape = (*layout.bounds.shape, len(channels))
+    return replace(layout, shape=shape, channel_axis=2, class_bands=classes, joined=joined)
 
 
 def find_crops(
@@ -120,17 +125,29 @@ def _detail(pixels: np.ndarray, layout: Layout) -> float:
 
 def enlarge_by_model(options: Options, layout: Layout, crop: Piece) -> np.ndarray:
     recipe, iterations = options.recipe(layout), options.most_iterations
-    return upscale_block(recipe, crop.read(), crop.core, iterations, False, crop.window[:2])[0]
+    return upscale_block(
+        recipe, crop.read(), crop.core, iterations, False, crop.window[:2], crop.index
+    )[0]
 
 
 def enlarge_by_lanczos(scale: int, layout: Layout, crop: Piece) -> np.ndarray:
     """Gaps and labels are treated as for a model, so that only the enlarging differs."""
     pixels, core, interpolate = crop.read(), crop.core, lanczos(scale)
     output = repeat_pixels(pixels[core.slices], scale)
-    for channel in range(0 if layout.labels else layout.channels):
-        band, nodata = pixels[..., channel], layout.nodata if channel < layout.color_channels else 0
-        invalid = find_invalid(band, nodata) | (pixels[..., -1] == 0 if layout.alpha else False)
+    gaps = layout.gaps(pixels)
+    repeated = {
+        *layout.class_channels(crop.index),
+        *[layout.channels - 1] * (layout.alpha == "mask"),
+    }
+    for channel in {*range(layout.channels)} - repeated:
+        band, invalid, nodata = pixels[..., channel], gaps[..., channel], None
+        if channel < layout.color_channels:
+            invalid, nodata = (
+                invalid | (pixels[..., -1] == 0 if layout.alpha else False),
+                layout.nodata,
+            )
         smooth = interpolate(fill_invalid(band, invalid, interpolate.radius), core)
         valid = ~repeat_pixels(invalid[core.slices], scale)
+        smooth = smooth.clip(*layout.limits) if channel < layout.color_channels else smooth
         np.copyto(output[..., channel], to_dtype(smooth, layout.dtype, nodata), where=valid)
     return output

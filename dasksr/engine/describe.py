@@ -1,10 +1,12 @@
 """The facts that ``dasksr info`` prints."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from dasksr import io
 from dasksr.engine.jobs.unfinished import Unfinished
+from dasksr.errors import DasksrError
 from dasksr.location import as_location
 from dasksr.models import BUILTIN_NAMES, is_onnx, load_model
 from dasksr.models.store import holds_model
@@ -13,7 +15,7 @@ from dasksr.models.store import holds_model
 def describe(
     path: str, scale: int | None = None, channel_axis: int | None = None
 ) -> dict[str, Any]:
-    """Of an image, only the header is read. A model is read whole and verified."""
+    """Of an image, the header and a sample are read. A model is read whole and verified."""
     location = as_location(path)
     is_model = isinstance(location, Path) and (is_onnx(location) or holds_model(location))
     if path in BUILTIN_NAMES or is_model:
@@ -35,6 +37,8 @@ def describe(
     if unfinished := Unfinished(location).describe():
         return unfinished
     image = io.open_image(location, channel_axis)
+    with suppress(DasksrError):  # The header of a damaged or huge file is still worth showing.
+        image = io.open_source(location, io.SourceOptions(channel_axis))
     layout, metadata = image.layout, image.metadata
     per_inch = metadata.resolution and metadata.resolution.per_inch
     height, width = layout.bounds.shape
@@ -50,7 +54,9 @@ def describe(
         "color": layout.color,
         "alpha": layout.alpha,
         "nodata": layout.nodata,
+        "valid_range": layout.valid_range,
         "labels": layout.labels,
+        "class_bands": [band + 1 for band in layout.class_bands] or None,
         "channel_names": [channel.name for channel in metadata.channels if channel.name] or None,
         "spacing": {
             letter.lower(): f"{axis.step:g} {axis.unit}"

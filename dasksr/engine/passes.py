@@ -22,7 +22,7 @@ from dasksr.engine.plan import Plan, Report
 from dasksr.engine.tile import Recipe, Residual, survey_block, upscale_block
 from dasksr.errors import DasksrError, in_words
 from dasksr.imaging.window import Window
-from dasksr.io.image import Image
+from dasksr.io.image import Image, place_in_words
 from dasksr.io.writer import Encoder, Writer
 
 log = logging.getLogger(__name__)
@@ -50,14 +50,14 @@ def _each_piece(task: Function, name: str, image: Image | None, pieces: list[Pie
 
 
 def _survey_piece(recipe: Recipe, most: int, piece: Piece) -> np.ndarray:
-    return survey_block(recipe, piece.read(), piece.core, most, piece.window[:2])
+    return survey_block(recipe, piece.read(), piece.core, most, piece.window[:2], piece.index)
 
 
 def _upscale_piece(
     recipe: Recipe, iterations: int, measure: bool, encode: Encoder, area: Window, piece: Piece
 ) -> tuple[Any, Residual]:
     pixels, residual = upscale_block(
-        recipe, piece.read(), piece.core, iterations, measure, piece.window[:2]
+        recipe, piece.read(), piece.core, iterations, measure, piece.window[:2], piece.index
     )
     window = piece.block.within(area).scaled(recipe.model.scale)
     return encode(piece.index, window, pixels), residual
@@ -172,5 +172,4 @@ class _TileFailed(DasksrError):
 def _located(error: BaseException, name: str, piece: Piece) -> _TileFailed:
     is_named = isinstance(error, DasksrError) and not isinstance(error, WorkersDied)
     cause = str(error) if is_named else f"{name}: {in_words(error)}"
-    frame = f" of frame {', '.join(map(str, piece.index))}" if piece.index else ""
-    return _TileFailed(f"{cause}, in the tile at x={piece.block.left}, y={piece.block.top}{frame}")
+    return _TileFailed(f"{cause}, {place_in_words(piece.index, piece.block)}")

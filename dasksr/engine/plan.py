@@ -92,17 +92,19 @@ class Report:
     dropped: tuple[str, ...] = ()
     #: Whether the values were taken for classes, and repeated instead of modelled.
     labels: bool = False
+    #: If only some bands were: their numbers, from 1.
+    class_bands: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, recipe: Recipe, iterations: int, residual: Residual) -> "Report":
-        shape = recipe.layout.scaled(recipe.model.scale).shape
-        return cls(
-            shape, repr(recipe.model), int(iterations), residual.rms, (), recipe.layout.labels
-        )
+        layout, model = recipe.layout, recipe.model
+        shape, bands = layout.scaled(model.scale).shape, tuple(n + 1 for n in layout.class_bands)
+        return cls(shape, repr(model), int(iterations), residual.rms, (), layout.labels, bands)
 
     @classmethod
     def from_json(cls, facts: dict[str, Any]) -> "Report":
-        return replace(cls(**facts), shape=tuple(facts["shape"]), dropped=tuple(facts["dropped"]))
+        plain: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in facts.items()}
+        return cls(**plain)
 
 
 @dataclass(frozen=True)

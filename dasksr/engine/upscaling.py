@@ -33,7 +33,11 @@ def upscale(
     *,
     channel_axis: int | None = None,
     alpha: bool = False,
-    labels: bool = False,
+    labels: bool | None = None,
+    color: str | None = None,
+    range: Any = None,
+    nodata: float | None = None,
+    bands: Any = None,
     tile: int | None = None,
     ibp_iterations: int | None = None,
     ibp_tolerance: float | None = None,
@@ -59,6 +63,15 @@ def upscale(
         Whether the last channel is alpha.
     labels
         Whether the values are classes. They are repeated, so that no new class appears.
+    color
+        "rgb" joins three channels as colour, and "bands" keeps them apart. By default only 8-bit
+        RGB is joined.
+    range
+        The least and greatest value of the result.
+    nodata
+        The value that marks missing data.
+    bands
+        The bands to enlarge, counted from 1.
     tile
         The side of the windows that the model computes, in input pixels. It changes no pixel.
     ibp_iterations
@@ -79,7 +92,9 @@ def upscale(
     loaded = load_model(model, scale).with_settings(**settings)
     options = Options(loaded, tile, ibp_iterations, ibp_tolerance)
     enlarge = partial(_upscale_array, options, return_report, workers, client, progress)
-    meaning = io.SourceOptions(channel_axis, alpha, labels)
+    meaning = io.SourceOptions(
+        channel_axis, alpha, labels, color=color, range=range, nodata=nodata, bands=bands
+    )
     result, report = upscale_container(image, meaning, loaded, enlarge)
     return (result, report) if return_report else result
 
@@ -128,7 +143,8 @@ def upscale_file(
     ``if __name__ == "__main__"`` guard.
 
     ``settings`` also takes the fields of `dasksr.io.SourceOptions` (``channel_axis``, ``alpha``,
-    ``labels``, ``region``, ``series``, ``dtype``) and `dasksr.io.OutputOptions` (``compression``,
+    ``labels``, ``region``, ``series``, ``dtype``, ``color``, ``no_alpha``, ``range``, ``nodata``,
+    ``bands``) and `dasksr.io.OutputOptions` (``compression``,
     ``quality``, ``pyramid``, ``cog``, ``ome_version``, ``shard``, ``strip_metadata``). For the
     other parameters, see :func:`upscale`.
     """

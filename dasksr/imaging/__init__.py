@@ -1,1 +1,1 @@
-"""Operations on one float32 plane. Each mirrors the plane at its edges."""
+"""Operations on one plane of floats. Each mirrors the plane at its edges."""

@@ -1,9 +1,10 @@
 """Luma and chroma. Models see luma alone, where nearly all visible detail lies."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from dasksr.imaging.resampling import COMMON_TYPES, as_plane, as_samples
-from dasksr.imaging.validity import rounded, to_dtype
+from dasksr.imaging.resampling import as_samples, working_type
 from dasksr.jit import kernel
 
 # ITU-R BT.601
@@ -12,43 +13,34 @@ _RED, _BLUE = np.float32(0.299), np.float32(0.114)
 
 def split(rgb: np.ndarray) -> np.ndarray:
     """Three planes: luma in the range of the input, and two of chroma that are zero for grey."""
-    planes = np.empty((3, *rgb.shape[:2]), np.float32)
+    planes = np.empty((3, *rgb.shape[:2]), working_type(rgb.dtype))
     _split(as_samples(rgb), planes)
     return planes
 
 
 @kernel
 def _split(rgb: np.ndarray, planes: np.ndarray) -> None:
+    as_float = planes.dtype.type
     for y in range(len(rgb)):
         for x in range(rgb.shape[1]):
-            green = np.float32(rgb[y, x, 1])
-            redness, blueness = np.float32(rgb[y, x, 0]) - green, np.float32(rgb[y, x, 2]) - green
+            green = as_float(rgb[y, x, 1])
+            redness, blueness = as_float(rgb[y, x, 0]) - green, as_float(rgb[y, x, 2]) - green
             planes[0, y, x] = green + (_RED * redness + _BLUE * blueness)
             planes[1, y, x], planes[2, y, x] = redness, blueness
 
 
-def merge(planes: list[np.ndarray], dtype: np.dtype, nodata: float | None = None) -> np.ndarray:
-    """Undo :func:`split`, and round as :func:`to_dtype` does. It is one pass for most images."""
-    rounds = nodata is None and dtype in COMMON_TYPES
-    rgb = np.empty((*planes[0].shape, 3), dtype if rounds else np.float32)
-    highest = np.float32(np.iinfo(dtype).max if rounds else 0)
-    _merge(*(as_plane(plane).ravel() for plane in planes), highest, rgb.ravel())
-    return rgb if rounds else to_dtype(rgb, dtype, nodata)
+def merge(planes: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+    """Undo :func:`split` in place, so that contiguous planes become red, green and blue."""
+    _merge(*(plane.reshape(-1) for plane in planes))
+    return planes
 
 
 @kernel
-def _merge(
-    luma: np.ndarray, redness: np.ndarray, blueness: np.ndarray, highest: float, rgb: np.ndarray
-) -> None:
-    for i in range(len(luma)):
-        green = luma[i] - (_RED * redness[i] + _BLUE * blueness[i])
-        red, blue = green + redness[i], green + blueness[i]
-        if highest:
-            rgb[3 * i] = rounded(red, highest)
-            rgb[3 * i + 1] = rounded(green, highest)
-            rgb[3 * i + 2] = rounded(blue, highest)
-        else:
-            rgb[3 * i], rgb[3 * i + 1], rgb[3 * i + 2] = red, green, blue
+def _merge(first: np.ndarray, second: np.ndarray, third: np.ndarray) -> None:
+    for i in range(len(first)):
+        luma, redness, blueness = first[i], second[i], third[i]
+        green = luma - (_RED * redness + _BLUE * blueness)
+        first[i], second[i], third[i] = green + redness, green, green + blueness
 
 
 def luma(rgb: np.ndarray) -> np.ndarray:

@@ -115,15 +115,28 @@ def _heighten(source: np.ndarray, starts: np.ndarray, taps: np.ndarray, result: 
         _mix(source, starts[y], taps[y % len(taps)], result[y])
 
 
-def as_plane(values: np.ndarray) -> np.ndarray:
+def working_type(dtype: np.dtype) -> np.dtype:
+    """float32 if that holds every value of ``dtype``, and otherwise float64."""
+    return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
+
+
+def as_plane(values: np.ndarray, dtype: Any = np.float32) -> np.ndarray:
     """The one array type that kernels are compiled for."""
-    return np.require(values, np.float32, ["C", "W", "E"])
+    return np.require(values, dtype, ["C", "W", "E"])
 
 
 def as_samples(values: np.ndarray, *requirements: Any) -> np.ndarray:
-    """As they are if they have one of the `COMMON_TYPES`, and otherwise as float32."""
-    dtype = values.dtype if values.dtype in COMMON_TYPES else np.float32
+    """As they are if they have one of the `COMMON_TYPES`, and otherwise in their working type."""
+    dtype = values.dtype if values.dtype in COMMON_TYPES else working_type(values.dtype)
     return np.require(values, dtype, ["W", "E", *requirements])
+
+
+def _mix_wide(values: np.ndarray, axis: int, positions: np.ndarray, taps: np.ndarray) -> np.ndarray:
+    """What the kernels do, for float64. Each result has a row of ``positions`` and of ``taps``."""
+    shape = [-1 if other == axis else 1 for other in range(values.ndim)]
+    runs = zip(mirror(positions, values.shape[axis]).T, np.atleast_2d(taps).T, strict=True)
+    terms = (values.take(run, axis) * weights.reshape(shape) for run, weights in runs)
+    return sum(terms, next(terms))
 
 
 class Filter:
@@ -154,6 +167,9 @@ class Filter:
         result, channels = _floats(height // step, width // step, *others), math.prod(others)
         if not result.size:
             return result
+        if pixels.dtype == np.float64:
+            pixels = _mix_wide(pixels, 0, self._taken(len(result), down), down)
+            return _mix_wide(pixels, 1, self._taken(result.shape[1], across), across)
         rows = mirror(self._taken(len(result), down), height) * (width * channels)
         # A row is dealt into one run for each phase of the step, so that each tap reads a run.
         run = width // step + len(across) // step + 1
@@ -206,6 +222,12 @@ class Interpolator:
         """Enlarge a plane, or a part of it."""
         scale, radius, bounds = self.scale, self.radius, Window.covering(plane.shape)
         wanted = wanted or bounds
+        if plane.dtype == np.float64:
+            for axis, part in enumerate(wanted.slices):
+                centres = np.arange(part.start, part.stop)
+                positions = np.add.outer(centres, self.offsets).reshape(-1, 2 * radius)
+                plane = _mix_wide(plane, axis, positions, np.tile(self.taps, (len(centres), 1)))
+            return plane
         (height, width), first = wanted.shape, max(wanted.top - radius, 0)
         band = as_plane(plane[first : wanted.bottom + radius])
         columns = mirror(np.arange(wanted.left - radius, wanted.right + radius), bounds.right)

@@ -1,15 +1,17 @@
 """Pixels that hold no data: finding them, keeping them out of the rest, and making no new ones."""
 
+from collections.abc import Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
 
-from dasksr.imaging.resampling import COMMON_TYPES
+from dasksr.imaging.resampling import COMMON_TYPES, working_type
+from dasksr.imaging.window import Window
 from dasksr.jit import inline, kernel
 
 _UNREACHED = 1 << 14
-#: Beyond this a float is a fill value, such as -3.4e38, and float32 arithmetic would overflow.
-_LARGEST_DATUM = np.float64(1e30)
+_HUGE = 1e30
 
 
 def as_marker(nodata: float | None, dtype: np.dtype) -> np.ndarray | None:
@@ -26,15 +28,30 @@ def as_marker(nodata: float | None, dtype: np.dtype) -> np.ndarray | None:
     return np.array(int(nodata), dtype) if limits.min <= nodata <= limits.max else None
 
 
+def exact_number(value: Any) -> float:
+    """From text or any kind of number. A whole one stays an int, as no float holds 2**64 - 1."""
+    text = str(value)
+    is_whole = text.strip().lstrip("+-").isdecimal() and len(text) < 24
+    return int(text) if is_whole else float(value)
+
+
 def find_invalid(plane: np.ndarray, nodata: float | None) -> np.ndarray:
     marker = as_marker(nodata, plane.dtype)
     invalid = np.zeros(plane.shape, bool) if marker is None else plane == marker
-    return invalid | ~(np.abs(plane) < _LARGEST_DATUM) if plane.dtype.kind == "f" else invalid
+    if plane.dtype.kind != "f":
+        return invalid
+    if nodata is not None and _HUGE < abs(nodata) < np.inf:
+        # Programs round such a mark when they write it down: -3.4e38 stands for -3.4028235e38.
+        size = min(abs(nodata), largest := float(np.finfo(plane.dtype).max))
+        sizes = plane if nodata > 0 else -plane
+        invalid |= (sizes >= size * 0.999) & (sizes <= min(size * 1.001, largest))
+    return invalid | ~np.isfinite(plane)
 
 
-def to_dtype(plane: np.ndarray, dtype: np.dtype, nodata: float | None = None) -> np.ndarray:
-    """Round and clip. A value that lands on ``nodata`` moves to the next one."""
-    if nodata is None and dtype in COMMON_TYPES and plane.dtype == np.float32:
+def to_dtype(plane: np.ndarray, dtype: np.dtype, *marks: float | None) -> np.ndarray:
+    """Round and clip. A value that lands on a mark of missing data moves to the next one."""
+    markers = [marker for mark in marks if (marker := as_marker(mark, dtype)) is not None]
+    if not markers and dtype in COMMON_TYPES and plane.dtype == np.float32:
         values = np.empty(plane.shape, dtype)
         _round(plane.ravel(), np.float32(np.iinfo(dtype).max), values.ravel())
         return values
@@ -46,32 +63,61 @@ def to_dtype(plane: np.ndarray, dtype: np.dtype, nodata: float | None = None) ->
         lowest, highest = np.iinfo(dtype).min, np.floor(np.nextafter(np.iinfo(dtype).max + 1.0, 0))
         nearest = np.rint(plane, dtype=np.float32 if dtype.itemsize <= 2 else np.float64)
     values = np.clip(nearest, float(lowest), float(highest)).astype(dtype, copy=False)
-    marker = as_marker(nodata, dtype)
-    if marker is not None and (landed := values == marker).any():
+    for marker in markers:
+        if not (landed := values == marker).any():
+            continue
         upwards = (marker < highest) & ((plane[landed] >= marker) | (marker <= lowest))
         if dtype.kind == "f":
             values[landed] = np.nextafter(marker, np.where(upwards, np.inf, -np.inf).astype(dtype))
         else:
-            values[landed] = int(marker) + np.where(upwards, 1, -1).astype(object)
+            taken = {*map(int, markers)}
+            above, below = (
+                next(n for n in count(int(marker), step) if n not in taken) for step in (1, -1)
+            )
+            above, below = above if above <= highest else below, below if below >= lowest else above
+            values[landed] = np.where(upwards, dtype.type(above), dtype.type(below))
     return values
 
 
+def to_samples(
+    planes: Sequence[np.ndarray], area: Window, dtype: np.dtype, marks: Sequence[float]
+) -> np.ndarray:
+    """:func:`to_dtype` of a part of some planes, as (rows, columns, channels)."""
+    if not marks and dtype in COMMON_TYPES:
+        values = np.empty((*area.shape, len(planes)), dtype)
+        highest = np.float32(np.iinfo(dtype).max)
+        _round_planes(tuple(planes), area.top, area.left, highest, values.reshape(len(values), -1))
+        return values
+    return np.dstack([to_dtype(plane[area.slices], dtype, *marks) for plane in planes])
+
+
 @inline
-def rounded(value: Any, highest: Any) -> Any:
+def _rounded(value: Any, highest: Any) -> Any:
     return np.int32(np.rint(min(max(value, np.float32(0)), highest)))
 
 
 @kernel
 def _round(exact: np.ndarray, highest: float, values: np.ndarray) -> None:
     for i in range(len(exact)):
-        values[i] = rounded(exact[i], highest)
+        values[i] = _rounded(exact[i], highest)
+
+
+@kernel
+def _round_planes(planes: tuple, top: int, left: int, highest: float, values: np.ndarray) -> None:
+    """A tuple's length is known at compile time, which lets its rows be interleaved in vectors."""
+    for y in range(len(values)):
+        row = values[y]
+        for x in range(len(row) // len(planes)):
+            for channel in range(len(planes)):
+                exact = planes[channel][np.uintp(top + y), np.uintp(left + x)]
+                row[x * len(planes) + channel] = _rounded(exact, highest)
 
 
 def fill_invalid(plane: np.ndarray, invalid: np.ndarray, reach: int) -> np.ndarray:
-    """As float32, with the valid area grown by ``reach`` pixels, ring by ring. The rest is 0."""
+    """As floats, with the valid area grown by ``reach`` pixels, ring by ring. The rest is 0."""
     if not invalid.any():
-        return plane.astype(np.float32)
-    filled = np.ascontiguousarray(np.where(invalid, 0, plane), np.float32)
+        return plane.astype(working_type(plane.dtype))
+    filled = np.ascontiguousarray(np.where(invalid, 0, plane), working_type(plane.dtype))
     _grow(filled, np.ascontiguousarray(invalid * _UNREACHED, np.int16), reach)
     return filled
 
@@ -85,13 +131,15 @@ def _grow(plane: np.ndarray, ring_of: np.ndarray, reach: int) -> None:
             for x in range(width):
                 if ring_of[y, x] != _UNREACHED:
                     continue
-                total, count = 0.0, 0
+                # As differences from one of them, which keeps a flat area exactly flat.
+                level, total, known = 0.0, 0.0, 0
                 for j in range(max(y - 1, 0), min(y + 2, height)):
                     for i in range(max(x - 1, 0), min(x + 2, width)):
                         if ring_of[j, i] < ring:
-                            total += plane[j, i]
-                            count += 1
-                if count:
-                    plane[y, x], ring_of[y, x], grew = total / count, ring, True
+                            level = level if known else plane[j, i]
+                            total += plane[j, i] - level
+                            known += 1
+                if known:
+                    plane[y, x], ring_of[y, x], grew = level + total / known, ring, True
         if not grew:
             break

@@ -15,8 +15,11 @@ import numpy as np
 from dasksr.destination import UNFINISHED, Draft, is_zarr, staged
 from dasksr.errors import DasksrError, blaming
 from dasksr.imaging.window import Window
+from dasksr.io import meaning
+from dasksr.io.bands import PickedImage, find_bands
 from dasksr.io.convert import ConvertedImage, OpaqueImage
 from dasksr.io.image import Image, Layout
+from dasksr.io.limits import PICTURES
 from dasksr.io.metadata import Metadata
 from dasksr.io.options import OutputOptions, SourceOptions, split_options
 from dasksr.io.output import SUFFIXES, Output, format_of
@@ -50,13 +53,25 @@ _SIGNATURES = {
 
 def open_image(location: Location, channel_axis: int | None = None, alpha: bool = False) -> Image:
     """Read an image's header. The content decides the format, whatever the name says."""
-    return _open(location, SourceOptions(channel_axis, alpha))
+    image = _open(location, SourceOptions(channel_axis, alpha))
+    image.layout = meaning.as_declared(image)
+    return image
 
 
 def open_source(location: Location, options: SourceOptions) -> Image:
     """As :func:`open_image`, for an image that is about to be enlarged."""
     image = _open(location, options)
     image.check_room()
+    meaning.check_depth(image)
+    image.layout = meaning.as_declared(image)
+    if options.bands:
+        axis, picked = find_bands(image.name, image.layout, image.metadata.axes, options.bands)
+        if axis is None and len(picked) > 1:
+            raise DasksrError(f"{location}: has one band, which cannot be given twice")
+        image = image if axis is None else PickedImage(image, axis, picked)
+    image.layout = meaning.as_told(image.name, image.layout, options)
+    if options.labels is None:
+        image = _with_classes(location, image, options)
     if options.region:
         left, top, width, height = options.region
         image.area, bounds = Window(top, left, top + height, left + width), image.layout.bounds
@@ -70,8 +85,21 @@ def open_source(location: Location, options: SourceOptions) -> Image:
     return image
 
 
+def _with_classes(location: Location, image: Image, options: SourceOptions) -> Image:
+    if image.has_mask_palette and not (options.bands or options.color):
+        indexed = _open(location, replace(options, labels=True))
+        indexed.layout = meaning.as_told(image.name, replace(indexed.layout, labels=False), options)
+        indexed.layout = meaning.with_classes(indexed)
+        return indexed if indexed.layout.labels else image
+    image.layout = meaning.with_classes(image)
+    return image
+
+
 def fitted(image: Image, target: Location) -> Image:
-    """Screenshots have an alpha channel that hides nothing. It need not keep them from JPEG."""
+    """Three picked bands can be shown as colours, and a screenshot's opaque alpha can go."""
+    is_three = (image.layout.color_channels, image.layout.color) == (3, "bands")
+    if is_three and isinstance(image, PickedImage) and format_of(target) in PICTURES:
+        image.layout = replace(image.layout, color="rgb", joined="never")
     if (image.layout.alpha, image.layout.dtype, format_of(target)) != ("straight", "uint8", "JPEG"):
         return image
     return OpaqueImage(image)
@@ -92,10 +120,6 @@ def _open(location: Location, options: SourceOptions) -> Image:
     else:
         image = _open_file(location, format_name, options)
     image.files = image.files or (location.absolute(),)
-    dtype, labels = image.layout.dtype, options.labels
-    if labels is None:
-        labels = image.layout.labels or (dtype.kind in "iu" and dtype.itemsize >= 4)
-    image.layout = replace(image.layout, labels=labels)
     return image
 
 
@@ -214,7 +238,10 @@ def plan_output(location: Location, image: Image, model: Model, options: OutputO
     """What enlarging ``image`` will make. This refuses a format that cannot hold it."""
     software = f"dasksr {__version__}, {model!r}" + ", nearest neighbour" * image.layout.labels
     metadata = image.metadata.enlarged(model.scale, image.area, software, image.layout.bounds)
-    return Output.plan(location, image.enlarged_layout(model.scale), metadata, options)
+    layout = image.enlarged_layout(model.scale)
+    if layout.ignores_alpha and format_of(location) in ("PNG", "WebP"):  # They have no other place.
+        layout = replace(layout, alpha="straight")
+    return Output.plan(location, layout, metadata, options)
 
 
 @contextmanager

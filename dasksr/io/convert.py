@@ -1,9 +1,9 @@
 """Changing values as they are read: to RGB, to another dtype, or to no alpha."""
 
-from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -33,14 +33,15 @@ def ycbcr_to_rgb(
     return np.dstack([np.rint(rgb).clip(0, top).astype(samples.dtype), samples[..., 3:]])
 
 
-class _Derived(Image):
+class Derived(Image):
     def __init__(self, source: Image, layout: Layout, metadata: Metadata) -> None:
         super().__init__(source.name, source.format_name, layout, metadata)
         self._source, self.in_order = source, source.in_order
         self.random_access, self.files, self.area = source.random_access, source.files, source.area
+        self.may_hold_classes = source.may_hold_classes
 
-    @abstractmethod
-    def _convert(self, pixels: np.ndarray) -> np.ndarray: ...
+    def _convert(self, pixels: np.ndarray) -> np.ndarray:
+        return pixels
 
     @contextmanager
     def open(self) -> Iterator[Reader]:
@@ -48,7 +49,7 @@ class _Derived(Image):
             yield lambda index, window: self._convert(read(index, window))
 
 
-class OpaqueImage(_Derived):
+class OpaqueImage(Derived):
     """Without its alpha channel. Reading fails where that hides anything."""
 
     def __init__(self, source: Image) -> None:
@@ -63,12 +64,13 @@ class OpaqueImage(_Derived):
         return pixels[..., :-1]
 
 
-class ConvertedImage(_Derived):
+class ConvertedImage(Derived):
     """A picture keeps its look between 8 and 16 bits. All else keeps its values, or fails."""
 
     def __init__(self, source: Image, dtype: np.dtype) -> None:
         old, metadata = source.layout, source.metadata
-        is_data = old.labels or old.nodata is not None or metadata.is_georeferenced
+        is_declared = old.nodata is not None or (old.valid_range and not metadata.bits)
+        is_data = old.labels or old.class_bands or is_declared or metadata.is_georeferenced
         self._gain = 1.0
         if {old.dtype.name, dtype.name} <= {"uint8", "uint16"} and not is_data:
             white = 2**metadata.bits - 1 if metadata.bits else old.opaque
@@ -79,11 +81,18 @@ class ConvertedImage(_Derived):
             raise DasksrError(
                 f"{source.name}: {dtype} cannot hold its nodata value, {old.nodata:g}"
             )
-        ranges = {k: v for k, v in metadata.imagej.items() if k not in ("min", "max", "Ranges")}
-        metadata = replace(metadata, bits=None, imagej=ranges, value_gain=self._gain)
+        imagej = {k: v for k, v in metadata.imagej.items() if k not in ("min", "max", "Ranges")}
+        metadata = replace(metadata, bits=None, imagej=imagej, value_gain=self._gain)
         if metadata.palette and (self._gain != 1 or dtype.name not in ("uint8", "uint16")):
             metadata = replace(metadata, palette=b"", unread=(*metadata.unread, "the palette"))
-        super().__init__(source, replace(old, dtype=dtype), metadata)
+        joined = old.joined or ("always" if old.joins_colors() else "network")
+        valid_range = None if self._gain != 1 else old.valid_range
+        clip_range = old.clip_range and (
+            old.clip_range[0] * self._gain,
+            old.clip_range[1] * self._gain,
+        )
+        ranges: Any = {"valid_range": valid_range, "clip_range": clip_range}
+        super().__init__(source, replace(old, dtype=dtype, joined=joined, **ranges), metadata)
 
     def _convert(self, pixels: np.ndarray) -> np.ndarray:
         old, new = self._source.layout, self.layout

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import rasterio
+import rasterio.shutil
 from rasterio.enums import ColorInterp, MaskFlags
 
 from dasksr.errors import DasksrError, blaming
@@ -81,9 +82,12 @@ class GdalImage(Image):
                 2 if dataset.count > 1 else None,
                 "rgb" if meanings[:3] == _RGB else "cmyk" if meanings[:4] == _CMYK else "bands",
                 "straight" if ColorInterp.alpha in meanings[1:][-1:] else None,
-                dataset.nodata,
+                _nodata(dataset),
                 bool(labels),
             )
+            bits = _stated_bits(dataset)
+            is_shallow = bits < 8 * layout.dtype.itemsize and layout.dtype.kind == "u"
+            metadata = replace(metadata, bits=bits if bits and is_shallow else None)
             if meanings[0] == ColorInterp.palette:
                 layout, metadata = self._with_palette(dataset, layout, metadata, labels)
             elif format_name == "JPEG 2000":
@@ -109,7 +113,7 @@ class GdalImage(Image):
         alpha = None if palette[:, 3].min() == 255 else "straight"
         self._steps.append(partial(_look_up, palette[:, : 3 + bool(alpha)]))
         layout = Layout((*dataset.shape, 3 + bool(alpha)), palette.dtype, 2, "rgb", alpha)
-        return layout, replace(metadata, geo_tags=_geo_tags(dataset, with_bands=False))
+        return layout, replace(metadata, bits=None, geo_tags=_geo_tags(dataset, with_bands=False))
 
     def _with_jp2_colors(
         self, dataset: Any, layout: Layout, metadata: Metadata
@@ -117,8 +121,7 @@ class GdalImage(Image):
         with self._location.open("rb") as file:
             space, profile = jp2_boxes.read_colors(file)
             check_ending(file)
-        stated = dataset.tags(1, "IMAGE_STRUCTURE").get("NBITS")
-        bits = int(stated or 8 * layout.dtype.itemsize)
+        bits = _stated_bits(dataset) or 8 * layout.dtype.itemsize
         if space == "ycbcr":
             self._steps.append(partial(ycbcr_to_rgb, bits=bits))
         if space == "cmyk" and layout.channels >= 4:
@@ -135,8 +138,7 @@ class GdalImage(Image):
                 layout = replace(layout, alpha="straight")
             if bits < 8:
                 self._steps.append(partial(_stretch, bits))
-            elif 8 < bits < 16 and layout.dtype.kind == "u":
-                metadata = replace(metadata, bits=bits)
+                metadata, self.may_hold_classes = replace(metadata, bits=None), False
         return layout, replace(metadata, icc_profile=profile)
 
     def check_room(self) -> None:
@@ -172,6 +174,22 @@ class GdalImage(Image):
             else:
                 with spooling(self.name, self.layout, decode, self._rows) as read:
                     yield read
+
+
+def _stated_bits(dataset: Any) -> int:
+    """Of the deepest band, or 0 if any band does not say."""
+    stated = [dataset.tags(band, "IMAGE_STRUCTURE").get("NBITS") for band in dataset.indexes]
+    return max(map(int, stated)) if all(stated) else 0
+
+
+def _nodata(dataset: Any) -> float | None:
+    """rasterio gives a float, which rounds 64 bits. GDAL writes every digit in a VRT."""
+    if dataset.dtypes[0] not in ("int64", "uint64"):
+        return dataset.nodata
+    with rasterio.MemoryFile(ext=".vrt") as memory:
+        rasterio.shutil.copy(dataset, memory.name, driver="VRT")
+        found = re.search(rb"<NoDataValue>(-?\d+)<", memory.read())
+    return int(found[1]) if found else None
 
 
 def _look_up(palette: np.ndarray, pixels: np.ndarray) -> np.ndarray:
@@ -248,7 +266,7 @@ def read_side_cars(path: Location, format_name: str) -> tuple[Metadata, float | 
     """With the files beside it: an image's metadata, its nodata, and whether it has a palette."""
     with _opening(path, format_name) as dataset, blaming(path, "has an unreadable side-car"):
         is_indexed = dataset.colorinterp[0] == ColorInterp.palette
-        return _metadata(path, dataset), dataset.nodata, is_indexed
+        return _metadata(path, dataset), _nodata(dataset), is_indexed
 
 
 def crs_and_transform(tags: dict[int, Any]) -> tuple[str | None, list[float] | None]:

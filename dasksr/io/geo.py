@@ -112,6 +112,15 @@ def band_names(tags: dict[int, Any]) -> dict[int, str]:
     }
 
 
+def shared_items(tags: dict[int, Any]) -> dict[str, str]:
+    """By name, the items that have one value for the file and all of its bands."""
+    values: dict[str, set[str]] = defaultdict(set)
+    for item in _items(tags):
+        if item.matches("domain", ""):
+            values[item.attributes.get("name", "")].add(item.text)
+    return {name: texts.pop() for name, texts in values.items() if len(texts) == 1}
+
+
 def band_items(tags: dict[int, Any], bands: Sequence[int]) -> dict[int, Any]:
     """The tags of an image that is made of these bands, counted from 0, in this order."""
     by_band: dict[int | None, list[_Item]] = defaultdict(list)
@@ -229,7 +238,7 @@ def enlarged_attributes(attributes: dict[Any, Any], scale: int, area: Window) ->
                 record[f"{rpc}_scale"] *= scale
         return record
 
-    new = dict(attributes)
+    new = {k: v for k, v in attributes.items() if not re.match("STATISTICS_|actual_range$", str(k))}
     for name, value in attributes.items():
         if name == "GeoTransform" and len(str(value).split()) == 6:
             c, a, b, f, d, e = map(float, value.split())

@@ -1,16 +1,17 @@
 """What the engine knows of an image, whatever its format."""
 
 import math
-import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from dasksr.errors import DasksrError
+from dasksr.imaging.validity import find_invalid
 from dasksr.imaging.window import Window
 from dasksr.io.metadata import Metadata
 from dasksr.location import Location
@@ -41,6 +42,23 @@ class Layout:
     nodata: float | None = None
     #: Whether the values are classes, which are repeated and never mixed.
     labels: bool = False
+    #: Where only some bands are classes: their numbers, along the axis ``band_axis`` of an `Index`
+    #: or else among the channels.
+    class_bands: tuple[int, ...] = ()
+    band_axis: int | None = None
+    #: When the channels of "rgb" are enlarged together: "always", "never", or only by an RGB
+    #: "network". If None, 8-bit RGB always is and the rest only by such a network.
+    joined: str | None = None
+    #: The least and greatest valid value, where they are declared. Any other value is missing.
+    valid_range: tuple[float, float] | None = None
+    #: What every value that is not missing is clipped to, before and after it is enlarged.
+    clip_range: tuple[float, float] | None = None
+    #: Further values that are missing, as ``nodata`` is.
+    other_nodata: tuple[float, ...] = ()
+    #: Whether pixels come as masked arrays.
+    is_masked: bool = False
+    #: Whether the file calls its last channel alpha, though it is enlarged as any other band.
+    ignores_alpha: bool = False
 
     @classmethod
     def of_array(
@@ -81,7 +99,57 @@ class Layout:
 
     @property
     def may_have_gaps(self) -> bool:
-        return self.dtype.kind == "f" or bool(self.alpha) or self.nodata is not None
+        is_declared = self.nodata is not None or self.valid_range or self.alpha == "mask"
+        return bool(is_declared) or self.dtype.kind == "f" or self.is_masked
+
+    def gaps(self, pixels: np.ndarray) -> np.ndarray:
+        """Which values of (rows, columns, channels) are missing."""
+        values = np.ma.getdata(pixels)
+        gaps = find_invalid(values, self.nodata)
+        for mark in self.other_nodata:
+            gaps |= find_invalid(values, mark)
+        if self.valid_range:
+            low, high = self._in_dtype(*self.valid_range)
+            gaps |= (values < low) | (values > high)
+        if self.alpha:  # What marks a colour as missing is an ordinary alpha.
+            gaps[..., -1] = find_invalid(values[..., -1], None)
+        if self.alpha == "mask":
+            gaps |= values[..., -1:] == 0
+        return gaps | np.ma.getmaskarray(pixels) if self.is_masked else gaps
+
+    def _in_dtype(self, low: float, high: float) -> tuple[float, float]:
+        if self.dtype.kind == "f":
+            with np.errstate(over="ignore"):
+                return float(self.dtype.type(low)), float(self.dtype.type(high))
+        own = np.iinfo(self.dtype)
+        return math.ceil(max(low, own.min)), math.floor(min(high, own.max))
+
+    @cached_property
+    def limits(self) -> tuple[float, float]:
+        """The least and greatest value that a valid pixel of the output can have."""
+        ranges = (self.valid_range, self.clip_range, (-math.inf, math.inf))
+        lows, highs = zip(*filter(None, ranges), strict=True)
+        low, high = self._in_dtype(max(lows), min(highs))
+        if self.dtype.kind == "f":
+            return low, high
+        return low + (low == self.nodata), high - (high == self.nodata)
+
+    def joins_colors(self, has_rgb_network: bool = False) -> bool:
+        is_plain = self.dtype == np.uint8 and self.color_channels == 3
+        joined = self.joined or ("always" if is_plain else "network")
+        return self.color == "rgb" and joined in ("always", "network" if has_rgb_network else "")
+
+    @property
+    def has_alpha(self) -> bool:
+        """As opposed to none, or a mask."""
+        return self.alpha in ("straight", "premultiplied")
+
+    def class_channels(self, index: Index) -> Sequence[int]:
+        """Those of a frame's channels that hold classes."""
+        if self.band_axis is None and not self.labels:
+            return self.class_bands
+        is_whole = self.labels or index[self.band_axis or 0] in self.class_bands
+        return range(self.channels if is_whole else 0)
 
     @property
     def opaque(self) -> int:
@@ -150,11 +218,16 @@ class Layout:
         return np.moveaxis(array, -1, self.channel_axis)
 
     def read(self, array: Any, index: Index, window: Window) -> np.ndarray:
-        pixels = self.channels_last(np.asarray(array[self.key(index, window)]))
+        pixels = self.channels_last(np.asanyarray(array[self.key(index, window)]))
         return pixels.reshape(pixels.shape[-3:])
 
     def write(self, array: Any, index: Index, window: Window, pixels: np.ndarray) -> None:
         array[self.key(index, window)] = self.stored_order(pixels[(None,) * len(index)])
+
+
+def place_in_words(index: Index, window: Window) -> str:
+    frame = f" of frame {', '.join(map(str, index))}" if index else ""
+    return f"in the tile at x={window.left}, y={window.top}{frame}"
 
 
 def check_dtype(name: str, dtype: np.dtype) -> None:
@@ -170,6 +243,10 @@ class Image(ABC):
     random_access = False
     #: Whether reading a window decodes every row above it.
     in_order = False
+    #: False where the way that it is stored shows that it is a picture, as JPEG does.
+    may_hold_classes = True
+    #: Whether its colours come from a palette that starts with black, as that of a mask does.
+    has_mask_palette = False
     #: Every file or store that its pixels and their meaning come from.
     files: tuple[Location, ...] = ()
 
@@ -200,22 +277,15 @@ class Image(ABC):
 class ArrayImage(Image):
     """A NumPy or Dask array, or anything that NumPy can convert."""
 
-    def __init__(
-        self,
-        array: Any,
-        channel_axis: int | None = None,
-        alpha: bool = False,
-        layout: Layout | None = None,
-    ) -> None:
-        if isinstance(array, str | os.PathLike):
-            raise DasksrError(f"{array}: this takes an array; for a file, use upscale_file")
-        if hasattr(array, "coords") or np.ma.isMaskedArray(getattr(array, "_meta", array)):
+    def __init__(self, array: Any, layout: Layout | None = None) -> None:
+        is_masked = np.ma.isMaskedArray(getattr(array, "_meta", array))
+        if hasattr(array, "coords") or (is_masked and not layout):
             raise DasksrError(
                 "an xarray or a masked array would lose its coordinates or mask; "
                 "pass a plain array, with NaN for missing values"
             )
-        array = array if hasattr(array, "dask") else np.asarray(array)
-        layout = layout or Layout.of_array(array, "array", channel_axis, alpha)
+        array = array if hasattr(array, "dask") or is_masked else np.asarray(array)
+        layout = layout or Layout.of_array(array, "array")
         super().__init__("array", "array", layout, Metadata())
         self.array = array
 

@@ -73,8 +73,9 @@ def obstacles(
         has_alpha = layout.alpha and (layout.alpha != "mask" or is_stack or name == "OME-TIFF")
         if layout.dtype.name != "uint8" or not is_plain or has_alpha or layout.nodata is not None:
             yield "JPEG compression needs 8-bit grey or RGB, with no alpha or nodata value"
-    if layout.labels and (name == "JPEG" or options.compression == "jpeg" or options.quality):
-        yield "lossy compression would make new classes; write .png or .tif instead"
+    is_lossy = name == "JPEG" or options.compression == "jpeg" or options.quality
+    if is_lossy and (layout.labels or layout.class_bands):
+        yield "lossy compression would make new classes; write .png or .tif, or give --no-labels"
 
 
 def suits_imagej(name: str, layout: Layout, metadata: Metadata, options: OutputOptions) -> bool:
@@ -87,6 +88,12 @@ def suits_imagej(name: str, layout: Layout, metadata: Metadata, options: OutputO
 
 def _holds_depth(name: str, layout: Layout, metadata: Metadata, options: OutputOptions) -> bool:
     """A plain TIFF declares a depth by packing its samples, which must change no value or dtype."""
+    if (
+        name in PICTURES
+    ):  # They stretch a picture to their own depth, which would ruin a measurement.
+        return not metadata.bits or not (
+            metadata.ome_xml or metadata.geo_tags or layout.nodata is not None
+        )
     if not metadata.bits or name not in ("TIFF", "COG") or (name == "TIFF" and metadata.ome_xml):
         return True
     marker = as_marker(layout.nodata, layout.dtype)

@@ -1,6 +1,8 @@
 """OME's five axes, and OME-XML."""
 
 import re
+from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 from xml.etree import ElementTree
@@ -124,6 +126,30 @@ def _significant_bits(pixels: Element) -> int | None:
     size = {"uint8": 8, "uint16": 16, "uint32": 32}.get(pixels.get("Type", ""), 0)
     stated = pixels.get("SignificantBits", "")
     return int(stated) if stated.isdecimal() and 0 < int(stated) < size else None
+
+
+def without_depth(xml: str) -> str:
+    return re.sub(r' SignificantBits="\d*"', "", xml)
+
+
+def with_channels(xml: str, picked: Sequence[int]) -> str:
+    """For an image that is made of these channels, in this order."""
+    root = _parse(xml)
+    pixels = root.findall("Image/Pixels")[0]
+    channels, planes = pixels.findall("Channel"), pixels.findall("Plane")
+    kept: list[Element] = []
+    if max(picked) < len(channels):  # Otherwise they are the samples of one channel.
+        kept = [deepcopy(channels[old]) for old in picked]
+        for new, element in enumerate(kept):
+            element.set("ID", f"Channel:0:{new}")
+        planes = [
+            Element("Plane", plane.attrib, TheC=str(new))
+            for new, old in enumerate(picked)
+            for plane in planes
+            if plane.get("TheC") == str(old)
+        ]
+    pixels[:] = [*kept, *planes]
+    return ElementTree.tostring(root, "unicode")
 
 
 def stripped(xml: str) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dasksr.errors import DasksrError, check_choice, check_range
+from dasksr.imaging.validity import exact_number
 
 _DTYPES = ("uint8", "uint16", "uint32", "int8", "int16", "int32", "float32", "float64")
 
@@ -23,8 +24,38 @@ class SourceOptions:
     series: int | None = None
     #: What the pixels are converted to as they are read, and so the output's dtype.
     dtype: Any = None
+    #: "rgb" joins the first three channels as colour, and "bands" keeps them apart.
+    color: str | None = None
+    #: Whether a last channel that is marked as alpha is a band like any other.
+    no_alpha: bool = False
+    #: The least and greatest value of the output. "LOW,HIGH" is read too.
+    range: Any = None
+    #: The value that marks missing data, in place of what the source says.
+    nodata: Any = None
+    #: The bands to enlarge, counted from 1. "4,3,2" is read too.
+    bands: Any = None
 
     def __post_init__(self) -> None:
+        if self.color is not None:
+            check_choice("color", self.color, ("rgb", "bands"))
+        if self.alpha and self.no_alpha:
+            raise DasksrError("alpha and no_alpha contradict each other; give one of them")
+        if self.range is not None:
+            ends = _numbers(self.range)
+            if len(ends) != 2 or not ends[0] < ends[1]:
+                raise DasksrError(f"range must be two numbers LOW,HIGH, not {self.range!r}")
+            object.__setattr__(self, "range", ends)
+        if self.nodata is not None:
+            if len(marks := _numbers(self.nodata)) != 1:
+                raise DasksrError(f"nodata must be a number, not {self.nodata!r}")
+            object.__setattr__(self, "nodata", marks[0])
+        if self.bands is not None:
+            bands = _numbers(self.bands)
+            if not bands or not all(isinstance(n, int) and n > 0 for n in bands):
+                raise DasksrError(
+                    f"bands must be numbers from 1, such as 4,3,2, not {self.bands!r}"
+                )
+            object.__setattr__(self, "bands", bands)
         if self.region is not None:
             object.__setattr__(self, "region", _four_numbers(self.region))
         if self.series is not None:
@@ -66,12 +97,19 @@ def split_options(given: dict[str, Any]) -> tuple[SourceOptions, OutputOptions, 
     return SourceOptions(**source), OutputOptions(**output), rest
 
 
-def _four_numbers(region: Any) -> tuple[int, ...]:
+def _numbers(given: Any) -> tuple[Any, ...]:
+    """Of text with commas, a sequence or one number. Anything else has none."""
+    parts = given.split(",") if isinstance(given, str) else given if np.iterable(given) else [given]
     try:
-        parts = region.split(",") if isinstance(region, str) else region
-        left, top, width, height = (int(str(part)) for part in parts)
+        return tuple(map(exact_number, parts))
     except (TypeError, ValueError):
-        raise DasksrError(f"region must be four whole numbers X,Y,W,H, not {region!r}") from None
-    if min(left, top) < 0 or min(width, height) < 1:
+        return ()
+
+
+def _four_numbers(region: Any) -> tuple[int, ...]:
+    numbers = _numbers(region)
+    if len(numbers) != 4 or not all(isinstance(n, int) for n in numbers):
+        raise DasksrError(f"region must be four whole numbers X,Y,W,H, not {region!r}")
+    if min(numbers[:2]) < 0 or min(numbers[2:]) < 1:
         raise DasksrError(f"region needs X and Y from 0, and W and H from 1, not {region!r}")
-    return left, top, width, height
+    return numbers

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from dasksr.destination import Draft
-from dasksr.imaging.validity import find_invalid, to_dtype
+from dasksr.imaging.validity import to_dtype
 from dasksr.imaging.window import Window
 from dasksr.io.image import Index, Layout
 from dasksr.io.spool import Raw, Spool, reopen
@@ -37,16 +37,21 @@ def reduced(window: Window, times: int) -> Window:
     return Window(*(-(-edge >> times) for edge in window))
 
 
-def halve(pixels: np.ndarray, layout: Layout) -> np.ndarray:
-    """The mean of the valid pixels in each 2 x 2 square, or for labels the first of them."""
-    if layout.labels:
+def halve(pixels: np.ndarray, layout: Layout, index: Index = ()) -> np.ndarray:
+    """The mean of the valid pixels in each 2 x 2 square, or for classes the first of them."""
+    classes = list(layout.class_channels(index))
+    if len(classes) == layout.channels:
         return pixels[::2, ::2]
+    half = _means(pixels, layout)
+    half[..., classes] = pixels[::2, ::2, classes]
+    return half
+
+
+def _means(pixels: np.ndarray, layout: Layout) -> np.ndarray:
     if any(odd := [length % 2 for length in pixels.shape[:2]]):
         pixels = np.pad(pixels, [(0, odd[0]), (0, odd[1]), (0, 0)], "edge")
     exact = np.float32 if pixels.dtype.itemsize <= 2 else np.float64
-    invalid: Any = np.False_
-    if layout.nodata is not None or pixels.dtype.kind == "f":
-        invalid = find_invalid(pixels, layout.nodata)
+    invalid: Any = layout.gaps(pixels) if layout.may_have_gaps else np.False_
     if not layout.alpha and not invalid.any():
         return to_dtype(_sums(pixels, exact) * exact(0.25), pixels.dtype, layout.nodata)
     weights = np.ones(pixels.shape, exact) * ~invalid
@@ -99,7 +104,7 @@ class LevelEncoder(ABC):
             stored.append(self.store(level, index, reduced(window, level - first), pixels))
             if level + 1 == self.levels:
                 return stored, None
-            pixels = halve(pixels, self.layout)
+            pixels = halve(pixels, self.layout, index)
         return stored, Raw.of(pixels)
 
 

@@ -43,6 +43,10 @@ class Upscaler(ABC):
     period = 1
     #: Whether it enlarges red, green and blue together, as a stack of three planes.
     takes_rgb = False
+    #: Whether its result scales and shifts with its input.
+    takes_any_range = True
+    #: Whether it also takes float64, and then loses no detail to a large offset.
+    keeps_float64 = False
 
     @abstractmethod
     def __call__(self, recorded: np.ndarray, wanted: Window) -> np.ndarray:

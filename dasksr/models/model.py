@@ -11,7 +11,8 @@ from dasksr import methods
 from dasksr.destination import PathLike
 from dasksr.errors import DasksrError, check_choice
 from dasksr.imaging.degradation import Degradation
-from dasksr.imaging.resampling import as_plane
+from dasksr.imaging.precision import enlarge_any_range
+from dasksr.imaging.resampling import as_plane, working_type
 from dasksr.imaging.window import Window
 from dasksr.location import local_path
 from dasksr.methods.base import Arrays
@@ -19,7 +20,7 @@ from dasksr.models import store
 
 
 class Model:
-    """A pure function from one float32 plane to a larger one, with all that defines it."""
+    """A pure function from one plane of floats to a larger one, with all that defines it."""
 
     def __init__(
         self,
@@ -57,10 +58,12 @@ class Model:
 
         The method sees values in ``unit``, which matters only to an ONNX network.
         """
-        plane, wanted = as_plane(plane), wanted or Window.covering(plane.shape[-2:])
-        if unit == 1:
-            return self.upscaler(plane, wanted)
-        return self.upscaler(plane / np.float32(unit), wanted) * np.float32(unit)
+        upscaler, wanted = self.upscaler, wanted or Window.covering(plane.shape[-2:])
+        plane = as_plane(plane, working_type(plane.dtype))
+        if upscaler.takes_any_range:
+            return enlarge_any_range(upscaler, plane, wanted, self.halo, upscaler.keeps_float64)
+        enlarged = upscaler(as_plane(plane / np.float32(unit)), wanted) * np.float32(unit)
+        return enlarged.astype(plane.dtype, copy=False)
 
     @property
     def scale(self) -> int:

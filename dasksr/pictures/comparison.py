@@ -166,9 +166,10 @@ def _search_notes(image: Image, search: Search, region: Window | None) -> list[s
             f"This {image.format_name} can only be decoded from the top, so only its first "
             f"{search.top_rows:,} rows were searched. Use --region for another part."
         )
-    if image.layout.labels:
+    if image.layout.labels or image.layout.class_bands:
         notes.append(
-            "The values were taken for classes, which every side only repeats. "
+            f"{'The values' if image.layout.labels else 'Some bands'} were taken for classes, "
+            "which every side only repeats. "
             "--no-labels sends them through the models."
         )
     return notes

@@ -107,6 +107,7 @@ class Archive:
             ibp_iterations=report.ibp_iterations,
             dropped=list(report.dropped) or None,
             labels=report.labels or None,
+            class_bands=list(report.class_bands) or None,
             other_files=others or None,
             fingerprint=self.fingerprint(pair, job.fingerprint),
         )

@@ -32,6 +32,7 @@ class FileReport:
     dropped: list[str] | None = None
     #: Whether the values were taken for classes.
     labels: bool | None = None
+    class_bands: list[int] | None = None
     error: str | None = None
     #: What lets a rerun pass the file by unopened: the source's other files, such as a world file,
     #: and a digest of its fingerprint, the output's size and time, the model and the settings.

@@ -1,15 +1,17 @@
-"""Masked arrays and xarray objects: taking the pixels out, and putting the result in the like."""
+"""Plain and masked arrays: taking the pixels out, and putting the result in the like."""
 
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dasksr.imaging.validity import to_dtype
-from dasksr.io.image import ArrayImage, check_dtype
+from dasksr.errors import DasksrError
+from dasksr.io.bands import find_bands
+from dasksr.io.image import ArrayImage, Layout
+from dasksr.io.meaning import as_told
 from dasksr.io.options import SourceOptions
 
 #: Gives the enlarged array and the report.
@@ -17,42 +19,31 @@ Enlarge = Callable[[ArrayImage], tuple[Any, Any]]
 
 
 def upscale_container(
-    image: Any, meaning: SourceOptions, model: Any, enlarge: Enlarge
+    image: Any, told: SourceOptions, model: Any, enlarge: Enlarge
 ) -> tuple[Any, Any]:
     xarray = sys.modules.get("xarray")
     if xarray and isinstance(image, xarray.DataArray | xarray.Dataset):
         from dasksr.engine.arrays.xarrays import upscale_xarray
 
-        return upscale_xarray(image, meaning, model, enlarge)
-
-    def plain(array: Any) -> tuple[Any, Any]:
-        source = ArrayImage(array, meaning.channel_axis, meaning.alpha)
-        source.layout = replace(source.layout, labels=bool(meaning.labels))
-        return enlarge(source)
-
+        return upscale_xarray(image, told, model, enlarge)
+    if isinstance(image, str | os.PathLike):
+        raise DasksrError(f"{image}: this takes an array; for a file, use upscale_file")
+    is_lazy = hasattr(image, "dask")
+    image = image if is_lazy else np.asanyarray(image)
+    if told.bands:
+        whole = Layout.of_array(image, "array", told.channel_axis)
+        axis, picked = find_bands("array", whole, None, told.bands)
+        image = image if axis is None else np.take(image, picked, axis)
+        is_colour = picked[:3] == [0, 1, 2] and whole.color == "rgb"
+        color = told.color or (None if is_colour else "bands")
+        told = replace(told, channel_axis=whole.channel_axis, color=color)
+    layout = as_told("array", Layout.of_array(image, "array", told.channel_axis, told.alpha), told)
     if not np.ma.isMaskedArray(sample := getattr(image, "_meta", image)):
-        return plain(image)
-    check_dtype("array", sample.dtype)
-    if meaning.labels:  # Floats cannot hold every class, so the mask goes on its own.
-        values, report = plain(_each_block(np.ma.getdata, image))
-        gaps, _ = plain(_each_block(np.ma.getmaskarray, image).astype(np.uint8))
-        kind = sys.modules["dask.array"].ma if hasattr(image, "dask") else np.ma
-        return kind.masked_array(values, gaps != 0, fill_value=sample.fill_value), report
-    floats, report = plain(_each_block(_gaps_to_nan, image))
-    return _each_block(partial(_nan_to_gaps, sample.dtype, sample.fill_value), floats), report
-
-
-def _each_block(function: Callable[[Any], Any], array: Any) -> Any:
-    if hasattr(array, "dask"):
-        return array.map_blocks(function, meta=function(array._meta))
-    return function(array)
-
-
-def _gaps_to_nan(block: np.ma.MaskedArray) -> np.ndarray:
-    return np.ma.filled(block.astype(np.promote_types(block.dtype, np.float32)), np.nan)
-
-
-def _nan_to_gaps(dtype: np.dtype, fill_value: Any, block: np.ndarray) -> np.ma.MaskedArray:
-    gaps = np.isnan(block)
-    values = to_dtype(np.where(gaps, 0, block), dtype)
-    return np.ma.MaskedArray(values, gaps, fill_value=fill_value)
+        return enlarge(ArrayImage(image, layout))
+    values, report = enlarge(ArrayImage(image, replace(layout, is_masked=True)))
+    masked = sys.modules["dask.array"].ma if is_lazy else np.ma
+    gaps = masked.getmaskarray(image).astype(np.uint8)
+    gaps, _ = enlarge(
+        ArrayImage(gaps, Layout(gaps.shape, gaps.dtype, layout.channel_axis, labels=True))
+    )
+    return masked.masked_array(values, gaps != 0, fill_value=sample.fill_value), report

@@ -73,7 +73,9 @@ def upscale_lazily(
             sizes[layout.channel_axis] = (layout.channels,)
         return tuple(sizes)
 
-    pixels = results.map_blocks(_pixels, chunks=enlarged(grid.chunks), meta=array._meta)
+    pixels = results.map_blocks(
+        _pixels, chunks=enlarged(grid.chunks), meta=np.ma.getdata(array._meta)
+    )
     pixels = pixels.rechunk(enlarged(array.chunks))
     if not measure:
         return pixels, None

@@ -1,18 +1,18 @@
-"""Upscaling xarray's objects, with their coordinates moved to the new pixel centres."""
+"""Upscaling xarray's objects."""
 
 from collections.abc import Hashable
 from dataclasses import replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from dasksr.engine.arrays.containers import Enlarge
-from dasksr.errors import DasksrError, blaming
-from dasksr.imaging.window import Window
-from dasksr.io import cf, geo
+from dasksr.engine.arrays.coordinates import Resampler, coordinate_variables, is_declared_position
+from dasksr.errors import DasksrError
+from dasksr.io import cf, geo, ome
 from dasksr.io.image import ArrayImage, Layout, check_dtype
+from dasksr.io.meaning import as_told, names_stains
 from dasksr.io.options import SourceOptions
 from dasksr.models import Model
 from dasksr.version import __version__
@@ -35,36 +35,54 @@ _KEPT_ENCODING = (
 def upscale_xarray(
     image: Any, meaning: SourceOptions, model: Model, enlarge: Enlarge
 ) -> tuple[Any, Any]:
-    """Of a Dataset, each variable with both spatial dimensions. Its reports come as a dict."""
-    is_single = isinstance(image, xr.DataArray)
-    variables = {image.name: image} if is_single else dict(image.data_vars)
-    if not variables:
+    """Of a Dataset, each picture with both spatial dimensions. Its reports come as a dict."""
+    if isinstance(image, xr.Dataset) and not image.data_vars:
         raise DasksrError("the Dataset has no variables")
-    spatial = _spatial_dimensions(list(variables.values()), meaning)
-    area, scale = Window.covering(tuple(image.sizes[d] for d in spatial)), model.scale
-    attributes = geo.enlarged_attributes(image.attrs, scale, area)
-    attributes["dasksr"] = f"dasksr {__version__}, {model!r}"
-    coordinates = {name: _resampled(c, spatial, scale, area) for name, c in image.coords.items()}
-    _fill_single_steps(coordinates, image, spatial, scale)
+    is_single = isinstance(image, xr.DataArray)
+    spatial = _spatial_dimensions([image] if is_single else [*image.data_vars.values()], meaning)
+    if meaning.bands:
+        image, meaning = _with_bands(image, spatial, meaning)
+    resample = Resampler(image, spatial, model.scale)
+    coordinates = {name: resample(array) for name, array in image.coords.items()}
     if is_single:
         check_dtype("array", image.dtype)
+        variables, positions = (
+            {image.name: image},
+            {image.name} if is_declared_position(image) else set(),
+        )
+    else:
+        variables, positions = dict(image.data_vars), coordinate_variables(image)
     enlarged, reports = {}, {}
     for name, array in variables.items():
-        if {*spatial} <= {*array.dims} and array.dtype.kind in "uif":
+        if {*spatial} <= {*array.dims} and array.dtype.kind in "uif" and name not in positions:
             enlarged[name], reports[name] = _upscale_variable(array, spatial, meaning, enlarge)
-            enlarged[name].attrs = geo.enlarged_attributes(array.attrs, scale, area)
+            enlarged[name].attrs |= geo.enlarged_attributes(array.attrs, model.scale, resample.area)
         else:
-            enlarged[name] = _resampled(array, spatial, scale, area)
-    for dimension in {*spatial} & {*image.coords}:  # CF's cell bounds must narrow as well as move.
-        name = (image[dimension].attrs | image[dimension].encoding).get("bounds")
-        for group in (g for g in (coordinates, enlarged) if name in g):
-            middle = group[name].mean(group[name].dims[-1:])
-            group[name].data = ((group[name] - middle) / scale + middle).data
+            enlarged[name] = resample(array)
+    attributes = geo.enlarged_attributes(image.attrs, model.scale, resample.area)
+    attributes["dasksr"] = f"dasksr {__version__}, {model!r}"
     if not is_single:
         return xr.Dataset(enlarged, coordinates, attributes), reports
     result = xr.DataArray(enlarged[image.name], coordinates, name=image.name, attrs=attributes)
-    result.encoding = enlarged[image.name].encoding
-    return result, reports[image.name]
+    result.encoding, result.name = enlarged[image.name].encoding, image.name
+    return result, reports.get(image.name)
+
+
+def _with_bands(
+    image: Any, spatial: tuple[Hashable, Hashable], meaning: SourceOptions
+) -> tuple[Any, SourceOptions]:
+    others = [d for d in image.sizes if d not in spatial]
+    named = [d for d in others if ome.letter_of(str(d)) == "C" or str(d).lower() in _COLORS]
+    if len(found := named or others) != 1:
+        raise DasksrError("array: it is unclear which dimension holds the bands; use isel")
+    if max(meaning.bands) > (count := image.sizes[found[0]]):
+        raise DasksrError(f"array: has no band {max(meaning.bands)}; the last is {count}")
+    picked = [number - 1 for number in meaning.bands]
+    image = image.isel({found[0]: picked})
+    if isinstance(names := image.attrs.get("long_name"), tuple | list) and len(names) == count:
+        image = image.assign_attrs(long_name=tuple(names[n] for n in picked))
+    is_colour = count == 3 and picked == [0, 1, 2]
+    return image, replace(meaning, color=meaning.color or (None if is_colour else "bands"))
 
 
 def _spatial_dimensions(
@@ -102,12 +120,14 @@ def _upscale_variable(
         order.append(channels)
         is_rgba = str(channels).lower() == "rgba" and array.sizes[channels] == 4
         layout = Layout.of_array(pixels, "array", -1, meaning.alpha or is_rgba)
-    with blaming("array", "its mark for missing values is not a number"):
-        nodata = cf.nodata(array.attrs)
-    is_labels = bool(meaning.labels) or cf.holds_classes(array.attrs)
-    result, report = enlarge(
-        ArrayImage(pixels, layout=replace(layout, nodata=nodata, labels=is_labels))
-    )
+        names = array.attrs.get("long_name")
+        names = names if isinstance(names, tuple | list) else []
+        if names_stains(names) or names_stains(
+            [n for n in array[channels].values.tolist() if isinstance(n, str)]
+        ):
+            layout = replace(layout, joined="network")
+    layout = as_told("array", cf.declared(layout, array.attrs, array.encoding), meaning)
+    result, report = enlarge(ArrayImage(pixels, layout))
     encoding = {name: value for name, value in array.encoding.items() if name in _KEPT_ENCODING}
     if array.dtype.kind == "f" and np.dtype(encoding.get("dtype", "f4")).kind in "iu":
         result = _packable(result, pixels, encoding)
@@ -149,49 +169,8 @@ def _channel_dimension(array: xr.DataArray, others: list[Hashable], meaning: Sou
             is_named or is_last or str(dimension).lower() in _COLORS
         ):
             return dimension
+    if meaning.color == "rgb":
+        return next((d for d in reversed(others) if array.sizes[d] in (3, 4)), None)
     if meaning.alpha and others:
         return others[-1]
     return None
-
-
-def _resampled(
-    array: xr.DataArray, spatial: tuple[Hashable, ...], scale: int, area: Window
-) -> xr.Variable:
-    """Numbers and times are interpolated linearly, and carried on at the ends. The rest repeats."""
-    variable = array.variable
-    result = variable.to_base_variable()
-    units = str(variable.attrs.get("units", "degrees"))
-    is_named = str(array.name).lower() in ("lon", "longitude") and units.startswith("deg")
-    is_longitude = variable.dtype.kind in "uif" and (is_named or units == "degrees_east")
-    for dimension in (d for d in spatial if d in variable.dims):
-        length = variable.sizes[dimension]
-        positions = (np.arange(length * scale) + 0.5) / scale - 0.5
-        if variable.dtype.kind not in "uifmM" or length == 1:
-            result = result.isel({dimension: np.arange(length).repeat(scale)})
-            continue
-        if result.dtype.kind in "uif":
-            result = result.astype(np.float64)
-        before = np.clip(np.floor(positions).astype(int), 0, length - 2)
-        start, end = (result.isel({dimension: before + n}) for n in (0, 1))
-        step = end - start
-        if is_longitude:  # From 179 to -179 is two degrees east.
-            step = step - 360 * (step / 360).round()
-        result = start + step * xr.Variable(dimension, positions - before)
-    attributes = geo.enlarged_attributes(variable.attrs, scale, area)
-    if array.name in spatial and isinstance(attributes.get("resolution"), Real):  # From odc-geo.
-        attributes["resolution"] /= scale
-    is_same = not {*spatial} & {*variable.dims}
-    return xr.Variable(result.dims, result.data, attributes, variable.encoding if is_same else None)
-
-
-def _fill_single_steps(
-    coordinates: dict[Any, Any], image: Any, spatial: tuple[Hashable, ...], scale: int
-) -> None:
-    """One row or column gives no step, but rioxarray's transform does."""
-    for holder in image.coords.values():
-        terms = str(holder.attrs.get("GeoTransform", "")).split()
-        for dimension, term in zip(spatial, (5, 1), strict=True):
-            if len(terms) == 6 and image.sizes[dimension] == 1 and dimension in coordinates:
-                offsets = ((np.arange(scale) + 0.5) / scale - 0.5) * float(terms[term])
-                old = coordinates[dimension]
-                coordinates[dimension] = old.copy(data=image[dimension].values + offsets)

@@ -4,7 +4,7 @@ import math
 import time
 import timeit
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -58,7 +58,9 @@ class Trial:
     def recipe(self, options: Options) -> Recipe:
         """For the pixels that `with_gaps_as_nan` returns, with each block as one tile."""
         shape = (*self.area.shape, self.layout.color_channels)
-        floats = Layout(shape, np.dtype(np.float32), 2, self.layout.color)
+        joined = "always" if self.layout.joins_colors() else "network"
+        floats = Layout(shape, np.dtype(np.float32), 2, self.layout.color, joined=joined)
+        floats = replace(floats, clip_range=self.layout.limits)
         model = options.model
         if (unit := model.upscaler.unit(self.layout.dtype)) != 1:
             model = model.with_settings(white_level=unit)  # As for the image's own dtype.

@@ -13,7 +13,6 @@ from dasksr.engine.pieces import Block, split_frames
 from dasksr.errors import DasksrError
 from dasksr.imaging.color import luma
 from dasksr.imaging.degradation import Degradation
-from dasksr.imaging.validity import find_invalid
 from dasksr.imaging.window import Window
 from dasksr.io.image import ArrayImage, Image, Layout
 from dasksr.io.psf_files import read_kernel
@@ -85,9 +84,9 @@ def pick_blocks(
 
 
 def training_planes(pixels: np.ndarray, layout: Layout) -> list[np.ndarray]:
-    """The luma of RGB, and otherwise every band. Gaps are NaN."""
+    """The luma of colour, and otherwise every band. Gaps are NaN."""
     values = with_gaps_as_nan(pixels, layout)
-    if layout.color == "rgb":
+    if layout.joins_colors():
         return [luma(values)]
     return [np.ascontiguousarray(band) for band in np.moveaxis(values, -1, 0)]
 
@@ -95,7 +94,9 @@ def training_planes(pixels: np.ndarray, layout: Layout) -> list[np.ndarray]:
 def with_gaps_as_nan(pixels: np.ndarray, layout: Layout) -> np.ndarray:
     """The channels other than alpha, as float32."""
     colors = pixels[..., : layout.color_channels]
-    invalid = find_invalid(colors, layout.nodata)
+    invalid = layout.gaps(pixels)[..., : layout.color_channels]
+    if colors.dtype.kind == "f":  # Squares of such values would overflow.
+        invalid |= np.abs(colors) > np.float64(1e30)
     if layout.alpha:
         invalid = invalid | (pixels[..., -1:] == 0)
     return np.where(invalid, np.nan, colors).astype(np.float32)

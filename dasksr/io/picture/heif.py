@@ -26,6 +26,8 @@ _SRGB_PRIMARIES, _SRGB_CURVES = (1, 2), (1, 2, 6, 13)
 class HeifImage(Image):
     """The primary image. libheif crops, turns and mirrors it as the file says."""
 
+    may_hold_classes = False
+
     def __init__(self, location: Location) -> None:
         self._location = location.absolute()
         with blaming(location, _DAMAGED), location.open("rb") as file:
@@ -40,6 +42,7 @@ class HeifImage(Image):
             2 if bands > 1 else None,
             "rgb" if bands > 2 else "bands",
             {"A": "straight", "a": "premultiplied"}.get(kind[-1]),
+            joined="always",
         )
         super().__init__(str(location), "HEIF", layout, metadata)
 

@@ -20,6 +20,7 @@ _METADATA_READERS = {
     "JPEG": jpeg_segments.read_metadata,
     "WebP": webp_chunks.read_metadata,
 }
+_FIELDS = {"n-pages", "interlaced", "bits-per-sample", "icc-profile-data", "loop", "delay"}
 
 
 class PictureImage(Image):
@@ -31,8 +32,10 @@ class PictureImage(Image):
             # First, since libvips would unpack the metadata with no limit.
             metadata = _METADATA_READERS[format_name](file)
             image = vips.Stream(format_name, location).image
-            wanted = {"n-pages", "interlaced", "icc-profile-data", "loop", "delay"}
-            fields = {name: image.get(name) for name in wanted.intersection(image.get_fields())}
+            fields = {name: image.get(name) for name in _FIELDS.intersection(image.get_fields())}
+        self.has_mask_palette = metadata.palette[:3] == bytes(3) and not keep_palette
+        depth = fields.get("bits-per-sample", 8)
+        self.may_hold_classes = format_name == "PNG" and (depth >= 8 or bool(metadata.palette))
         metadata = replace(
             metadata,
             icc_profile=metadata.icc_profile or fields.get("icc-profile-data"),
@@ -49,6 +52,7 @@ class PictureImage(Image):
             color,
             "straight" if bands in (2, 4) and color != "cmyk" else None,
             labels=bool(metadata.palette),
+            joined="always" if color == "rgb" else None,
         )
         super().__init__(str(location), format_name, layout, metadata)
         self._decodes_whole = format_name == "WebP" or bool(fields.get("interlaced"))

@@ -27,7 +27,9 @@ def predicted_tile(pixels: np.ndarray, side: int) -> bytes:
 
 def packed_tile(pixels: np.ndarray, side: int, bits: int) -> bytes:
     """``side`` is a multiple of 8, so no row needs padding to a whole byte."""
-    tile = np.minimum(padded_tile(pixels, side), 2**bits - 1)
+    tile = padded_tile(pixels, side)
+    if tile.max() >> bits:
+        raise ValueError(f"its value {tile.max()} is deeper than the {bits} bits that it declares")
     return bytes(imagecodecs.packints_encode(tile.ravel(), bits))
 
 

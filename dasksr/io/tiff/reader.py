@@ -10,6 +10,7 @@ import numpy as np
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from dasksr.errors import DasksrError, blaming
+from dasksr.imaging.validity import exact_number
 from dasksr.imaging.window import Window
 from dasksr.io.convert import ycbcr_to_rgb
 from dasksr.io.geo import NODATA_TAG, unread_side_cars
@@ -75,6 +76,10 @@ class TiffImage(Image):
                 layout, metadata = layout.with_mask(), replace(metadata, axes=None)
         super().__init__(str(location), "TIFF", layout, metadata)
         self.files, self._stack = stack.files, replace(stack, metadata=Metadata())
+        is_lossy = page.compression in tiff_pages.JPEGS
+        self.may_hold_classes = not is_lossy and (self._is_data or page.bitspersample in (8, 16))
+        is_indexed = page.photometric == PHOTOMETRIC.PALETTE and stack.axes != "I"
+        self.has_mask_palette = is_indexed and not (metadata.palette or page.colormap[:, 0].any())
         self._token = uuid.uuid4()
         self.needs_gdal = tiff_pages.needs_gdal(page) and len(stack.pages) == 1 and not series
         self.is_grey = page.photometric == PHOTOMETRIC.MINISBLACK and not is_bilevel
@@ -107,7 +112,12 @@ class TiffImage(Image):
         if any(page.extrasamples[:-1]) and not metadata.ome_xml:  # Alpha before other channels.
             kept[338] = numbers(SHORT, page.extrasamples)
         metadata = replace(metadata, tiff_color_tags=metadata.tiff_color_tags | kept)
-        if 8 < bits < 16 and page.dtype.kind == "u" and not (self._is_data or expands):
+        is_stretched = bits < 8 and not ((self._is_data or metadata.palette) and stack.axes != "I")
+        if (
+            bits not in (8, 16, 32, 64)
+            and page.dtype.kind in "ub"
+            and not (is_stretched or expands)
+        ):
             metadata = replace(metadata, bits=bits)
         lengths = dict(zip("YX", stack.size, strict=True)) | ({"S": samples} if samples > 1 else {})
         has_planes = page.axes == "SYX" and not expands and not metadata.pages  # Some may be grey.
@@ -122,6 +132,8 @@ class TiffImage(Image):
             color,
             _ALPHAS.get(page.extrasamples[-1]) if page.extrasamples and samples > 1 else None,
         )
+        if has_planes and (page.is_shaped or metadata.ome_xml or metadata.imagej):
+            layout = replace(layout, joined="network")  # tifffile calls any three planes RGB.
         return layout, replace(metadata, axes=(*stack.axes, *axes))
 
     def check_room(self) -> None:
@@ -214,9 +226,8 @@ class _Decoder:
 def _parse_nodata(text: str) -> float:
     """Old programs for Windows wrote 1.#QNAN, -1.#IND and -1.#INF, and some a decimal comma."""
     number, _, special = text.replace(",", ".").partition("#")
-    if number.strip().removeprefix("-").isdecimal() and 2**53 < abs(int(number)) < 2**64:
-        return int(number)  # No float holds it.
-    return float(number) * (np.inf if special.startswith("INF") else np.nan if special else 1)
+    factor = np.inf if special.startswith("INF") else np.nan if special else 1
+    return exact_number(number) * factor
 
 
 def _mirrored(part: slice, length: int) -> np.ndarray:

@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -65,13 +65,15 @@ class ZarrImage(Image):
                 for code, v in record.get("geotiff", {}).items()
             }
             metadata = replace(metadata, zarr_attributes=attributes, geo_tags=tags)
+            if node.dtype.kind == "u" and record.get("bits") in range(1, 8 * node.dtype.itemsize):
+                metadata = replace(metadata, bits=record["bits"])
             if options.channel_axis is not None or options.alpha:
                 layout = Layout.of_array(node, name, options.channel_axis, options.alpha)
             else:
                 layout = _recorded_layout(node, record) or _declared_layout(node, name, metadata)
             is_labels = layout.labels or "image-label" in metadata.ngff
             plain = replace(layout, nodata=_declared_nodata(node), labels=is_labels)
-            layout = _with_cf(plain, attributes)
+            layout = cf.declared(plain, attributes)
         super().__init__(name, format_name, layout, metadata)
         self._place, self._header = place, node.metadata
         self._chunk = replace(layout, shape=node.chunks)
@@ -227,15 +229,6 @@ def _declared_layout(array: Any, name: str, metadata: Metadata) -> Layout:
             f"{name}: has axes {', '.join(axes)}; say which is channel_axis (--channel-axis)"
         )
     return Layout.of_array(array, name)
-
-
-def _with_cf(layout: Layout, attributes: dict[str, Any]) -> Layout:
-    with suppress(ValueError, TypeError):  # Such as "none", which marks nothing.
-        if layout.nodata is None and (mark := cf.nodata(attributes)) is not None:
-            layout = replace(layout, nodata=mark)
-    if not layout.labels and cf.holds_classes(attributes):
-        layout = replace(layout, labels=True)
-    return layout
 
 
 def _declared_nodata(array: Any) -> float | None:

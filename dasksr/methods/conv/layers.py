@@ -1,11 +1,12 @@
 """One network as a function of a plane: its arrays and working memory, laid out for the kernel."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 from dasksr import simd
-from dasksr.imaging.resampling import cubic, mirror
+from dasksr.imaging.resampling import cubic, mirror, repeat_pixels
 from dasksr.imaging.window import Window
 from dasksr.methods.base import Arrays, Upscaler
 from dasksr.methods.conv import kernel, winograd
@@ -48,6 +49,7 @@ class Layers(Upscaler):
     """Made from the arrays that `Conv.new_weights` describes."""
 
     period = CELL
+    keeps_float64 = True
 
     def __init__(self, weights: Arrays) -> None:
         (first,), (last,) = weights["first"], weights["last"]
@@ -85,8 +87,12 @@ class Layers(Upscaler):
         padded = recorded.take(rows, 0).take(columns, 1)
         if padded.min() == padded.max():  # As opaque alpha is. There would be no details.
             return np.full(wanted.scaled(self.scale).shape, padded[0, 0])
-        levels = recorded[wanted.slices].copy()
-        return self._sweep(padded, area.within(cells), wanted.within(area)[:2], levels)
+        sweep = partial(self._sweep, padded, area.within(cells), wanted.within(area)[:2])
+        levels = recorded[wanted.slices]
+        if recorded.dtype == np.float32:
+            return sweep(levels.copy())
+        # The kernel sees only steps between pixels, so the levels can be added afterwards.
+        return repeat_pixels(levels, self.scale) + sweep(np.zeros(levels.shape, np.float32))
 
     def _sweep(
         self, padded: np.ndarray, area: Window, inset: tuple[int, int], levels: np.ndarray

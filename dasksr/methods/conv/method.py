@@ -98,6 +98,7 @@ class Conv(Method):
 
 class TwoPasses(Upscaler):
     period = CELL
+    keeps_float64 = True
 
     def __init__(self, first: Layers, second: Layers) -> None:
         self._first, self._second = first, second
