@@ -16,7 +16,7 @@ import numpy as np
 from dasksr.imaging import color, flux
 from dasksr.imaging.backprojection import BackProjection
 from dasksr.imaging.extremes import highest_around, lowest_around
-from dasksr.imaging.metrics import sum_of_squares
+from dasksr.imaging.metrics import squared_error
 from dasksr.imaging.resampling import as_plane, each_band, lanczos, repeat_pixels, working_type
 from dasksr.imaging.transparency import RINGING_REACH, Unweighting
 from dasksr.imaging.validity import fill_invalid, to_samples
@@ -343,16 +343,14 @@ class _Tile:
                 )
 
     def residual(self, group: range, values: np.ndarray) -> Residual:
-        recorded, dtype = self.source[..., group.start : group.stop], working_type(values.dtype)
+        recorded = self.source[..., group.start : group.stop]
         degraded = self._model.degradation(values)[self._window.within(self._measured).slices]
         unseen = self._own_gaps(group)
         if self._layout.has_alpha and (hidden := self.source[..., -1:] == 0).any():
             unseen = np.broadcast_to(hidden, recorded.shape) | (False if unseen is None else unseen)
         if unseen is not None:
             recorded, degraded = recorded[~unseen], degraded[~unseen]
-        with np.errstate(all="ignore"):
-            errors = np.subtract(recorded, degraded, dtype=dtype)
-        return Residual(sum_of_squares(errors), errors.size)
+        return Residual(squared_error(recorded, degraded), recorded.size)
 
 
 def _copy_channels(target: np.ndarray, values: np.ndarray) -> None:

@@ -7,6 +7,8 @@ import numpy as np
 
 from dasksr.jit import inline, kernel
 
+#: Only the runs of this many blocks that lie near a clipped value are worked on.
+_RUN = 16
 #: Rounding keeps the sum of each square of this many output pixels a side.
 CELL = 8
 #: Those squares start this far into the image, so that a tile's usual margin ends where one does.
@@ -26,14 +28,15 @@ def confine(plane: np.ndarray, low: np.ndarray, high: np.ndarray, scale: int, ra
         limit = np.asarray(limit, plane.dtype)
         return limit.repeat(scale, 1) if limit.ndim else np.full((1, width), limit)
 
-    rooms, debts = np.zeros((height, width), plane.dtype), np.empty(width, plane.dtype)
-    owed, shares = np.zeros((2, height, width // scale), plane.dtype)
-    is_owing = np.zeros(height, np.bool_)
-    limits = by_column(low), by_column(high)
-    _clip(plane, *limits, scale, rooms, debts, owed, is_owing)
+    owed, rooms, shares = np.zeros((3, height, width // scale), plane.dtype)
+    limits, is_owing = (by_column(low), by_column(high)), np.zeros(height, np.bool_)
+    _clip(plane, *limits, scale, owed, is_owing)
     if is_owing.any():
-        _share_out(rooms, owed, is_owing, scale, radius, shares)
-        _pay(plane, *limits, scale, radius, shares, is_owing)
+        near = np.zeros((height, -(-owed.shape[1] // _RUN)), np.bool_)
+        _mark_near(owed, is_owing, radius, near)
+        _measure_rooms(plane, *limits, scale, near, np.empty(_RUN * scale, plane.dtype), rooms)
+        _share_out(rooms, owed, is_owing, radius, shares)
+        _pay(plane, *limits, scale, near, np.empty(_RUN * scale, plane.dtype), shares)
 
 
 @inline
@@ -48,54 +51,82 @@ def _clip(
     lows: np.ndarray,
     highs: np.ndarray,
     scale: int,
-    rooms: np.ndarray,
-    debts: np.ndarray,
     owed: np.ndarray,
     is_owing: np.ndarray,
 ) -> None:
-    """Note what each block gained, and the room that its columns have left."""
-    for y in range(len(owed)):
-        low, high, room = lows[y % len(lows)], highs[y % len(highs)], rooms[y]
-        debts[:] = 0
-        clipped = 0
-        for down in range(scale):
-            row = plane[y * scale + down]
-            for x in range(len(row)):
-                value = min(max(row[x], low[x]), high[x])
-                clipped += value != row[x]
-                debts[x] += value - row[x]
-                room[x] += _room(value, low[x], high[x])
-                row[x] = value
-        if clipped:
-            is_owing[y] = True
-            for x in range(len(debts)):
-                if debts[x] != 0:
-                    owed[y, x // scale] += debts[x]
+    """Note what each input pixel's block gained."""
+    for j in range(len(plane)):
+        y = j // scale
+        row, low, high = plane[j], lows[y % len(lows)], highs[y % len(highs)]
+        for start in range(0, len(row), 128):
+            count, outside = min(128, len(row) - start), False
+            for x in range(count):
+                i = np.uintp(start + x)
+                outside |= (row[i] < low[i]) | (row[i] > high[i])
+            for x in range(count if outside else 0):
+                i = np.uintp(start + x)
+                value = min(max(row[i], low[i]), high[i])
+                if value != row[i]:
+                    owed[y, np.uint32(i) // np.uint32(scale)] += value - row[i]
+                    row[i], is_owing[y] = value, True
+
+
+@kernel
+def _mark_near(owed: np.ndarray, is_owing: np.ndarray, radius: int, near: np.ndarray) -> None:
+    height, width = owed.shape
+    for y in range(height):
+        for run in range(near.shape[1] if is_owing[y] else 0):
+            found = False
+            for x in range(max(run * _RUN - radius, 0), min((run + 1) * _RUN + radius, width)):
+                found |= owed[y, np.uintp(x)] != 0
+            if found:
+                near[max(y - radius, 0) : y + radius + 1, run] = True
+
+
+@kernel
+def _measure_rooms(
+    plane: np.ndarray,
+    lows: np.ndarray,
+    highs: np.ndarray,
+    scale: int,
+    near: np.ndarray,
+    columns: np.ndarray,
+    rooms: np.ndarray,
+) -> None:
+    for y in range(len(near)):
+        low, high = lows[y % len(lows)], highs[y % len(highs)]
+        for run in range(near.shape[1]):
+            if not near[y, run]:
+                continue
+            first, count = run * _RUN, min(_RUN, rooms.shape[1] - run * _RUN)
+            columns[:] = 0
+            for j in range(y * scale, (y + 1) * scale):
+                for x in range(count * scale):
+                    i = np.uintp(first * scale + x)
+                    columns[x] += _room(plane[np.uintp(j), i], low[i], high[i])
+            for across in range(scale):
+                for x in range(count):
+                    rooms[y, np.uintp(first + x)] += columns[np.uintp(x * scale + across)]
 
 
 @kernel
 def _share_out(
-    rooms: np.ndarray,
-    owed: np.ndarray,
-    is_owing: np.ndarray,
-    scale: int,
-    radius: int,
-    shares: np.ndarray,
+    rooms: np.ndarray, owed: np.ndarray, is_owing: np.ndarray, radius: int, shares: np.ndarray
 ) -> None:
     """For each block, the share of its room that it pays for its neighbours' debts."""
     height, width = owed.shape
     for y in range(height):
-        if not is_owing[y]:
-            continue
         top, bottom = max(y - radius, 0), min(y + radius + 1, height)
-        for x in range(width):
+        for x in range(width if is_owing[y] else 0):
             if owed[y, x] == 0:
                 continue
             left, right, total = max(x - radius, 0), min(x + radius + 1, width), 0.0
             for j in range(top, bottom):
-                for i in range(left * scale, right * scale):
-                    total += rooms[np.uintp(j), np.uintp(i)]
-            share = owed[y, x] / max(total, abs(owed[y, x]))
+                across = rooms[np.uintp(j), np.uintp(left)]
+                for i in range(left + 1, right):
+                    across += rooms[np.uintp(j), np.uintp(i)]
+                total += across
+            share = shares.dtype.type(owed[y, x] / max(total, abs(owed[y, x])))
             for j in range(top, bottom):
                 for i in range(left, right):
                     shares[np.uintp(j), np.uintp(i)] += share
@@ -107,22 +138,26 @@ def _pay(
     lows: np.ndarray,
     highs: np.ndarray,
     scale: int,
-    radius: int,
+    near: np.ndarray,
+    columns: np.ndarray,
     shares: np.ndarray,
-    is_owing: np.ndarray,
 ) -> None:
-    for y in range(len(shares)):
-        if not is_owing[max(y - radius, 0) : y + radius + 1].any():
-            continue
+    for y in range(len(near)):
         low, high = lows[y % len(lows)], highs[y % len(highs)]
-        for x in range(shares.shape[1]):
-            if shares[y, x] == 0:
+        for run in range(near.shape[1]):
+            if not near[y, run]:
                 continue
-            share = min(max(shares[y, x], -1.0), 1.0)
+            first, count = run * _RUN, min(_RUN, shares.shape[1] - run * _RUN)
+            for across in range(scale):
+                for x in range(count):
+                    columns[np.uintp(x * scale + across)] = shares[y, np.uintp(first + x)]
             for j in range(y * scale, (y + 1) * scale):
-                for i in range(x * scale, (x + 1) * scale):
-                    value = plane[j, i] - share * _room(plane[j, i], low[i], high[i])
-                    plane[j, i] = min(max(value, low[i]), high[i])
+                row = plane[j]
+                for x in range(count * scale):
+                    i = np.uintp(first * scale + x)
+                    room = _room(row[i], low[i], high[i])
+                    paid = min(max(columns[x] * room, -room), room)
+                    row[i] = min(max(row[i] - paid, low[i]), high[i])
 
 
 def steer_rounding(plane: np.ndarray, origin: tuple[int, int], below: float) -> None:

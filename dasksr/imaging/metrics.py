@@ -50,6 +50,23 @@ def _mantissa_sums(values: np.ndarray, square: np.ndarray, sums: np.ndarray) -> 
             sums[(bits >> 52) & 2047] += (bits >> 28) & 0xFFFFFF | 0x1000000
 
 
+@kernel
+def _fixed_point_sum(recorded: np.ndarray, degraded: np.ndarray) -> int:
+    total = 0
+    for i in range(len(recorded)):
+        error = np.rint((np.float32(recorded[i]) - degraded[i]) * np.float32(1024))
+        total += np.int64(np.int32(error)) * np.int32(error)
+    return total
+
+
+def squared_error(recorded: np.ndarray, degraded: np.ndarray) -> Fraction:
+    """Only its terms are rounded: for 8 bits, to a 1024th of a level."""
+    if recorded.dtype == np.uint8:
+        return Fraction(_fixed_point_sum(recorded.flatten(), degraded.ravel()), 1024**2)
+    with np.errstate(all="ignore"):
+        return sum_of_squares(np.subtract(recorded, degraded, dtype=degraded.dtype))
+
+
 def sum_of_squares(values: np.ndarray) -> Fraction:
     """Cut each square to 25 bits and add them without rounding, so that order cannot matter.
 

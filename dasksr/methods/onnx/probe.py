@@ -119,7 +119,7 @@ class _Axis:
         """Replace one half of the strip, and see how far into the other the result changes."""
         middle, reach = self._middle, 0
         strip, whole = self._sample(2 * middle)
-        other = _strip(self._channels, self._side, 2 * middle, seed=1)
+        other = _strip(self._channels, self._side, 2 * middle, 1)
         right = np.arange(2 * middle) >= middle
         for replaced in (right, ~right):
             result = self._run(np.where(replaced, other, strip))
