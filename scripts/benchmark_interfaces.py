@@ -20,9 +20,9 @@ import xarray
 from common import parse_arguments, print_table, race, read_pixels, run_command
 
 import dasksr
+from dasksr.core.window import Window
 from dasksr.engine.execution.cluster import start_local
-from dasksr.imaging.window import Window
-from dasksr.io.tiff.codec import deflate_tile
+from dasksr.formats.tiff.codec import deflate_tile
 from dasksr.models import BUILTIN_NAMES, DEFAULT_MODEL
 
 CORES = len(os.sched_getaffinity(0))

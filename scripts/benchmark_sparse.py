@@ -10,8 +10,8 @@ from sklearn.decomposition import MiniBatchDictionaryLearning
 import dasksr
 from dasksr import methods
 from dasksr.engine.execution.workers import Threads
-from dasksr.engine.learning.patch_training import sample_pairs
-from dasksr.engine.learning.sources import open_sources
+from dasksr.learning.patch_training import sample_pairs
+from dasksr.learning.sources import open_sources
 from dasksr.methods.patches.method import unit_rows
 from dasksr.methods.sparse.omp import Pursuit
 

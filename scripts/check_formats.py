@@ -28,7 +28,7 @@ from rasterio.transform import Affine, RPCTransformer
 from scipy.ndimage import uniform_filter
 
 import dasksr
-from dasksr import io
+from dasksr import formats
 
 SCALE = 2
 #: The most that a result, reduced again, may differ from its source: the mean absolute difference
@@ -243,14 +243,14 @@ def main():
     counts = {"right": 0, "refused": 0, "WRONG": 0}
 
     def rows():
-        for source in io.find_images(folder := arguments.data / "formats"):
+        for source in formats.find_images(folder := arguments.data / "formats"):
             if not source.match(arguments.only):
                 continue
             suffix, options, check = plan(source)
             with tempfile.TemporaryDirectory() as scratch:
                 result, notes = Path(scratch, f"result{suffix}"), []
                 try:
-                    layout = io.open_image(source).layout
+                    layout = formats.open_image(source).layout
                     if np.prod(layout.shape) / layout.channels > arguments.megapixels * 1e6:
                         yield source.relative_to(folder), "skipped", "over --megapixels"
                         continue

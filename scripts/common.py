@@ -15,7 +15,7 @@ import psutil
 from threadpoolctl import threadpool_limits
 
 import dasksr
-from dasksr import io
+from dasksr import formats
 from dasksr.imaging.color import luma
 
 
@@ -33,14 +33,14 @@ def parse_arguments(description, **flags):
 
 
 def read_pixels(path):
-    image = io.open_image(path)
+    image = formats.open_image(path)
     with image.open() as read:
         return read((), image.layout.bounds)
 
 
 def read_lumas(folder):
     """Each image as 8-bit luma from 0 to 255, by name. Both papers are scored on this."""
-    images = {path.stem.title(): read_pixels(path) for path in io.find_images(folder)}
+    images = {path.stem.title(): read_pixels(path) for path in formats.find_images(folder)}
     return {
         name: np.rint(luma(pixels)).astype(np.uint8) if pixels.shape[2] > 2 else pixels[..., 0]
         for name, pixels in images.items()

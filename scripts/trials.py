@@ -14,7 +14,7 @@ import zarr
 from skimage import data
 
 from dasksr import DasksrError, train
-from dasksr.engine.describe import describe
+from dasksr.reports.describe import describe
 
 ROOT = Path(__file__).resolve().parents[1]
 DASKSR = [sys.executable, "-m", "dasksr"]

@@ -11,7 +11,9 @@ from scipy import ndimage
 from skimage import data
 
 import dasksr
-from dasksr import io
+from dasksr import formats
+from dasksr.core.options import SourceOptions
+from dasksr.stages import opening
 
 SIZE = (300, 400)
 
@@ -94,7 +96,7 @@ OTHERS = {
 
 
 def judged(path):
-    return io.open_source(path, io.SourceOptions()).layout
+    return opening.open_source(path, SourceOptions()).layout
 
 
 @pytest.mark.parametrize("name", [*MASKS, *OTHERS])
@@ -106,7 +108,7 @@ def test_the_rule_on_generated_images(name, tmp_path):
 
 def test_the_rule_on_real_files(shared):
     found = set()
-    for path in io.find_images(shared / "formats") + io.find_images(shared / "domains"):
+    for path in formats.find_images(shared / "formats") + formats.find_images(shared / "domains"):
         if "old-style" not in path.name and ((layout := judged(path)).labels or layout.class_bands):
             found.add(path.name)
     assert found == {"cog_cmap.tif"}

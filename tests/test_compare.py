@@ -16,11 +16,11 @@ from skimage import color, data
 
 import dasksr
 from dasksr import DasksrError
-from dasksr.engine import crops
+from dasksr.core.image import ArrayImage
+from dasksr.core.window import Window
+from dasksr.core.words import time_in_words
 from dasksr.engine.plan import Options
-from dasksr.imaging.window import Window
-from dasksr.io.image import ArrayImage
-from dasksr.words import time_in_words
+from dasksr.reports import crops
 
 NAME = "<b>[red]x.png"
 

@@ -12,11 +12,13 @@ import tifffile
 import zarr
 from PIL import Image
 
-from dasksr import DasksrError, io, upscale_file
+from dasksr import DasksrError, upscale_file
+from dasksr.core.options import SourceOptions
+from dasksr.stages import opening
 
 
 def read_whole(path):
-    image = io.open_source(path, io.SourceOptions())
+    image = opening.open_source(path, SourceOptions())
     with image.open() as read:
         return read((), image.layout.bounds)
 

@@ -20,7 +20,7 @@ from PIL import Image
 
 import dasksr
 from dasksr import DasksrError
-from dasksr.io.zarr.writer import ZarrWriter
+from dasksr.formats.zarr.writer import ZarrWriter
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 

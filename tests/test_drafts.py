@@ -11,7 +11,7 @@ from conftest import read_pixels
 
 import dasksr
 from dasksr.engine import passes
-from dasksr.engine.describe import describe
+from dasksr.reports.describe import describe
 
 QUICK = {"model": "fast", "tile": 128, "workers": 1}
 

@@ -13,8 +13,8 @@ from conftest import read_pixels
 from PIL import Image, ImageCms, PngImagePlugin
 
 import dasksr
-from dasksr import DasksrError, io, upscale
-from dasksr.imaging.window import Window
+from dasksr import DasksrError, formats, upscale
+from dasksr.core.window import Window
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
@@ -39,7 +39,7 @@ def test_png_keeps_its_depth_and_channels(bands, dtype, suffix, photo, tmp_path)
         read_pixels(out), upscale(image, **alpha, color="rgb" if len(bands) > 2 else None)
     )
     before, after = (
-        replace(io.open_image(p).layout, joined=None) for p in (tmp_path / "in.png", out)
+        replace(formats.open_image(p).layout, joined=None) for p in (tmp_path / "in.png", out)
     )
     assert after == before.scaled(2)
 
@@ -61,7 +61,7 @@ def test_any_window_of_any_tiff_layout(options, photo, tmp_path):
     image = photo * np.uint16(251)
     stored = np.moveaxis(image, -1, 0) if "planarconfig" in options else image
     tifffile.imwrite(tmp_path / "in.tif", stored, photometric="rgb", **options)
-    with io.open_image(tmp_path / "in.tif").open() as read:
+    with formats.open_image(tmp_path / "in.tif").open() as read:
         for window in [Window(0, 0, 120, 132), Window(31, 47, 33, 49), Window(100, 5, 120, 132)]:
             assert np.array_equal(read((), window), image[window.slices])
     upscale_file(tmp_path / "in.tif", tmp_path / "out.tif")
@@ -81,7 +81,7 @@ def test_stacks_of_every_dtype(dtype, suffix, tile, tmp_path):
     upscale_file(tmp_path / "in.tif", out := tmp_path / f"out{suffix}")
     assert read_pixels(out).dtype == dtype
     assert np.array_equal(read_pixels(out), upscale(stack, labels=dtype in ("u4", "i8")))
-    assert io.open_image(out).metadata.axes == tuple("ZCYX")
+    assert formats.open_image(out).metadata.axes == tuple("ZCYX")
 
 
 def test_palette_bilevel_and_inverted_files_read_as_they_look(photo, tmp_path):
@@ -201,7 +201,7 @@ def test_a_truncated_stack_is_never_read_as_a_shorter_one(options, photo, tmp_pa
     for length in range(9, len(whole), 13):
         path.write_bytes(whole[:length])
         try:
-            image = io.open_image(path)
+            image = formats.open_image(path)
             with image.open() as read:
                 frames = [
                     read(i, image.layout.bounds)[..., 0] for i in np.ndindex(image.layout.frames)

@@ -5,8 +5,8 @@ import pytest
 import rasterio
 import tifffile
 
-from dasksr import io, upscale_file
-from dasksr.io import geo
+from dasksr import formats, upscale_file
+from dasksr.core.metadata import geo
 
 PLACE = {"crs": "EPSG:32632", "transform": rasterio.Affine(10, 0, 1e5, 0, -10, 4e6)}
 
@@ -20,7 +20,7 @@ def test_picked_bands_keep_their_own_items(tmp_path):
         file.descriptions, file.scales = ("R&D <é>", None, "nir"), (1, 2, 3)
         file.update_tags(3, WAVE="842")
         file.update_tags(SENSOR="MSI")
-    tags = io.open_image(tmp_path / "in.tif").metadata.geo_tags
+    tags = formats.open_image(tmp_path / "in.tif").metadata.geo_tags
     assert geo.band_names(tags) == {0: "R&D <é>", 2: "nir"}
     item = (42112, "s", 0, geo.band_items(tags, [2, 0, 2])[42112].encode())
     pixels = np.zeros((4, 4, 3), "u2")

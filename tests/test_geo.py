@@ -13,7 +13,7 @@ from rasterio.transform import Affine, AffineTransformer, GCPTransformer, RPCTra
 from rio_cogeo.cogeo import cog_validate
 
 from dasksr import DasksrError, upscale, upscale_file
-from dasksr.engine import tile
+from dasksr.stages import tile
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 

@@ -10,7 +10,9 @@ import pyvips
 from conftest import exiftool, read_pixels
 from PIL import Image, ImageOps
 
-from dasksr import DasksrError, io, upscale, upscale_file, upscale_files
+from dasksr import DasksrError, formats, upscale, upscale_file, upscale_files
+from dasksr.core.options import SourceOptions
+from dasksr.stages import opening
 
 LOSSLESS = {"quality": -1, "chroma": 444, "matrix_coefficients": 0}
 
@@ -21,7 +23,7 @@ def write(path, pixels, mode="RGB", **options):
 
 
 def read_whole(path):
-    image = io.open_source(path, io.SourceOptions())
+    image = opening.open_source(path, SourceOptions())
     with image.open() as read:
         return read((), image.layout.bounds)
 
@@ -57,7 +59,7 @@ def test_grey_and_alpha(mode, bands, photo, tmp_path):
     pixels = photo[:51, :77, bands]
     path = write(tmp_path / "in.heif", pixels, mode, **LOSSLESS)
     assert np.array_equal(read_whole(path).squeeze(), pixels)
-    assert io.open_image(path).layout.alpha == ("straight" if mode == "RGBA" else None)
+    assert formats.open_image(path).layout.alpha == ("straight" if mode == "RGBA" else None)
 
 
 @pytest.mark.parametrize("bits", [10, 12])
@@ -100,8 +102,8 @@ def test_padding_is_not_damage(photo, tmp_path):
 
 
 def test_what_does_not_fit_in_memory_is_refused(photo, tmp_path, monkeypatch):
-    monkeypatch.setattr("dasksr.machine.SMALL", 0)
-    monkeypatch.setattr("dasksr.machine._free_memory", lambda: photo.nbytes)
+    monkeypatch.setattr("dasksr.core.machine.SMALL", 0)
+    monkeypatch.setattr("dasksr.core.machine._free_memory", lambda: photo.nbytes)
     with pytest.raises(DasksrError, match=r"in\.heic: this HEIF must be held whole"):
         read_whole(write(tmp_path / "in.heic", photo))
 

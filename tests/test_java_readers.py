@@ -117,7 +117,7 @@ def test_bio_formats_reads_plain_bands(dtype, read, tmp_path):
     ],
 )
 def test_plain_imagej_opens_a_stack(axes, shape, dtype, compression, read, monkeypatch, tmp_path):
-    monkeypatch.setattr("dasksr.io.tiff.imagej._STRIP_BYTES", 150)
+    monkeypatch.setattr("dasksr.formats.tiff.imagej._STRIP_BYTES", 150)
     said = {"axes": axes, "unit": "um", "spacing": 3.5, "finterval": 0.5, "Info": "Größe"}
     source, out = tmp_path / "in.tif", tmp_path / "out.tif"
     tifffile.imwrite(source, noise(shape, dtype), imagej=True, resolution=(4, 2), metadata=said)

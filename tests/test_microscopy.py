@@ -16,9 +16,8 @@ from ome_zarr_models import open_ome_zarr
 from scipy import constants
 
 from dasksr import DasksrError, upscale, upscale_file
-from dasksr.io import ome
-from dasksr.io.image import Layout
-from dasksr.io.zarr import ngff
+from dasksr.core.image import Layout
+from dasksr.core.metadata import ngff, ome
 
 
 @pytest.fixture(scope="module")

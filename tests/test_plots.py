@@ -19,12 +19,12 @@ from typer.testing import CliRunner
 import dasksr
 from dasksr import DasksrError
 from dasksr.cli.app import app
+from dasksr.core.image import ArrayImage
 from dasksr.engine.execution.workers import Inline
-from dasksr.engine.learning import evaluation
 from dasksr.engine.plan import Options
-from dasksr.io.image import ArrayImage
+from dasksr.learning import evaluation
 from dasksr.models import builtin_path
-from dasksr.pictures import report
+from dasksr.reports import report
 
 
 def run(*arguments):

@@ -7,7 +7,7 @@ import pytest
 from conftest import MEASURED_PSF
 
 from dasksr import DasksrError
-from dasksr.io.psf_files import read_kernel
+from dasksr.formats.psf_files import read_kernel
 
 KERNELS = [MEASURED_PSF / 8, MEASURED_PSF[1:4], MEASURED_PSF[:, 1:4], MEASURED_PSF[1:4, 1:4] / 8]
 TITLES = [

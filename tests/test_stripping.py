@@ -6,7 +6,7 @@ import rasterio
 import tifffile
 import zarr
 
-from dasksr import io, upscale_file
+from dasksr import formats, upscale_file
 
 PIXELS = np.arange(2 * 16 * 16, dtype="u2").reshape(2, 16, 16)
 
@@ -61,5 +61,5 @@ def test_ome_keeps_its_significant_bits(tmp_path):
     settings = {"axes": "ZYX", "SignificantBits": 10, "Name": "SECRET"}
     tifffile.imwrite(tmp_path / "in.ome.tif", PIXELS, metadata=settings)
     out = strip(tmp_path / "in.ome.tif", tmp_path / "out.ome.tif")
-    assert io.open_image(tmp_path / "in.ome.tif").metadata.bits == 10
+    assert formats.open_image(tmp_path / "in.ome.tif").metadata.bits == 10
     assert 'SignificantBits="10"' in tifffile.tiffcomment(out)

@@ -9,10 +9,10 @@ from skimage import data
 
 import dasksr
 from dasksr import DasksrError
-from dasksr.engine.learning import evaluation, patch_training
-from dasksr.engine.learning.sources import read_degradation
 from dasksr.imaging import metrics
 from dasksr.imaging.color import luma
+from dasksr.learning import evaluation, patch_training
+from dasksr.learning.sources import read_degradation
 
 SETTINGS = {"neighbor": SMALL_NEIGHBOR, "sparse": SMALL_SPARSE}
 both_methods = pytest.mark.parametrize("method", SETTINGS)
@@ -138,7 +138,7 @@ def test_neighbor_says_that_its_last_step_is_silent(examples, caplog, monkeypatc
     def stop(*_):
         raise InterruptedError
 
-    monkeypatch.setattr("dasksr.engine.learning.patch_training.learn", stop)
+    monkeypatch.setattr("dasksr.learning.patch_training.learn", stop)
     with caplog.at_level("INFO", "dasksr"), pytest.raises(InterruptedError):
         dasksr.train(examples, pairs=3000, clusters=20)
     assert "Fitting 3,000 pairs. The last step shows no progress" in caplog.text

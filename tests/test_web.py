@@ -21,8 +21,8 @@ from PIL import Image
 
 import dasksr
 from dasksr import DasksrError, upscale, upscale_file
-from dasksr import web as web_module
-from dasksr.location import as_location
+from dasksr.core import web as web_module
+from dasksr.core.location import as_location
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 SIGNATURE = "sig=hunter2%2F+a::b@c/d&e=1"

@@ -17,12 +17,12 @@ from dask.utils import key_split
 from distributed import get_task_stream, get_worker
 
 import dasksr
-from dasksr import machine
+from dasksr.core import machine
+from dasksr.core.errors import blaming
 from dasksr.engine.execution import cluster, flight
 from dasksr.engine.execution.workers import choose_workers
 from dasksr.engine.jobs.job import Job
-from dasksr.errors import blaming
-from dasksr.io import spool
+from dasksr.formats import spool
 
 
 def test_each_worker_receives_the_function_once(client):

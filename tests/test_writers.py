@@ -19,12 +19,13 @@ import tensorstore
 import tifffile
 import zarr
 
-from dasksr import DasksrError, io
-from dasksr.destination import Draft
-from dasksr.io import ome
-from dasksr.io.image import Layout
-from dasksr.io.metadata import Metadata
-from dasksr.io.pyramid import halve
+from dasksr import DasksrError, formats
+from dasksr.core.destination import Draft
+from dasksr.core.image import Layout
+from dasksr.core.metadata import ome
+from dasksr.core.metadata.record import Metadata
+from dasksr.core.options import OutputOptions
+from dasksr.formats.pyramid import halve
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
@@ -52,7 +53,7 @@ def wide(photo):
 
 def plan(path, pixels, metadata=BLANK, meaning=(), **options):
     layout = replace(Layout.of_array(pixels, "test"), **dict(meaning))
-    return io.Output.plan(path, layout, metadata, io.OutputOptions(**options))
+    return formats.Output.plan(path, layout, metadata, OutputOptions(**options))
 
 
 def levels_of(path):
@@ -91,7 +92,7 @@ def test_blocks_in_any_order_across_crashes(name, options, wide, tmp_path):
         writer.sync()
         place(writer, windows[1])  # This one is not recorded.
     with pytest.raises(DasksrError):
-        io.open_image(draft.path)
+        formats.open_image(draft.path)
     for _ in range(2):  # The second time, the crash came after finishing.
         with closing(output.open(draft)) as writer:
             for window, receipt in receipts.items():
@@ -231,8 +232,8 @@ def test_a_64_bit_nodata_stays_exact_in_zarr(dtype, mark, options, tmp_path):
 @pytest.mark.parametrize("name", ["out.jpg", "out.webp", "out.cog.tif", "out.ome.zarr"])
 def test_a_closed_writer_holds_no_file(name, small, wide, monkeypatch, tmp_path):
     """Windows cannot delete one that is open or mapped."""
-    monkeypatch.setattr("dasksr.io.picture.vips.SMALL", small)
-    monkeypatch.setattr("dasksr.io.picture.writer.SMALL", small)
+    monkeypatch.setattr("dasksr.formats.picture.vips.SMALL", small)
+    monkeypatch.setattr("dasksr.formats.picture.writer.SMALL", small)
     gc.disable()
     try:
         write(tmp_path / name, wide[:200, :1000])
@@ -272,15 +273,15 @@ def test_jpeg_tiles_follow_the_quality(bands, photo, tmp_path):
 @pytest.mark.parametrize("bands", [slice(None), 0])
 def test_a_large_picture_is_streamed_to_its_codec(name, bands, photo, monkeypatch, tmp_path):
     write(whole := tmp_path / f"whole-{name}", photo[..., bands])
-    monkeypatch.setattr("dasksr.io.picture.vips.SMALL", 0)
-    monkeypatch.setattr("dasksr.io.picture.writer.SMALL", 0)
-    monkeypatch.setattr("dasksr.io.picture.writer._BAND_BYTES", 999)
+    monkeypatch.setattr("dasksr.formats.picture.vips.SMALL", 0)
+    monkeypatch.setattr("dasksr.formats.picture.writer.SMALL", 0)
+    monkeypatch.setattr("dasksr.formats.picture.writer._BAND_BYTES", 999)
     write(tmp_path / name, photo[..., bands])
     assert np.array_equal(imagecodecs.imread(tmp_path / name), imagecodecs.imread(whole))
 
 
 def test_a_large_output_is_a_bigtiff(monkeypatch, photo, tmp_path):
-    monkeypatch.setattr("dasksr.io.tiff.writer._BIG", 1000)
+    monkeypatch.setattr("dasksr.formats.tiff.writer._BIG", 1000)
     for name in ("out.tif", "out.cog.tif", "out.ome.tif"):
         write(tmp_path / name, pixels := np.tile(photo, (3, 3, 1)))
         with tifffile.TiffFile(tmp_path / name) as tiff, rasterio.open(tmp_path / name) as result:

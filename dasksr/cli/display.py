@@ -6,7 +6,7 @@ from typing import Any
 
 import typer
 
-from dasksr.words import printable
+from dasksr.core.words import printable
 
 
 def say(text: object) -> None:

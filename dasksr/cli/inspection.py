@@ -20,8 +20,8 @@ from dasksr.cli.options import (
     Workers,
     given,
 )
-from dasksr.location import as_location
-from dasksr.words import time_in_words
+from dasksr.core.location import as_location
+from dasksr.core.words import time_in_words
 
 
 def info(
@@ -35,7 +35,7 @@ def info(
     overwrite: Overwrite = False,
 ) -> None:
     """Describe an image or a model."""
-    from dasksr.engine.describe import describe
+    from dasksr.reports.describe import describe
 
     facts = describe(path, scale, channel_axis)
     if plot:

@@ -25,9 +25,9 @@ from dasksr.cli.options import (
     Workers,
     given,
 )
-from dasksr.destination import check_destination
-from dasksr.location import local_path
-from dasksr.words import printable
+from dasksr.core.destination import check_destination
+from dasksr.core.location import local_path
+from dasksr.core.words import printable
 
 
 def demo(
@@ -39,7 +39,7 @@ def demo(
     overwrite: Overwrite = False,
 ) -> None:
     """Upscale a sample picture, and save it before and after."""
-    from dasksr.engine.demo import PANELS, free_name, run_demo
+    from dasksr.reports.demo import PANELS, free_name, run_demo
 
     out = local_path(out or free_name(Path("dasksr-demo.png")))
     loaded = dasksr.load_model(model, scale)
@@ -91,7 +91,7 @@ def train(
 ) -> None:
     """Make a model from your own images, scale and PSF. A stopped conv training resumes."""
     options = given(locals(), "out", "overwrite")
-    from dasksr.io import find_images
+    from dasksr.formats import find_images
 
     sources = [found for path in images for found in find_images(local_path(path))]
     check_destination(local_path(out), overwrite, [*sources, local_path(psf)])

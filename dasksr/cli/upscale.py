@@ -27,8 +27,8 @@ from dasksr.cli.options import (
     Workers,
     given,
 )
-from dasksr.location import as_location
-from dasksr.words import size_in_words
+from dasksr.core.location import as_location
+from dasksr.core.words import size_in_words
 
 
 def upscale(
@@ -127,7 +127,7 @@ def _show_archive(
     reports: "list[dasksr.FileReport]", dst: str, start: float, tolerance: float | None
 ) -> None:
     from dasksr.engine.archives.names import MANIFEST
-    from dasksr.io import kinds_in_words
+    from dasksr.formats import kinds_in_words
 
     done, limit = (
         [r for r in reports if r.status == "done"],

@@ -1,1 +1,1 @@
-"""Cutting work into tasks and running them. Only this package imports Dask."""
+"""Pulling an image's pixels into arrays, files and archives, on threads or a cluster."""

@@ -14,18 +14,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dasksr.destination import Draft
+from dasksr.core.destination import Draft
+from dasksr.core.errors import StorageError
+from dasksr.core.location import size_of
+from dasksr.core.metadata.record import Metadata
+from dasksr.core.pieces import Piece, cut_pieces
+from dasksr.core.window import Window
+from dasksr.core.words import size_in_words
 from dasksr.engine.execution.workers import Workers
-from dasksr.engine.pieces import Piece, cut_pieces
 from dasksr.engine.plan import Options, Plan
-from dasksr.engine.tile import Recipe, survey_block, upscale_block
-from dasksr.errors import DasksrError
-from dasksr.imaging.window import Window
-from dasksr.io.metadata import Metadata
-from dasksr.io.output import Output
-from dasksr.io.writer import Writer
-from dasksr.location import size_of
-from dasksr.words import size_in_words
+from dasksr.formats.output import Output
+from dasksr.formats.writer import Writer
+from dasksr.stages.tile import Recipe, survey_block, upscale_block
 
 SAMPLES = 7
 _SAMPLE_SIDE = 512
@@ -137,7 +137,7 @@ def check_disk(plan: Plan, output: Output, workers: Workers, folder: Path) -> No
         each = statistics.median(cost.stored_bytes for cost in costs)
         needed = _peak_bytes(output, each * math.prod(layout.shape) / layout.channels)
         if needed > free:
-            raise DasksrError(
+            raise StorageError(
                 f"{output.location}: needs about {size_in_words(needed)} of disk space, "
                 f"and {size_in_words(free)} is free"
             )

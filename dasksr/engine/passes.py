@@ -13,17 +13,17 @@ from typing import Any
 
 import numpy as np
 
+from dasksr.core.errors import DasksrError, in_words
+from dasksr.core.image import Image, place_in_words
+from dasksr.core.pieces import Piece, cut_pieces
+from dasksr.core.window import Window
 from dasksr.engine.execution.flight import RunLost, WorkersDied
 from dasksr.engine.execution.progress import TileMap
 from dasksr.engine.execution.workers import Function, Workers
 from dasksr.engine.jobs.ledger import Entry
-from dasksr.engine.pieces import Piece, cut_pieces
 from dasksr.engine.plan import Plan, Report
-from dasksr.engine.tile import Recipe, Residual, survey_block, upscale_block
-from dasksr.errors import DasksrError, in_words
-from dasksr.imaging.window import Window
-from dasksr.io.image import Image, place_in_words
-from dasksr.io.writer import Encoder, Writer
+from dasksr.formats.writer import Encoder, Writer
+from dasksr.stages.tile import Recipe, Residual, survey_block, upscale_block
 
 log = logging.getLogger(__name__)
 

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from dasksr.core.errors import InputError, check_range
+from dasksr.core.image import Image, Index, Layout
+from dasksr.core.pieces import Block
+from dasksr.core.window import Window
+from dasksr.core.words import size_in_words
 from dasksr.engine.execution.workers import Workers
-from dasksr.engine.pieces import Block
-from dasksr.engine.tile import Recipe, Residual
-from dasksr.errors import DasksrError, check_range
+from dasksr.formats.writer import Writer
 from dasksr.imaging.backprojection import DEFAULT_ITERATIONS, MAX_ITERATIONS
-from dasksr.imaging.window import Window
-from dasksr.io.image import Image, Index, Layout
-from dasksr.io.writer import Writer
 from dasksr.models.model import Model
-from dasksr.words import size_in_words
+from dasksr.stages.tile import Recipe, Residual
 
 #: The most bytes of output that a tile of the default size makes.
 _TILE_BYTES = 32 * 1024**2
@@ -47,7 +47,7 @@ class Options:
         if tolerance is not None and not (
             isinstance(tolerance, Real) and 0 <= tolerance < math.inf
         ):
-            raise DasksrError(f"ibp_tolerance must be a number, zero or more, not {tolerance!r}")
+            raise InputError(f"ibp_tolerance must be a number, zero or more, not {tolerance!r}")
 
     @property
     def most_iterations(self) -> int:
@@ -144,7 +144,7 @@ class Plan:
             plan = cls(image, options, replace(recipe, tile=tile), side or whole_chunks)
             if plan.memory(threads) <= limit:
                 return plan
-        raise DasksrError(
+        raise InputError(
             f"{image.name}: tiles of {tile} need {size_in_words(plan.memory(threads))} in a worker "
             f"of {threads} thread{'s' * (threads > 1)}, which can use {size_in_words(limit)}; give "
             f"it more memory or fewer threads{', or use a smaller --tile' * bool(options.tile)}"

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dasksr.imaging.jit import kernel
 from dasksr.imaging.resampling import as_samples, working_type
-from dasksr.jit import kernel
 
 # ITU-R BT.601
 _RED, _BLUE = np.float32(0.299), np.float32(0.114)
@@ -46,3 +46,23 @@ def _merge(first: np.ndarray, second: np.ndarray, third: np.ndarray) -> None:
 def luma(rgb: np.ndarray) -> np.ndarray:
     """Of (rows, columns, channels) that start with red, green and blue."""
     return split(rgb)[0].copy()
+
+
+def ycbcr_to_rgb(
+    samples: np.ndarray,
+    bits: int,
+    weights: np.ndarray | None = None,
+    ranges: np.ndarray | None = None,
+) -> np.ndarray:
+    """As section 21 of the TIFF standard gives it. The defaults are JPEG's."""
+    top = 2**bits - 1
+    half = top // 2
+    red, green, blue = (0.299, 0.587, 0.114) if weights is None else weights
+    black, white = (
+        np.array([[0, half + 1, half + 1], [top] * 3]) if ranges is None else ranges.reshape(3, 2).T
+    )
+    scaled = (samples[..., :3] - black) * ([top, half, half] / (white - black))
+    luma, cb, cr = np.moveaxis(scaled, -1, 0)
+    r, b = luma + cr * (2 - 2 * red), luma + cb * (2 - 2 * blue)
+    rgb = np.dstack([r, (luma - red * r - blue * b) / green, b])
+    return np.dstack([np.rint(rgb).clip(0, top).astype(samples.dtype), samples[..., 3:]])

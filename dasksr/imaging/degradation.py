@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dasksr.errors import check_range
+from dasksr.core.errors import check_range
 from dasksr.imaging.psf import KernelReader, centre, normalise, parse_psf
 from dasksr.imaging.resampling import Filter
 

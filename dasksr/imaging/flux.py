@@ -5,7 +5,7 @@ Both work in place, and add up in an order that does not depend on where the pla
 
 import numpy as np
 
-from dasksr.jit import inline, kernel
+from dasksr.imaging.jit import inline, kernel
 
 #: Only the runs of this many blocks that lie near a clipped value are worked on.
 _RUN = 16

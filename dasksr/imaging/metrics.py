@@ -5,8 +5,8 @@ from fractions import Fraction
 
 import numpy as np
 
+from dasksr.imaging.jit import kernel
 from dasksr.imaging.resampling import Filter
-from dasksr.jit import kernel
 
 SSIM_RADIUS = 5
 

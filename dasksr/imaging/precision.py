@@ -9,9 +9,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from dasksr.core.window import Window
 from dasksr.imaging.extremes import highest_around, lowest_around
 from dasksr.imaging.resampling import repeat_pixels
-from dasksr.imaging.window import Window
 
 #: Gains are two to the power of a multiple of this, which leaves float32 room on both sides.
 _GAIN_BITS = 128

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dasksr.errors import DasksrError
+from dasksr.core.errors import InputError
 from dasksr.imaging.resampling import cubic
 
 #: The longest side of a kernel. Halos and the cost of every filter grow with it.
@@ -29,7 +29,7 @@ def parse_psf(spec: str, scale: int, read: KernelReader = np.load) -> tuple[str,
     for i, part in enumerate(parts):
         taps = _named_taps(part, scale, even=scale % 2 == 0 and anchors[:1] == [i])
         if taps is None and part and not is_file(part):
-            raise DasksrError(f"PSF {part!r} is neither a file nor a known form: use {FORMS}")
+            raise InputError(f"PSF {part!r} is neither a file nor a known form: use {FORMS}")
         if taps is None and part:
             names.append(Path(part).name)
             kernels.append(normalise(read(Path(part)), part))
@@ -57,11 +57,11 @@ def _named_taps(part: str, scale: int, even: bool) -> np.ndarray | None:
     try:
         numbers = np.array([float(text) for text in argument.split(",") if argument.strip()])
     except ValueError:
-        raise DasksrError(f"PSF {part!r} needs numbers after the colon") from None
+        raise InputError(f"PSF {part!r} needs numbers after the colon") from None
     if form == "taps":
         return numbers
     if len(numbers) != 1 or not 0 < numbers[0] < np.inf:
-        raise DasksrError(f"PSF {part!r} needs one finite sigma above zero, such as gaussian:1.5")
+        raise InputError(f"PSF {part!r} needs one finite sigma above zero, such as gaussian:1.5")
     sigma = max(numbers[0], 1e-3)
     check_side(8 * sigma, part)
     squares = _offsets(max(4 * sigma, 0.5), even) ** 2
@@ -76,24 +76,24 @@ def _offsets(reach: float, even: bool) -> np.ndarray:
 
 def check_side(side: float, name: str) -> None:
     if side > MAX_SIDE:
-        raise DasksrError(f"PSF {name[:60]!r} is wider than the limit of {MAX_SIDE} pixels")
+        raise InputError(f"PSF {name[:60]!r} is wider than the limit of {MAX_SIDE} pixels")
 
 
 def normalise(kernel: np.ndarray, name: str) -> np.ndarray:
     """Check a kernel and scale it to sum to one."""
     kernel = np.asarray(kernel)
     if kernel.size == 0:
-        raise DasksrError(f"PSF {name!r} is empty")
+        raise InputError(f"PSF {name!r} is empty")
     if kernel.ndim != 2 or kernel.dtype.kind not in "biuf":
-        raise DasksrError(
+        raise InputError(
             f"PSF {name!r} must be one 2-D plane of real numbers, not {kernel.dtype} {kernel.shape}"
         )
     check_side(max(kernel.shape), name)
     kernel = kernel.astype(np.float64)
     if not np.isfinite(kernel).all():
-        raise DasksrError(f"PSF {name!r} has values that are not finite")
+        raise InputError(f"PSF {name!r} has values that are not finite")
     if abs(kernel.sum()) <= 1e-6 * np.abs(kernel).sum():
-        raise DasksrError(f"PSF {name!r} sums to zero")
+        raise InputError(f"PSF {name!r} sums to zero")
     return kernel / kernel.sum()
 
 

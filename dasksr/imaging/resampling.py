@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from dasksr import simd
-from dasksr.imaging.window import Window
-from dasksr.jit import inline, kernel
-from dasksr.simd import LANES
+from dasksr.core.window import Window
+from dasksr.imaging import simd
+from dasksr.imaging.jit import inline, kernel
+from dasksr.imaging.simd import LANES
 
 #: The dtypes of nearly all images, which kernels read and write without a copy as floats.
 COMMON_TYPES = (np.dtype(np.uint8), np.dtype(np.uint16))

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from dasksr.core.window import Window
 from dasksr.imaging.extremes import highest_around
 from dasksr.imaging.resampling import Interpolator, repeat_pixels
-from dasksr.imaging.window import Window
 
 #: How far the ringing of an edge in alpha matters, in input pixels. It halves with each.
 RINGING_REACH = 6

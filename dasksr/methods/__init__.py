@@ -3,7 +3,7 @@
 from dataclasses import fields
 from typing import Any
 
-from dasksr.errors import check_choice
+from dasksr.core.errors import check_choice
 from dasksr.imaging.degradation import Degradation
 from dasksr.methods.base import Method
 from dasksr.methods.conv.method import Conv

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
+from dasksr.core.window import Window
 from dasksr.imaging.degradation import Degradation
-from dasksr.imaging.window import Window
 
 #: One named group of a model's arrays.
 Arrays = dict[str, np.ndarray]

@@ -3,10 +3,10 @@
 from functools import cache
 from pathlib import Path
 
-from dasksr.destination import PathLike
-from dasksr.errors import DasksrError
+from dasksr.core.destination import PathLike
+from dasksr.core.errors import DasksrError, InputError, MissingFileError
+from dasksr.core.location import local_path
 from dasksr.imaging.degradation import Degradation, check_scale
-from dasksr.location import local_path
 from dasksr.models.model import Model
 
 BUILTIN_FOLDER = Path(__file__).parent / "builtin"
@@ -30,7 +30,7 @@ def _load_builtin(name: str, scale: int) -> Model:
         return _in_two_passes(*(_load_builtin(name, step) for step in passes[scale]))
     if scale not in BUILTIN_SCALES:
         scales = ", ".join(f"x{known}" for known in (*BUILTIN_SCALES, *passes))
-        raise DasksrError(
+        raise InputError(
             f"the built-in model {name} has no x{scale}, only {scales}; "
             f"make one with: dasksr train --scale {scale}"
         )
@@ -67,8 +67,8 @@ def load_model(model: Model | PathLike = DEFAULT_MODEL, scale: int | None = None
         return _load_builtin(model, scale or DEFAULT_SCALE)
     if not isinstance(model, Model) and not local_path(model).exists():
         names = ", ".join(BUILTIN_NAMES)
-        raise DasksrError(f"{model}: no such model; give a path or one of {names}")
+        raise MissingFileError(f"{model}: no such model; give a path or one of {names}")
     loaded = model if isinstance(model, Model) else _load_path(local_path(model))
     if scale not in (None, loaded.scale):
-        raise DasksrError(f"{model}: the model has no x{scale}; it was trained for x{loaded.scale}")
+        raise InputError(f"{model}: the model has no x{scale}; it was trained for x{loaded.scale}")
     return loaded

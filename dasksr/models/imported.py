@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dasksr.errors import DasksrError, blaming
+from dasksr.core.errors import DasksrError, blaming
 from dasksr.imaging.degradation import Degradation
 from dasksr.methods.onnx.graph import read_graphs
 from dasksr.methods.onnx.method import Network

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from dasksr import methods
-from dasksr.destination import PathLike
-from dasksr.errors import DasksrError, check_choice
+from dasksr.core.destination import PathLike
+from dasksr.core.errors import InputError, check_choice
+from dasksr.core.location import local_path
+from dasksr.core.window import Window
 from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.precision import enlarge_any_range
 from dasksr.imaging.resampling import as_plane, working_type
-from dasksr.imaging.window import Window
-from dasksr.location import local_path
 from dasksr.methods.base import Arrays
 from dasksr.models import store
 
@@ -80,13 +80,13 @@ class Model:
         allowed = method.Settings.RUN_TIME
         for key in changes:
             if not allowed:
-                raise DasksrError(f"{self!r} has no setting {key}; name a model that has it")
+                raise InputError(f"{self!r} has no setting {key}; name a model that has it")
             check_choice(f"a run-time setting of {self.method}", key, allowed)
         settings = self.settings | changes
         if settings == self.settings:
             return self
         if objection := method.objection(method.Settings(**settings), self._stored, self.training):
-            raise DasksrError(f"{self!r}: {objection}")
+            raise InputError(f"{self!r}: {objection}")
         return Model(self.method, self.degradation, settings, self._stored, self.training)
 
     def _contents(self) -> tuple[dict[str, Any], Arrays]:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from dasksr.destination import is_zarr, staged
-from dasksr.errors import DasksrError, blaming
+from dasksr.core.destination import is_zarr, staged
+from dasksr.core.errors import InputError, blaming
 from dasksr.methods.base import Arrays
 
 FORMAT_VERSION = 1
@@ -52,13 +52,13 @@ def reading(path: Path) -> Iterator[tuple[dict[str, Any], Arrays]]:
 
     if not holds_model(path):
         cause = "is damaged or holds no dasksr model" if is_zarr(path) else "is not a dasksr model"
-        raise DasksrError(f"{path}: {cause}")
+        raise InputError(f"{path}: {cause}")
     with blaming(path, "the model is damaged"):
         group = zarr.open_group(path, mode="r", zarr_format=3)
         header: dict[str, Any] = dict(group.attrs[_KEY])  # type: ignore[arg-type]
         version, expected = header.pop("format"), header.pop("hash")
         if version > FORMAT_VERSION:
-            raise DasksrError(
+            raise InputError(
                 f"{path}: the model has format version {version}, which is newer than this "
                 f"dasksr reads ({FORMAT_VERSION}); upgrade dasksr"
             )
@@ -66,7 +66,7 @@ def reading(path: Path) -> Iterator[tuple[dict[str, Any], Arrays]]:
         names = [file.parent.relative_to(path).as_posix() for file in path.glob("*/**/zarr.json")]
         stored = {name: node for name in names if isinstance(node := group[name], zarr.Array)}
         if sum(array.nbytes for array in stored.values()) > MAX_BYTES:
-            raise DasksrError(f"{path}: the model is larger than the limit of 2 GiB")
+            raise InputError(f"{path}: the model is larger than the limit of 2 GiB")
         arrays = {name: np.asarray(array[...]) for name, array in stored.items()}
         if content_hash(header, arrays) != expected:
             raise ValueError("its content does not match its hash")

@@ -12,6 +12,9 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
+from dasksr.core.errors import DasksrError, InputError, blaming
+from dasksr.core.location import size_of
+from dasksr.core.machine import local_cores, local_memory
 from dasksr.engine.archives.files import Archive, Pair
 from dasksr.engine.archives.manifest import FileReport, read_manifest, writing_manifest
 from dasksr.engine.archives.names import Names, plan_names
@@ -22,9 +25,6 @@ from dasksr.engine.jobs.job import Job
 from dasksr.engine.jobs.request import Request
 from dasksr.engine.jobs.unfinished import SUFFIX, empty, locked
 from dasksr.engine.plan import Report
-from dasksr.errors import DasksrError, blaming
-from dasksr.location import size_of
-from dasksr.machine import local_cores, local_memory
 
 #: A file with more output pixels than this is split into tiles, and can be resumed.
 LARGE_PIXELS = 8_000_000
@@ -68,7 +68,7 @@ def _upscale_group(
 def _check_reach(source: Path, scratch: Path) -> None:
     for path in (source, scratch):
         if not path.exists():
-            raise DasksrError(f"{path}: is not shared with the workers")
+            raise InputError(f"{path}: is not shared with the workers")
     with blaming(scratch.parent, "cannot be written"):
         (scratch / "probe").touch()
 
@@ -165,7 +165,7 @@ def _read_earlier(archive: Archive) -> dict[str, FileReport]:
     """What a damaged manifest has lost is found again in the outputs themselves."""
     earlier, damage = read_manifest(archive.folder)
     if damage and not archive.request.overwrite:
-        raise DasksrError(damage)
+        raise InputError(damage)
     return earlier
 
 

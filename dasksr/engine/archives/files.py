@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dasksr.core.errors import DasksrError, InputError, blaming, in_words
+from dasksr.core.location import size_of
 from dasksr.engine.archives.manifest import FileReport
 from dasksr.engine.archives.names import Names
 from dasksr.engine.jobs import checksums
@@ -14,8 +16,6 @@ from dasksr.engine.jobs.fingerprint import Fingerprint, digest, output_stamp
 from dasksr.engine.jobs.job import Job
 from dasksr.engine.jobs.request import Request
 from dasksr.engine.plan import Report
-from dasksr.errors import DasksrError, blaming, in_words
-from dasksr.location import size_of
 
 #: A source and its output, as relative paths.
 Pair = tuple[str, str]
@@ -29,7 +29,7 @@ def _check_own(output: Path, is_from_source: bool) -> None:
         problem = f"holds {added.relative_to(output)}, which dasksr did not write"
     else:
         return
-    raise DasksrError(f"{output}: {problem} (use --overwrite to replace it)")
+    raise InputError(f"{output}: {problem} (use --overwrite to replace it)")
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from dasksr import io
-from dasksr.destination import REPLACED, is_zarr
-from dasksr.errors import DasksrError
-from dasksr.location import Url, as_location
+from dasksr import formats
+from dasksr.core.destination import REPLACED, is_zarr
+from dasksr.core.errors import InputError, MissingFileError
+from dasksr.core.location import Url, as_location
 from dasksr.models.store import holds_model
 
 MANIFEST = "dasksr-manifest.jsonl"
@@ -42,14 +42,14 @@ def is_archive(sources: Sequence[str], destination: str) -> bool:
         return True
     # The shell may have expanded a pattern to just one file.
     is_folder = destination.endswith(os.sep) or os.path.isdir(destination)  # noqa: PTH112
-    return not target.name.lower().endswith(io.WRITTEN_SUFFIXES) and (
+    return not target.name.lower().endswith(formats.WRITTEN_SUFFIXES) and (
         is_folder or _is_pattern(source)
     )
 
 
 def _local(text: str) -> Path:
     if isinstance(location := as_location(text), Url):
-        raise DasksrError(f"{location}: a run of several files takes paths, and not URLs")
+        raise InputError(f"{location}: a run of several files takes paths, and not URLs")
     return location
 
 
@@ -63,7 +63,7 @@ def _expand(source: Path) -> tuple[Path, list[Path]]:
         root = next(parent for parent in source.parents if parent.is_dir())
         found = glob.glob(str(source.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
         if not found:
-            raise DasksrError(f"{source}: no file matches this pattern")
+            raise MissingFileError(f"{source}: no file matches this pattern")
         return root.resolve(), [root.resolve() / name for name in found]
     if source.is_dir() and not is_zarr(source):
         return source.resolve(), [source.resolve()]
@@ -76,7 +76,7 @@ def _walk(path: str, is_folder: bool, excluded: str) -> Iterator[tuple[str, bool
     if f"{path}{os.sep}".startswith(excluded):
         return
     if not is_folder:
-        yield path, name.endswith(io.READ_SUFFIXES) and not name.startswith(".")
+        yield path, name.endswith(formats.READ_SUFFIXES) and not name.startswith(".")
         return
     try:
         if is_zarr(Path(path)):
@@ -95,8 +95,8 @@ def _walk(path: str, is_folder: bool, excluded: str) -> Iterator[tuple[str, bool
 
 
 def _output_name(name: str, suffix: str | None) -> str:
-    own = max((s for s in io.READ_SUFFIXES if name.lower().endswith(s)), key=len, default="")
-    if suffix is None and own in io.WRITTEN_SUFFIXES:
+    own = max((s for s in formats.READ_SUFFIXES if name.lower().endswith(s)), key=len, default="")
+    if suffix is None and own in formats.WRITTEN_SUFFIXES:
         return name
     return name[: len(name) - len(own)] + (suffix or _NEAREST_WRITTEN.get(own, ".tif"))
 
@@ -118,12 +118,12 @@ def _refuse_collisions(names: Names) -> None:
     among_sources = f"{names.root}/" if folder in names.root.parents else "\0"
     for source, output in outputs.items():
         if other := taken.get(key(output)) or taken.get(key(output + "/")):
-            raise DasksrError(
+            raise InputError(
                 f"{other} and {source} would both be written to {folder / output}; "
                 "rename one, or give them separate runs"
             )
         if f"{folder}/{output}".startswith(among_sources):
-            raise DasksrError(f"{source}: its output {folder / output} would lie among the sources")
+            raise InputError(f"{source}: its output {folder / output} would lie among the sources")
         taken[key(output)] = source
 
 
@@ -131,16 +131,16 @@ def plan_names(sources: Sequence[str], destination: str, suffix: str | None) -> 
     """Mirror ``sources`` below their common folder, and refuse names that collide."""
     if suffix is not None:
         suffix = "." + str(suffix).lstrip(".")
-        if suffix.lower() not in io.WRITTEN_SUFFIXES:
-            raise DasksrError(f"format must be one of {', '.join(io.WRITTEN_SUFFIXES)}")
+        if suffix.lower() not in formats.WRITTEN_SUFFIXES:
+            raise InputError(f"format must be one of {', '.join(formats.WRITTEN_SUFFIXES)}")
     folder, *locations = map(_local, [destination, *sources])
     roots, paths = zip(*map(_expand, locations), strict=True)
     root, target = Path(os.path.commonpath(roots)), folder.resolve()
     if target == root:
-        raise DasksrError(f"{folder}: the outputs need a folder other than that of the sources")
-    is_named_as_image = target.name.lower().endswith(io.WRITTEN_SUFFIXES)
+        raise InputError(f"{folder}: the outputs need a folder other than that of the sources")
+    is_named_as_image = target.name.lower().endswith(formats.WRITTEN_SUFFIXES)
     if is_zarr(target) or (not target.is_dir() and (target.exists() or is_named_as_image)):
-        raise DasksrError(f"{folder}: is not a folder, which several sources need as destination")
+        raise InputError(f"{folder}: is not a folder, which several sources need as destination")
     # Nothing in the destination is a source, unless the sources were all put in a part of it.
     excluded = "\0" if target in root.parents else f"{target}{os.sep}"
     found = dict(
@@ -156,7 +156,7 @@ def plan_names(sources: Sequence[str], destination: str, suffix: str | None) -> 
         else:
             names.skipped.append(name)
     if not names.outputs and not names.unreadable:
-        others = f" that dasksr reads, only {io.kinds_in_words(names.skipped)}"
-        raise DasksrError(f"{sources[0]}: no images were found{others if names.skipped else ''}")
+        others = f" that dasksr reads, only {formats.kinds_in_words(names.skipped)}"
+        raise InputError(f"{sources[0]}: no images were found{others if names.skipped else ''}")
     _refuse_collisions(names)
     return names

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from dasksr.errors import DasksrError
-from dasksr.io.bands import find_bands
-from dasksr.io.image import ArrayImage, Layout
-from dasksr.io.meaning import as_told
-from dasksr.io.options import SourceOptions
+from dasksr.core.errors import InputError
+from dasksr.core.image import ArrayImage, Layout
+from dasksr.core.options import SourceOptions
+from dasksr.stages.bands import find_bands
+from dasksr.stages.meaning import as_told
 
 #: Gives the enlarged array and the report.
 Enlarge = Callable[[ArrayImage], tuple[Any, Any]]
@@ -27,7 +27,7 @@ def upscale_container(
 
         return upscale_xarray(image, told, model, enlarge)
     if isinstance(image, str | os.PathLike):
-        raise DasksrError(f"{image}: this takes an array; for a file, use upscale_file")
+        raise InputError(f"{image}: this takes an array; for a file, use upscale_file")
     is_lazy = hasattr(image, "dask")
     image = image if is_lazy else np.asanyarray(image)
     if told.bands:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from dasksr.imaging.window import Window
-from dasksr.io import cf, geo
+from dasksr.core.metadata import cf, geo
+from dasksr.core.window import Window
 
 _LONGITUDE, _LATITUDE = (
     rf"(nav_|x|t|u|grid_)?{word}(_\w{{1,3}})?" for word in ("lon(s|g|gitudes?)?", "lat(s|itudes?)?")

@@ -9,10 +9,10 @@ import dask.array as da
 import numpy as np
 from dask.array.overlap import ensure_minimum_chunksize, overlap
 
+from dasksr.core.image import Layout
+from dasksr.core.window import Window
 from dasksr.engine.plan import Options, Report
-from dasksr.engine.tile import Origin, Recipe, Residual, survey_block, upscale_block
-from dasksr.imaging.window import Window
-from dasksr.io.image import Layout
+from dasksr.stages.tile import Origin, Recipe, Residual, survey_block, upscale_block
 
 Chunks = tuple[tuple[int, ...], ...]
 #: The sides of the blocks that tasks work on, whatever the array's own chunks.

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from dasksr.core.errors import InputError
+from dasksr.core.image import ArrayImage, Layout, check_dtype
+from dasksr.core.metadata import cf, geo, ome
+from dasksr.core.options import SourceOptions
 from dasksr.engine.arrays.containers import Enlarge
 from dasksr.engine.arrays.coordinates import Resampler, coordinate_variables, is_declared_position
-from dasksr.errors import DasksrError
-from dasksr.io import cf, geo, ome
-from dasksr.io.image import ArrayImage, Layout, check_dtype
-from dasksr.io.meaning import as_told, names_stains
-from dasksr.io.options import SourceOptions
 from dasksr.models import Model
+from dasksr.stages.meaning import as_told, names_stains
 from dasksr.version import __version__
 
 _ROWS = ("y", "lat", "latitude", "row", "rows", "northing", "height")
@@ -37,7 +37,7 @@ def upscale_xarray(
 ) -> tuple[Any, Any]:
     """Of a Dataset, each picture with both spatial dimensions. Its reports come as a dict."""
     if isinstance(image, xr.Dataset) and not image.data_vars:
-        raise DasksrError("the Dataset has no variables")
+        raise InputError("the Dataset has no variables")
     is_single = isinstance(image, xr.DataArray)
     spatial = _spatial_dimensions([image] if is_single else [*image.data_vars.values()], meaning)
     if meaning.bands:
@@ -74,9 +74,9 @@ def _with_bands(
     others = [d for d in image.sizes if d not in spatial]
     named = [d for d in others if ome.letter_of(str(d)) == "C" or str(d).lower() in _COLORS]
     if len(found := named or others) != 1:
-        raise DasksrError("array: it is unclear which dimension holds the bands; use isel")
+        raise InputError("array: it is unclear which dimension holds the bands; use isel")
     if max(meaning.bands) > (count := image.sizes[found[0]]):
-        raise DasksrError(f"array: has no band {max(meaning.bands)}; the last is {count}")
+        raise InputError(f"array: has no band {max(meaning.bands)}; the last is {count}")
     picked = [number - 1 for number in meaning.bands]
     image = image.isel({found[0]: picked})
     if isinstance(names := image.attrs.get("long_name"), tuple | list) and len(names) == count:
@@ -157,7 +157,7 @@ def _channel_dimension(array: xr.DataArray, others: list[Hashable], meaning: Sou
     if meaning.channel_axis is not None and others:
         axis = Layout.of_array(array, "array", meaning.channel_axis).channel_axis
         if array.dims[axis or 0] not in others:
-            raise DasksrError(
+            raise InputError(
                 f"array: axis {meaning.channel_axis} is {array.dims[axis or 0]}, not channels"
             )
         return array.dims[axis or 0]

@@ -20,11 +20,11 @@ import distributed
 from dask.utils import key_split
 from distributed.comm import CommClosedError
 
+from dasksr.core.errors import ClusterError, DasksrError, InputError, blaming
+from dasksr.core.machine import local_memory
 from dasksr.engine.execution import dashboard
 from dasksr.engine.execution.flight import Flight, RunLost, WorkersDied
 from dasksr.engine.execution.workers import Function, Workers
-from dasksr.errors import DasksrError, blaming
-from dasksr.machine import local_memory
 from dasksr.version import __version__
 
 CONNECT_SECONDS = 10
@@ -43,13 +43,11 @@ def connect(client: Any) -> Iterator[Any]:
         yield client
         return
     if not isinstance(client, str):
-        raise DasksrError(f"client must be a Dask Client or an address, not {client!r:.80}")
+        raise InputError(f"client must be a Dask Client or an address, not {client!r:.80}")
     hint = ", or it refused this certificate" if client.startswith("tls://") else ""
     if hint and not dask.config.get("distributed.comm.tls.client.cert", None):
-        raise DasksrError(
-            f"{client}: no TLS certificate is configured; set DASK_CONFIG to name one"
-        )
-    with blaming(client, f"cannot reach the scheduler{hint}"):
+        raise InputError(f"{client}: no TLS certificate is configured; set DASK_CONFIG to name one")
+    with blaming(client, f"cannot reach the scheduler{hint}", ClusterError):
         opened = distributed.Client(client, timeout=CONNECT_SECONDS, set_as_default=False)
     try:
         yield opened
@@ -160,7 +158,7 @@ class ClusterWorkers(Workers):
             answers = self._client.run(version, on_error="ignore")
         for who, theirs in (found | {f"worker {at}": v for at, v in answers.items()}).items():
             if theirs != __version__:
-                raise DasksrError(_mismatch(who, theirs, __version__))
+                raise ClusterError(_mismatch(who, theirs, __version__))
 
     @contextmanager
     def _reaching_scheduler(self) -> Iterator[None]:
@@ -208,7 +206,7 @@ class ClusterWorkers(Workers):
             answers = self._client.run(_complaint, cloudpickle.dumps(check), on_error="ignore")
         for address, complaint in answers.items():
             if complaint:
-                raise DasksrError(f"{complaint}, on worker {address}")
+                raise ClusterError(f"{complaint}, on worker {address}")
 
     def showing(self) -> AbstractContextManager[None]:
         return dashboard.showing(self._client, self.progress)

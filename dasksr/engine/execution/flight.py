@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from dasksr.errors import DasksrError
+from dasksr.core.errors import ClusterError
 
 #: Seconds to wait before each further try, after a storage error that may pass.
 PAUSES = (0.5, 2.0, 8.0, 20.0)
@@ -21,11 +21,11 @@ _LASTING = {None, errno.EACCES, errno.EPERM, errno.EROFS, errno.EINVAL, errno.EN
 _NETWORK_FAULT = re.compile(r"HTTP (response|error) code.{0,60}\b(5\d\d|429|0)\b|CURL error")
 
 
-class WorkersDied(DasksrError):
+class WorkersDied(ClusterError):
     """Dask gave up on a task. It may be what killed them, or a walltime may have."""
 
 
-class RunLost(DasksrError):
+class RunLost(ClusterError):
     """No task can run any more, whichever image it belongs to."""
 
 

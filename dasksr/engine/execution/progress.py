@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from dasksr.words import printable
+from dasksr.core.words import printable
 
 #: The most cells along a side of a map. On a larger grid, each cell stands for several tiles.
 MAP_SIDE = 64

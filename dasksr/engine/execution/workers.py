@@ -7,10 +7,10 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from typing import Any
 
+from dasksr.core.errors import InputError
+from dasksr.core.machine import local_cores, local_memory
 from dasksr.engine.execution.flight import Flight, RunLost
 from dasksr.engine.execution.progress import Progress, show_steps
-from dasksr.errors import DasksrError
-from dasksr.machine import local_cores, local_memory
 
 Function = Callable[[Any], Any]
 
@@ -147,7 +147,7 @@ def choose_workers(
 ) -> Iterator[Workers]:
     """``client`` is a Dask client or an address. ``processes`` starts a local cluster."""
     if client is not None and workers is not None:
-        raise DasksrError("give either a number of workers or a scheduler, not both")
+        raise InputError("give either a number of workers or a scheduler, not both")
     if client is None and not processes:
         threads = Threads(local_cores(workers), progress)
         with threads.pool:

@@ -12,9 +12,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from dasksr.destination import TEMPORARY, is_zarr
-from dasksr.errors import DasksrError, blaming
-from dasksr.location import Location, list_files
+from dasksr.core.destination import TEMPORARY, is_zarr
+from dasksr.core.errors import InputError, blaming
+from dasksr.core.location import Location, list_files
 
 FORMAT = 1
 #: In a store, the file that lists the others. In a file, the first key of the record.
@@ -136,13 +136,13 @@ def unlisted_files(store: Path) -> Iterator[Path]:
 
 def _known(header: dict[str, Any], output: Location) -> dict[str, Any]:
     if header[_NAME] > FORMAT:
-        raise DasksrError(f"{output}: its checksums need a newer dasksr")
+        raise InputError(f"{output}: its checksums need a newer dasksr")
     return header["notes"]
 
 
 def _check_store(store: Location, mapping: Map) -> tuple[dict[str, Any], list[str]]:
     if not (listing := _list_of(store)).is_file():
-        raise DasksrError(f"{store}: {_MISSING}")
+        raise InputError(f"{store}: {_MISSING}")
     with listing.open("rb") as file:
         notes = _known(json.loads(file.readline()), store)
         recorded = dict(map(json.loads, file.read().splitlines()))
@@ -159,7 +159,7 @@ def _check_file(output: Location, mapping: Map) -> tuple[dict[str, Any], list[st
         file.seek(max(0, size - _TAIL))
         tail = file.read()
     if (position := tail.rfind(f'{{"{_NAME}"'.encode())) < 0:
-        raise DasksrError(f"{output}: {_MISSING}")
+        raise InputError(f"{output}: {_MISSING}")
     record, length = json.JSONDecoder().raw_decode(tail[position:].decode("latin-1"))
     notes = _known(record, output)
     ending = _ending(start, tail[position : position + length])[0]
@@ -176,5 +176,5 @@ def check(output: Location, mapping: Map = map) -> dict[str, Any]:
         notes, faults = (_check_store if is_zarr(output) else _check_file)(output, mapping)
     if faults:
         more = f"; and {len(faults) - 3:,} more" if len(faults) > 3 else ""
-        raise DasksrError(f"{output}: is damaged: {'; '.join(faults[:3])}{more}")
+        raise InputError(f"{output}: is damaged: {'; '.join(faults[:3])}{more}")
     return notes

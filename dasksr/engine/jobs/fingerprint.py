@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from dasksr.destination import ZARR_HEADERS
-from dasksr.errors import DasksrError, blaming
-from dasksr.location import Location, Url, list_files
-from dasksr.side_cars import all_side_cars
+from dasksr.core.destination import ZARR_HEADERS
+from dasksr.core.errors import InputError, blaming
+from dasksr.core.location import Location, Url, list_files
+from dasksr.core.side_cars import all_side_cars
 
 #: So many bytes are read at each end of a file.
 _SAMPLE = 65_536
@@ -55,7 +55,7 @@ class Fingerprint:
             raise SourceChanged(f"{name}: changed while it was being upscaled")
 
 
-class SourceChanged(DasksrError):
+class SourceChanged(InputError):
     """The tiles that are done may come from two images."""
 
 

@@ -9,8 +9,11 @@ from dataclasses import asdict, replace
 from functools import cached_property, partial
 from pathlib import Path
 
-from dasksr import io
-from dasksr.destination import UNFINISHED, Draft, check_destination, publish
+from dasksr.core.destination import UNFINISHED, Draft, check_destination, publish
+from dasksr.core.errors import DasksrError, InputError, blaming
+from dasksr.core.image import Image
+from dasksr.core.location import Location
+from dasksr.core.window import Window
 from dasksr.engine import estimate
 from dasksr.engine.execution.flight import RunLost, WorkersDied, causes
 from dasksr.engine.execution.workers import Inline, Workers
@@ -22,11 +25,8 @@ from dasksr.engine.jobs.strays import stray_side_cars
 from dasksr.engine.jobs.unfinished import Unfinished, locked
 from dasksr.engine.passes import Passes
 from dasksr.engine.plan import Plan, Report
-from dasksr.errors import DasksrError, blaming
-from dasksr.imaging.window import Window
-from dasksr.io.image import Image
-from dasksr.io.writer import Writer
-from dasksr.location import Location
+from dasksr.formats.writer import Writer
+from dasksr.stages import opening
 
 #: A job that bad input ends sooner than this leaves nothing behind.
 _WORTH_KEEPING_SECONDS = 10
@@ -41,7 +41,7 @@ def _check_reach(image: Image | None, store: Location | None, name: Location) ->
     if store:
         with blaming(name, "cannot be reached"):
             if not (store / UNFINISHED).is_file():
-                raise DasksrError(f"{name}: its folder is not shared with the workers")
+                raise InputError(f"{name}: its folder is not shared with the workers")
             (store / UNFINISHED).write_bytes(b"")
 
 
@@ -52,9 +52,11 @@ class Job:
         with blaming(source, "cannot be read"):
             # Before the header, or a file that is replaced in between would be read by its old one.
             self._fingerprint = Fingerprint([source.absolute()] if source.is_file() else [])
-        self.image = io.fitted(io.open_source(source, request.reading), target)
+        self.image = opening.fitted(opening.open_source(source, request.reading), target)
         self.unfinished = Unfinished(target)
-        self.output = io.plan_output(target, self.image, request.options.model, request.writing)
+        self.output = opening.plan_output(
+            target, self.image, request.options.model, request.writing
+        )
         #: An archive sets these: what it keeps with the checksums, the image's share of its
         #: progress and name there, and the stamp of its own earlier output, which may be replaced.
         self.notes: Entry = {}
@@ -145,7 +147,7 @@ class Job:
                 problem = f"{self.target}: differs from the unfinished job there ({changes})"
                 if not restart:
                     advice = "undo that to resume, or use --overwrite to restart"
-                    raise DasksrError(f"{problem}; {advice}")
+                    raise InputError(f"{problem}; {advice}")
             else:
                 return header
         except DamagedRecord:
@@ -193,7 +195,7 @@ class Job:
             with ledger.recording(writer.sync) as record:
                 report = passes.run(record)
             if not unfinished.owns(header):
-                raise DasksrError(f"{self.target}: another dasksr run has taken it over")
+                raise InputError(f"{self.target}: another dasksr run has taken it over")
             report = self._finish(draft, writer, workers, report)
         ledger.append([{"finished": asdict(report), "signature": signature(draft.path)}])
         unfinished.publish(header, self.overwrite, self._find_strays())

@@ -16,7 +16,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from dasksr.errors import DasksrError
+from dasksr.core.errors import InputError
 
 #: Of a ledger, and of an archive's manifest.
 FORMAT = 1
@@ -26,7 +26,7 @@ COMMIT_SECONDS = 0.05
 Entry = dict[str, Any]
 
 
-class DamagedRecord(DasksrError):
+class DamagedRecord(InputError):
     """A ledger or a manifest that no crash can have left so."""
 
     def __init__(self, path: Path, cause: str) -> None:
@@ -53,7 +53,7 @@ def read_lines(
                 except (ValueError, RecursionError):
                     entry = None
                 if isinstance(entry, dict) and _is_newer(entry):
-                    raise DasksrError(f"{path}: needs a newer dasksr")
+                    raise InputError(f"{path}: needs a newer dasksr")
                 if not isinstance(entry, dict) or not is_valid(entry):
                     raise DamagedRecord(path, f"at line {number:,}")
                 yield entry, (end := end + len(line))

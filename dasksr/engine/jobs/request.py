@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from dasksr import io
-from dasksr.destination import PathLike
+from dasksr.core.destination import PathLike
+from dasksr.core.options import OutputOptions, SourceOptions, split_options
 from dasksr.engine.jobs.fingerprint import digest
 from dasksr.engine.jobs.ledger import Entry
 from dasksr.engine.plan import Options
@@ -22,8 +22,8 @@ class Request:
     """All that was asked for, apart from which files."""
 
     options: Options
-    reading: io.SourceOptions
-    writing: io.OutputOptions
+    reading: SourceOptions
+    writing: OutputOptions
     overwrite: bool
     model_files: tuple[Path, ...]
 
@@ -38,7 +38,7 @@ class Request:
         ibp_tolerance: float | None = None,
         **settings: Any,
     ) -> "Request":
-        reading, writing, settings = io.split_options(settings)
+        reading, writing, settings = split_options(settings)
         loaded = load_model(model, scale).with_settings(**settings)
         is_saved = not isinstance(model, Model) and Path(model).exists()
         files = (Path(str(model)).absolute(),) if is_saved else ()

@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from dasksr import io
-from dasksr.destination import for_each_name
-from dasksr.errors import DasksrError, blaming
-from dasksr.location import Location, Url
-from dasksr.side_cars import (
+from dasksr import formats
+from dasksr.core.destination import for_each_name
+from dasksr.core.errors import InputError, blaming
+from dasksr.core.location import Location, Url
+from dasksr.core.side_cars import (
     DESCRIBING_ENDINGS,
     OWN_ENDINGS,
     PLACING_ENDINGS,
@@ -24,11 +24,13 @@ _NOT_OWNERS = {
     *PLACING_ENDINGS,
     *RPC_ENDINGS,
     *DESCRIBING_ENDINGS,
-    *(ending for suffix in io.READ_SUFFIXES for ending in world_endings(suffix)),
+    *(ending for suffix in formats.READ_SUFFIXES for ending in world_endings(suffix)),
 } - {".hdr"}  # It goes with a raw image, whose name may have no suffix.
 
 
-def stray_side_cars(output: io.Output, sources: Iterable[Location], overwrite: bool) -> list[str]:
+def stray_side_cars(
+    output: formats.Output, sources: Iterable[Location], overwrite: bool
+) -> list[str]:
     """The files to remove when ``output`` is published. Any that may not be removed is refused."""
     target, strays = output.location, []
     with blaming(target, "cannot be written"):
@@ -49,12 +51,12 @@ def stray_side_cars(output: io.Output, sources: Iterable[Location], overwrite: b
                 strays.append(name)
             # GDAL prefers a GeoTIFF's own position to a world file's, but not its own RPCs.
             elif ending != ".prj" and not (ending in placing and output.metadata.is_georeferenced):
-                raise DasksrError(
+                raise InputError(
                     f"{target}: {Path(name).name} belongs to another image, and a GIS would apply "
                     "it to this one too; choose another name"
                 )
     if strays and not overwrite:
-        raise DasksrError(
+        raise InputError(
             f"{target}: a GIS would apply {', '.join(Path(name).name for name in strays)} to the "
             "new image (move that away, or use --overwrite to delete it)"
         )

@@ -12,16 +12,16 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from dasksr import destination
-from dasksr.destination import UNFINISHED, Draft, check_destination, is_zarr
+from dasksr.core import destination
+from dasksr.core.destination import UNFINISHED, Draft, check_destination, is_zarr
+from dasksr.core.errors import DasksrError, InputError, blaming
+from dasksr.core.location import Location, Url
 from dasksr.engine.execution.flight import RunLost, may_pass
 from dasksr.engine.jobs import checksums
 from dasksr.engine.jobs.fingerprint import digest
 from dasksr.engine.jobs.ledger import DamagedRecord, Entry, Ledger
 from dasksr.engine.jobs.request import is_outdated
-from dasksr.errors import DasksrError, blaming
-from dasksr.io.writer import Encoder
-from dasksr.location import Location, Url
+from dasksr.formats.writer import Encoder
 from dasksr.version import __version__
 
 SUFFIX = ".dasksr-partial"
@@ -35,12 +35,12 @@ def locked(folder: Path, name: object) -> Iterator[None]:
     """Make ``folder``, and keep other runs out of it. It is removed if it is left empty."""
     with blaming(name, "cannot be written"):
         if folder.is_symlink():
-            raise DasksrError(f"{folder}: is a link, and dasksr needs this name for its own work")
+            raise InputError(f"{folder}: is a link, and dasksr needs this name for its own work")
         folder.mkdir(parents=True, exist_ok=True)
         try:
             (lock := FileLock(folder / _LOCK)).acquire(timeout=0.5)  # `info` holds it for a moment.
         except Timeout:
-            raise DasksrError(f"{name}: another dasksr run is writing it") from None
+            raise InputError(f"{name}: another dasksr run is writing it") from None
     try:
         yield
     finally:
@@ -108,7 +108,7 @@ class Unfinished:
         if isinstance(path := self.draft(header).path, Url):
             check_destination(path, overwrite=True)
             if (path / UNFINISHED).is_file() and not overwrite:
-                raise DasksrError(
+                raise InputError(
                     f"{target}: holds a job that was begun on another machine; "
                     "resume it there, or use --overwrite to start again"
                 )

@@ -3,15 +3,15 @@
 import os
 from pathlib import Path
 
-from dasksr import io
-from dasksr.destination import REPLACED, PathLike, is_zarr
+from dasksr import formats
+from dasksr.core.destination import REPLACED, PathLike, is_zarr
+from dasksr.core.errors import DasksrError, blaming
+from dasksr.core.location import Location, as_location
 from dasksr.engine.archives.manifest import read_manifest
 from dasksr.engine.archives.names import MANIFEST
 from dasksr.engine.execution.workers import choose_workers
 from dasksr.engine.jobs import checksums
 from dasksr.engine.jobs.unfinished import SUFFIX, Unfinished
-from dasksr.errors import DasksrError, blaming
-from dasksr.location import Location, as_location
 from dasksr.models.store import holds_model
 
 Faults = dict[str, str | None]
@@ -27,7 +27,7 @@ def _check(output: Location, mapping: checksums.Map = map) -> tuple[str | None, 
 
 
 def _is_named_as_output(name: str) -> bool:
-    return name.lower().endswith(io.WRITTEN_SUFFIXES)
+    return name.lower().endswith(formats.WRITTEN_SUFFIXES)
 
 
 def _search(folder: Path, faults: Faults) -> tuple[set[Path], list[Path]]:

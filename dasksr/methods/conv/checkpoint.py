@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dasksr.errors import DasksrError, blaming
+from dasksr.core.errors import InputError, blaming
 from dasksr.methods.base import Arrays
 
 FORMAT_VERSION = 1
@@ -24,9 +24,9 @@ class Checkpoint:
             state = dict(file)
             version, fingerprint = int(state.pop("format")), str(state.pop("fingerprint"))
         if version > FORMAT_VERSION:
-            raise DasksrError(f"{self.path}: is from a newer dasksr; upgrade it")
+            raise InputError(f"{self.path}: is from a newer dasksr; upgrade it")
         if fingerprint != self.fingerprint:
-            raise DasksrError(
+            raise InputError(
                 f"{self.path}: is the checkpoint of a training with other images or settings; "
                 "delete it to start again"
             )

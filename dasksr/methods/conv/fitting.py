@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from dasksr.errors import DasksrError
+from dasksr.core.errors import InputError
 from dasksr.methods.base import Arrays, Runner
 from dasksr.methods.conv.checkpoint import Checkpoint
 from dasksr.methods.conv.examples import Examples, Plane
@@ -100,7 +100,7 @@ class Fitting:
         step()
         if self.steps % _REFRESH_STEPS == 0 or self.steps in (5, 10, 20):
             if not all(values.isfinite().all() for values in self._weights.values()):
-                raise DasksrError("training diverged; check the images for extreme values")
+                raise InputError("training diverged; check the images for extreme values")
             self._optimiser.refresh()
         self.steps += 1
 

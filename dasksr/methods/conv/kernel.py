@@ -8,11 +8,11 @@ are centred on the corners of those before it, so it has one row and one column 
 
 import numpy as np
 
-from dasksr import simd
-from dasksr.jit import inline, kernel
+from dasksr.imaging import simd
+from dasksr.imaging.jit import inline, kernel
+from dasksr.imaging.simd import LANES
 from dasksr.methods.conv import winograd
 from dasksr.methods.conv.winograd import CELL, POINTS, RUN, RUN_SIZE
-from dasksr.simd import LANES
 
 #: The window of the first layer, and of bicubic interpolation.
 RADIUS = 2

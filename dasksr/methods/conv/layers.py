@@ -5,14 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from dasksr import simd
+from dasksr.core.window import Window
+from dasksr.imaging import simd
 from dasksr.imaging.resampling import cubic, mirror, repeat_pixels
-from dasksr.imaging.window import Window
+from dasksr.imaging.simd import LANES
 from dasksr.methods.base import Arrays, Upscaler
 from dasksr.methods.conv import kernel, winograd
 from dasksr.methods.conv.kernel import RADIUS, RING_ROWS, SIDE
 from dasksr.methods.conv.winograd import CELL, RUN, RUN_SIZE
-from dasksr.simd import LANES
 
 #: The middle pixel's place in a window.
 MIDDLE = SIDE**2 // 2

@@ -12,13 +12,13 @@ from numbers import Real
 
 import numpy as np
 
-from dasksr.errors import DasksrError, check_range
-from dasksr.imaging.window import Window
+from dasksr.core.errors import InputError, check_range
+from dasksr.core.window import Window
+from dasksr.imaging.simd import LANES
 from dasksr.methods.base import Arrays, Method, Settings, Upscaler
 from dasksr.methods.conv.kernel import SIDE
 from dasksr.methods.conv.layers import Layers
 from dasksr.methods.conv.winograd import CELL
-from dasksr.simd import LANES
 
 
 @dataclass(frozen=True)
@@ -43,16 +43,16 @@ class ConvSettings(Settings):
         for name, channels in (("width", self.width), ("codes", self.codes)):
             check_range(name, channels, LANES, 256)
             if channels % LANES:
-                raise DasksrError(f"{name} must be a multiple of {LANES}, not {channels}")
+                raise InputError(f"{name} must be a multiple of {LANES}, not {channels}")
         check_range("depth", self.depth, 1, 16)
         check_range("steps", self.steps, 0, 10**9)
         if not isinstance(self.minutes, Real) or not 0 < self.minutes < math.inf:
-            raise DasksrError(f"minutes must be a number above zero, not {self.minutes!r}")
+            raise InputError(f"minutes must be a number above zero, not {self.minutes!r}")
         for name in ("area_share", "noise_share", "jpeg_share", "rate"):
             if not isinstance(value := getattr(self, name), Real) or not 0 <= value <= 0.9:
-                raise DasksrError(f"{name} must be a number from 0 to 0.9, not {value!r}")
+                raise InputError(f"{name} must be a number from 0 to 0.9, not {value!r}")
         if self.mixed not in (False, True):
-            raise DasksrError(f"mixed must be True or False, not {self.mixed!r}")
+            raise InputError(f"mixed must be True or False, not {self.mixed!r}")
 
 
 class Conv(Method):

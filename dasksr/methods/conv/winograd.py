@@ -8,9 +8,9 @@ fixed grid.
 
 import numpy as np
 
-from dasksr import simd
-from dasksr.jit import inline
-from dasksr.simd import LANES, Vector, add_product, load
+from dasksr.imaging import simd
+from dasksr.imaging.jit import inline
+from dasksr.imaging.simd import LANES, Vector, add_product, load
 
 CELL, POINTS = 4, 36
 #: The neighbouring cells that are computed together. Their sums fit the registers of any CPU.

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from dasksr.imaging.simd import LANES
 from dasksr.methods.neighbor.search import ROUTE_LEVELS
 from dasksr.methods.patches.method import in_batches, unit_rows
 from dasksr.methods.patches.products import multiply
-from dasksr.simd import LANES
 
 ROUTE_ROWS = sum(LANES**level for level in range(ROUTE_LEVELS))
 _CANDIDATES, _SLACK = 128, 1.3

@@ -13,11 +13,12 @@ from functools import cached_property
 
 import numpy as np
 
-from dasksr import simd
-from dasksr.errors import DasksrError, check_choice, check_range
+from dasksr.core.errors import InputError, check_choice, check_range
+from dasksr.imaging import simd
 from dasksr.imaging.backprojection import DEFAULT_ITERATIONS, BackProjection
 from dasksr.imaging.degradation import transform
 from dasksr.imaging.resampling import bicubic
+from dasksr.imaging.simd import LANES
 from dasksr.methods.base import Arrays, Runner
 from dasksr.methods.neighbor.graph import ROUTE_ROWS, build_graph, build_routes
 from dasksr.methods.neighbor.jkc import select_prototypes
@@ -26,7 +27,6 @@ from dasksr.methods.neighbor.weights import solve_weights
 from dasksr.methods.patches.grid import Codes
 from dasksr.methods.patches.method import Coder, PatchMethod, PatchSettings, principal_axes
 from dasksr.methods.patches.products import multiply
-from dasksr.simd import LANES
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,9 @@ class NeighborSettings(PatchSettings):
         check_choice("weights", self.weights, ("nnls", "lle"))
         check_choice("search", self.search, ("graph", "exact"))
         if self.clusters > self.pairs > 0:
-            raise DasksrError(f"more clusters ({self.clusters:,}) than pairs ({self.pairs:,})")
+            raise InputError(f"more clusters ({self.clusters:,}) than pairs ({self.pairs:,})")
         if self.boundary_iterations and self.scheme != 3:
-            raise DasksrError("boundary correction learns residuals, so it needs scheme 3")
+            raise InputError("boundary correction learns residuals, so it needs scheme 3")
 
 
 class Neighbor(PatchMethod):
@@ -117,7 +117,7 @@ class Neighbor(PatchMethod):
             # A turned pair is a true example only if the PSF looks the same when turned.
             pairs, symmetries = pairs[kept], self.degradation.symmetries
         if len(pairs) * len(symmetries) <= LANES:
-            raise DasksrError(f"too few usable patches: training kept only {len(pairs)} pairs")
+            raise InputError(f"too few usable patches: training kept only {len(pairs)} pairs")
         axes, _ = principal_axes(_turned(pairs, symmetries)[:, 0], np.eye(area) - 1 / area)
         arrays = {
             "prototypes": pairs,

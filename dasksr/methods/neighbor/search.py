@@ -7,9 +7,9 @@ its own query alone. Lanes for which no atom was found hold -1.
 
 import numpy as np
 
-from dasksr import simd
-from dasksr.jit import inline, kernel
-from dasksr.simd import LANES
+from dasksr.imaging import simd
+from dasksr.imaging.jit import inline, kernel
+from dasksr.imaging.simd import LANES
 
 #: Levels of the 16-way tree that finds where to enter the graph.
 ROUTE_LEVELS = 3

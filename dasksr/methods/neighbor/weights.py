@@ -6,9 +6,9 @@ operator. Sweeping a neighbour in or out updates the least-squares solution in o
 
 import numpy as np
 
-from dasksr import simd
-from dasksr.jit import inline, kernel
-from dasksr.simd import LANES, Vector
+from dasksr.imaging import simd
+from dasksr.imaging.jit import inline, kernel
+from dasksr.imaging.simd import LANES, Vector
 
 #: For a unit query, a smaller gradient or pivot is float32 rounding.
 _NOISE = np.float32(1e-6)

@@ -8,7 +8,7 @@ import onnx
 from google.protobuf.message import Message
 from onnx.external_data_helper import load_external_data_for_tensor, uses_external_data
 
-from dasksr.errors import DasksrError, blaming
+from dasksr.core.errors import InputError, blaming
 
 #: A protocol buffer holds no more.
 MAX_BYTES = 2 * 1024**3
@@ -44,7 +44,7 @@ def read_graphs(path: Path) -> Iterator[bytes]:
 
 def _check_size(path: Path, files: list[Path]) -> None:
     if sum(file.stat().st_size for file in files) >= MAX_BYTES:
-        raise DasksrError(f"{path}: the network is larger than the limit of 2 GiB")
+        raise InputError(f"{path}: the network is larger than the limit of 2 GiB")
 
 
 def external_tensors(part: Any) -> Iterator[Any]:
@@ -62,7 +62,7 @@ def _weights_file(path: Path, tensor: Any) -> Path:
     location = {entry.key: entry.value for entry in tensor.external_data}["location"]
     file = (path.parent / location).resolve()
     if not file.is_relative_to(path.parent.resolve()):
-        raise DasksrError(f"{path}: points at {location}, which is outside its own folder")
+        raise InputError(f"{path}: points at {location}, which is outside its own folder")
     return file
 
 
@@ -70,7 +70,7 @@ def _input_sides(path: Path, graph: Any) -> Any:
     weights = {tensor.name for tensor in graph.initializer}
     inputs = [value.type.tensor_type for value in graph.input if value.name not in weights]
     if len(inputs) != 1 or len(inputs[0].shape.dim) != 4 or inputs[0].elem_type not in _FLOATS:
-        raise DasksrError(f"{path}: is not an upscaler: it must take one 4-D tensor of floats")
+        raise InputError(f"{path}: is not an upscaler: it must take one 4-D tensor of floats")
     return inputs[0].shape.dim
 
 
@@ -82,5 +82,5 @@ def _channel_choices(path: Path, shape: list[int]) -> list[tuple[int, int]]:
     # Channels come last only if the two sides before them are alike.
     axes = [1] * is_open[1] + [3] * (is_open[3] and is_open[1] == is_open[2])
     if not axes:
-        raise DasksrError(f"{path}: is not an upscaler: its input must have 1 or 3 channels")
+        raise InputError(f"{path}: is not an upscaler: its input must have 1 or 3 channels")
     return [(axis, channels) for axis in axes for channels in (3, 1)]

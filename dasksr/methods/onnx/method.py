@@ -8,9 +8,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from dasksr.errors import DasksrError, blaming, check_range
+from dasksr.core.errors import InputError, blaming, check_range
+from dasksr.core.window import Window
 from dasksr.imaging.color import luma
-from dasksr.imaging.window import Window
 from dasksr.methods.base import Arrays, Method, Settings, Upscaler
 
 MAX_HALO, MAX_PERIOD = 1024, 128
@@ -31,7 +31,7 @@ class OnnxSettings(Settings):
         check_range("halo", self.halo, 0, MAX_HALO)
         check_range("period", self.period, 1, MAX_PERIOD)
         if not isinstance(self.white_level, Real) or not 0 <= self.white_level < math.inf:
-            raise DasksrError(f"white_level must be a positive number, not {self.white_level!r}")
+            raise InputError(f"white_level must be a positive number, not {self.white_level!r}")
 
 
 class Network:

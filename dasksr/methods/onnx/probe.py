@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dasksr.errors import DasksrError, blaming
+from dasksr.core.errors import DasksrError, blaming
 from dasksr.imaging.degradation import MAX_SCALE
 from dasksr.imaging.resampling import bicubic
 from dasksr.methods.onnx.method import MAX_PERIOD, Network

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dasksr import simd
+from dasksr.imaging import simd
 from dasksr.methods.base import Arrays
 from dasksr.methods.patches.grid import Codes
 from dasksr.methods.patches.method import PatchMethod

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dasksr import simd
-from dasksr.jit import kernel
-from dasksr.simd import LANES
+from dasksr.imaging import simd
+from dasksr.imaging.jit import kernel
+from dasksr.imaging.simd import LANES
 
 #: For each patch, the numbers of some atoms and their weights.
 Codes = tuple[np.ndarray, np.ndarray]

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dasksr.errors import DasksrError, check_range
+from dasksr.core.errors import InputError, check_range
 from dasksr.imaging.backprojection import DEFAULT_ITERATIONS
 from dasksr.imaging.degradation import Degradation
 from dasksr.methods.base import Arrays, Method, Runner, Settings, Upscaler
@@ -40,7 +40,7 @@ class PatchSettings(Settings):
         check_range("stride", self.stride, 0, 8)
         check_range("boundary_iterations", self.boundary_iterations, 0, MAX_BOUNDARY_ITERATIONS)
         if self.taper not in (False, True):
-            raise DasksrError(f"taper must be True or False, not {self.taper!r}")
+            raise InputError(f"taper must be True or False, not {self.taper!r}")
 
 
 class PatchMethod(Method):
@@ -57,12 +57,12 @@ class PatchMethod(Method):
         super().__init__(degradation, self.complete(settings))
         size, stride, scale = self.settings.patch_size, self.settings.stride, degradation.scale
         if scale % stride or size < max(stride, 3):
-            raise DasksrError(
+            raise InputError(
                 f"the stride ({stride}) must divide the scale ({scale}), "
                 f"and patch_size ({size}) must be at least the stride and at least 3"
             )
         if self.learns_correction and (size % scale or stride != scale or size == scale):
-            raise DasksrError(
+            raise InputError(
                 f"boundary correction needs patches aligned to the input grid: a stride of {scale} "
                 f"and a patch_size of {2 * scale}, {3 * scale} or another multiple of {scale}"
             )

@@ -5,9 +5,9 @@ BLAS picks its order from the shape of the batch, and a near-tie then picks anot
 
 import numpy as np
 
-from dasksr import simd
-from dasksr.jit import inline, kernel
-from dasksr.simd import LANES
+from dasksr.imaging import simd
+from dasksr.imaging.jit import inline, kernel
+from dasksr.imaging.simd import LANES
 
 #: The rows and columns of the product that are held in registers at once.
 GROUP, BLOCK = 4, 2 * LANES

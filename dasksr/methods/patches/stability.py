@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from dasksr.core.window import Window
 from dasksr.imaging.backprojection import DEFAULT_ITERATIONS, BackProjection
 from dasksr.imaging.metrics import psnr
 from dasksr.imaging.resampling import bicubic
-from dasksr.imaging.window import Window
 from dasksr.methods.base import Arrays
 from dasksr.methods.patches.boundary import Correction
 from dasksr.methods.patches.method import MAX_BOUNDARY_ITERATIONS, PatchMethod

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from dasksr import simd
-from dasksr.imaging.window import Window
+from dasksr.core.window import Window
+from dasksr.imaging import simd
 from dasksr.methods.base import Arrays, Upscaler
 from dasksr.methods.patches.boundary import Correction
 from dasksr.methods.patches.method import PatchMethod

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from dasksr.jit import kernel
+from dasksr.imaging.jit import kernel
 from dasksr.methods.base import Runner
 from dasksr.methods.patches.grid import Codes
 from dasksr.methods.patches.method import in_batches, unit_rows

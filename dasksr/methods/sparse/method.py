@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dasksr.errors import DasksrError, check_range
+from dasksr.core.errors import InputError, check_range
 from dasksr.imaging.resampling import bicubic
 from dasksr.methods.base import Arrays, Runner
 from dasksr.methods.patches.method import Coder, PatchMethod, PatchSettings, principal_axes
@@ -36,7 +36,7 @@ class SparseSettings(PatchSettings):
         check_range("sparsity", self.sparsity, 1, 16)
         check_range("ksvd_iterations", self.ksvd_iterations, 1, 1000)
         if self.atoms > self.pairs:
-            raise DasksrError(f"more atoms ({self.atoms:,}) than training pairs ({self.pairs:,})")
+            raise InputError(f"more atoms ({self.atoms:,}) than training pairs ({self.pairs:,})")
 
 
 class Sparse(PatchMethod):

@@ -6,10 +6,10 @@ to the lower atom, so a signal's code does not depend on the batch that it comes
 
 import numpy as np
 
-from dasksr import simd
-from dasksr.jit import inline, kernel
+from dasksr.imaging import simd
+from dasksr.imaging.jit import inline, kernel
+from dasksr.imaging.simd import LANES, Vector
 from dasksr.methods.patches.products import GROUP, Product, multiply_group
-from dasksr.simd import LANES, Vector
 
 #: Relative to the first correlation, or to a unit atom, anything smaller is float32 rounding.
 _NOISE = 1e-6

@@ -1,0 +1,140 @@
+"""Where an image is: a local path, or a URL that fsspec can open."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+from urllib.parse import unquote
+
+from dasksr.core.errors import InputError, blaming
+from dasksr.core.url_parts import UrlParts, is_url
+
+_READ_AHEAD = 256 * 1024
+
+
+@dataclass(frozen=True, repr=False)
+class Url:
+    """The few methods of `Path` that images need. It prints without its login and query."""
+
+    text: str
+
+    def __repr__(self) -> str:
+        return UrlParts.of(self.text).public
+
+    def __truediv__(self, name: str) -> "Url":
+        return Url(UrlParts.of(self.text).joined(name))
+
+    @property
+    def name(self) -> str:
+        return PurePosixPath(UrlParts.of(self.text).innermost_path).name
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.name).suffix
+
+    def absolute(self) -> "Url":
+        return self
+
+    def for_fsspec(self) -> tuple[str, dict[str, Any]]:
+        """A URL without secrets, which libraries may quote, and options that hold them."""
+        import fsspec
+
+        parts, address = UrlParts.of(self.text), str(self)
+        # Workers write behind this process's back, so no listing may be remembered.
+        options: dict[str, Any] = {"use_listings_cache": False}
+        if parts.is_web:
+            fsspec.register_implementation(
+                "dasksrweb", "dasksr.core.web.WebFileSystem", clobber=True
+            )
+            address = f"{parts.chain}dasksrweb://{parts.path.replace('::', '%3A%3A') or '/'}"
+            origin = f"{parts.scheme}://{parts.host}"
+            options["dasksrweb"] = {"origin": origin, "login": parts.login, "query": parts.query}
+        elif parts.login:
+            user, _, password = parts.login.partition(":")
+            options[parts.scheme] = {
+                "username": unquote(user),
+                "password": unquote(password) or None,
+            }
+        return address, options
+
+    def locate(self) -> tuple[Any, str]:
+        """The fsspec file system, and the path in it."""
+        with blaming(self, "cannot be reached"):
+            import fsspec
+
+            address, options = self.for_fsspec()
+            try:
+                return fsspec.url_to_fs(address, **options)
+            except ImportError as error:
+                raise InputError(f"{self}: {error} (for S3, install dasksr[s3])") from None
+
+    def exists(self) -> bool:
+        system, path = self.locate()
+        return system.exists(path)
+
+    def is_file(self) -> bool:
+        system, path = self.locate()
+        try:
+            return system.info(path)["type"] == "file"
+        except FileNotFoundError:  # fsspec's own isfile would hide a refusal or a dead server.
+            return False
+
+    def open(self, mode: str = "rb") -> IO[bytes]:
+        system, path = self.locate()
+        file = system.open(path, mode, block_size=_READ_AHEAD if mode == "rb" else None)
+        file._its_system = system  # An archive closes when its file system is collected.
+        return file
+
+    def write_bytes(self, data: bytes) -> None:
+        system, path = self.locate()
+        system.pipe_file(path, data)
+
+    def unlink(self, missing_ok: bool = False) -> None:
+        system, path = self.locate()
+        if not missing_ok or self.is_file():
+            system.rm_file(path)
+
+
+Location = Path | Url
+
+
+def as_location(where: str | os.PathLike[str] | Url) -> Location:
+    if isinstance(where, Url):
+        return where
+    if not isinstance(where, str) or not is_url(where) or where.startswith("file://"):
+        return local_path(where)
+    UrlParts.of(where)  # It refuses what it cannot part from its secrets.
+    return Url(where)
+
+
+def local_path(where: str | os.PathLike[str]) -> Path:
+    """For what cannot be at a URL. Taken for a path, one would be quoted with its secrets."""
+    path = Path(os.fspath(where).removeprefix("file://"))
+    text = str(path).replace(f":{os.sep}", "://", 1)  # A path keeps one slash of the two.
+    if is_url(text) and not os.path.lexists(path.parts[0]):
+        scheme = text.partition("://")[0]
+        raise InputError(f"{scheme}://...: a local path is needed here, and not a URL")
+    return path
+
+
+def list_files(store: Location) -> Iterator[str]:
+    """The names in a store, without hidden files that are not Zarr's, such as ``.DS_Store``."""
+    if isinstance(store, Path):
+        root = str(store)
+        paths: Iterable[str] = (f"{at}/{name}" for at, _, names in os.walk(root) for name in names)
+    else:
+        system, root = store.locate()
+        paths = system.find(root)
+    for path in paths:
+        if not (last := path.rpartition("/")[2]).startswith(".") or last.startswith(".z"):
+            yield path.removeprefix(root).replace(os.sep, "/").lstrip("/")
+
+
+def size_of(path: Path) -> int:
+    """Of a file or a store. One that cannot be reached fails later, with its cause."""
+    try:
+        parts = [path / name for name in list_files(path)] if path.is_dir() else [path]
+        return sum(part.stat().st_size for part in parts)
+    except OSError:
+        return 0

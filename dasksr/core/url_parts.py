@@ -1,0 +1,98 @@
+"""Parting a URL into what may be shown, and the login and query that may be secret."""
+
+import re
+from typing import NamedTuple
+
+from dasksr.core.errors import InputError
+
+_WEB = ("http", "https")
+_TAKE_LOGINS = (*_WEB, "ftp", "sftp", "ssh", "smb")
+#: fsspec chains file systems with "::", as in zip://a.tif::simplecache::https://host/a.zip.
+#: Only the last link has a server, and "::" may occur in its password or query.
+_URL = re.compile(
+    rf"""(?P<chain> (?: (?!(?:{"|".join(_TAKE_LOGINS)})://) \w+ (?: :// (?:(?!::).)* )? :: )* )
+    (?P<scheme> \w{{2,}} ) :// (?P<authority> [^/?\#]* ) (?P<path> [^?\#]* ) (?P<query> .* )""",
+    re.VERBOSE | re.DOTALL | re.IGNORECASE,
+)
+_HOST = re.compile(r"(\[[\w:.%]+\]|[\w.-]+)(:\d*)?")
+_PLAINLY_A_HOST = re.compile(r"(localhost|\d+(\.\d+){3}|\[.*\])(:\d+)?")
+#: What may follow "?" in an object's name: more of the name, up to a suffix, or a version.
+#: The name of a draft goes on after its suffix.
+_REST_OF_A_NAME = re.compile(r"[^=]*\.\w{2,4}(\.dasksr-\w+)?(/[^=]*)?|(versionId|generation)=[^&]*")
+
+
+def is_url(text: str) -> bool:
+    return bool(_URL.match(text))
+
+
+class UrlParts(NamedTuple):
+    chain: str
+    scheme: str
+    login: str
+    host: str
+    path: str
+    #: With its "?", and any fragment.
+    query: str
+
+    @classmethod
+    def of(cls, text: str) -> "UrlParts":
+        found = _URL.fullmatch(text)
+        assert found, "not a URL"
+        chain, scheme, authority, path, query = found.groups()
+        scheme, (login, _, host) = scheme.lower(), authority.rpartition("@")
+        if scheme in _TAKE_LOGINS and _may_cut_a_password(authority, host, path or query):
+            raise InputError(
+                f"{scheme}://...: cannot tell where the host's name is; in a password or a path, "
+                "write @ as %40, and in a password / ? # as %2F %3F %23"
+            )
+        if scheme in _WEB:
+            return cls(chain, scheme, login, host, path, query)
+        _, mark, rest = query.partition("?")
+        has_password = re.match(r"[^/]*:.*@", authority + path + query, re.DOTALL)
+        if (mark and not _REST_OF_A_NAME.fullmatch(rest)) or (
+            has_password and scheme not in _TAKE_LOGINS
+        ):
+            raise InputError(
+                f"{scheme}://...: give credentials in the environment or the service's "
+                "configuration files, not in the URL"
+            )
+        if scheme not in _TAKE_LOGINS:  # Azure writes container@account.
+            login, host = "", authority
+        return cls(chain, scheme, login, host, path + query, "")
+
+    @property
+    def is_web(self) -> bool:
+        return self.scheme in _WEB
+
+    @property
+    def public(self) -> str:
+        return f"{self.chain}{self.scheme}://{self.host}{self.path}"
+
+    @property
+    def innermost_path(self) -> str:
+        """In a chain, that of the archive's member."""
+        member = re.search("://(.+?)::", self.chain)
+        return member[1] if member else f"{self.host}{self.path}".partition("?versionId=")[0]
+
+    def joined(self, name: str) -> str:
+        """The whole URL of ``name`` in this folder."""
+        chain, path = self.chain, self.path
+        if member := re.search("://(.*?)::", chain):
+            inside = f"{member[1].rstrip('/')}/{name}".lstrip("/")
+            chain = chain[: member.start(1)] + inside + chain[member.end(1) :]
+        else:
+            escaped = name.replace("?", "%3F").replace("#", "%23").replace("@", "%40")
+            path = f"{path.rstrip('/')}/{escaped if self.is_web else name}"
+        login = f"{self.login}@" if self.login else ""
+        return f"{chain}{self.scheme}://{login}{self.host}{path}{self.query}"
+
+    def __repr__(self) -> str:
+        return self.public
+
+
+def _may_cut_a_password(authority: str, host: str, after: str) -> bool:
+    """A bare / ? or # in a password ends the authority early, and the real host comes later."""
+    if not _HOST.fullmatch(host):
+        return True
+    may_be_a_login = re.search("[:@]", authority) and not _PLAINLY_A_HOST.fullmatch(host)
+    return bool(may_be_a_login and re.search(r"@[\w.:\[\]-]+/", after))

@@ -1,0 +1,1 @@
+"""What GDAL reads."""

@@ -1,0 +1,280 @@
+"""What only GDAL reads: VRT, JPEG 2000, a few kinds of TIFF, and side-car files."""
+
+import re
+import warnings
+from base64 import b64decode
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import rasterio
+import rasterio.shutil
+from rasterio.enums import ColorInterp, MaskFlags
+
+from dasksr.core.errors import InputError, blaming
+from dasksr.core.image import Image, Index, Layout, Reader
+from dasksr.core.location import Location
+from dasksr.core.machine import check_memory, check_space
+from dasksr.core.metadata import geo, ifd
+from dasksr.core.metadata.record import Metadata, Resolution
+from dasksr.core.window import Window
+from dasksr.formats.gdal import jp2_boxes, vrt
+from dasksr.formats.gdal.opener import opener_for
+from dasksr.formats.picture.jpeg_segments import check_ending
+from dasksr.formats.spool import spooling
+from dasksr.imaging.color import ycbcr_to_rgb
+
+_DRIVERS = {"VRT": "VRT", "JPEG 2000": "JP2OpenJPEG", "TIFF": "GTiff", "WebP": "WEBP"}
+_SETTINGS = {
+    "GDAL_CACHEMAX": 64 * 1024**2,
+    "GDAL_ERROR_ON_LIBJPEG_WARNING": True,
+    "GTIFF_REPORT_COMPD_CS": True,  # Or the vertical datum of a GeoTIFF 1.0 is left out.
+}
+#: Domains of metadata that are about the file's storage, or that are read in another way.
+_UNCOPIED = r"IMAGE_STRUCTURE|.*SUBDATASETS|RPC|IMD|EXIF|COLOR_PROFILE|JPEG2000|xml:.*|json:.*"
+_RGB = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
+_CMYK = (ColorInterp.cyan, ColorInterp.magenta, ColorInterp.yellow, ColorInterp.black)
+_CLASS_NAMES = rb"<CategoryNames|<GDALRasterAttributeTable"
+
+warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
+
+
+@contextmanager
+def _opening(location: Location, format_name: str) -> Iterator[Any]:
+    driver = _DRIVERS.get(format_name, format_name)
+    with opener_for(location) as (path, opener):
+        with blaming(location, f"damaged or unreadable {format_name}"), rasterio.Env(**_SETTINGS):
+            dataset = rasterio.open(path, driver=driver, opener=opener)
+        with dataset:
+            yield dataset
+
+
+class GdalImage(Image):
+    def __init__(
+        self,
+        location: Location,
+        format_name: str,
+        labels: bool | None,
+        known: Metadata | None = None,
+    ) -> None:
+        """``known`` is what the format's own reader found, such as EXIF, which GDAL would lose."""
+        self._location = location.absolute()
+        #: What turns the stored values into those that are enlarged.
+        self._steps: list[Callable[[np.ndarray], np.ndarray]] = []
+        members = vrt.members(location, set()) if format_name == "VRT" else []
+        with _opening(location, format_name) as dataset, blaming(location, "cannot be read"):
+            if len({*dataset.dtypes}) != 1 or len({*map(str, dataset.nodatavals)}) != 1:
+                raise InputError(f"{location}: its bands differ in dtype or nodata value")
+            if not all(dataset.mask_flag_enums):
+                raise InputError(f"{location}: a mask for each band is not supported")
+            metadata, meanings = _metadata(location, dataset), dataset.colorinterp
+            if known:
+                tags, unread = metadata.geo_tags, known.unread + metadata.unread
+                metadata = replace(known, axes=None, palette=b"", geo_tags=tags, unread=unread)
+            layout = Layout(
+                (*dataset.shape, dataset.count)[: 2 + (dataset.count > 1)],
+                np.dtype(dataset.dtypes[0]),
+                2 if dataset.count > 1 else None,
+                "rgb" if meanings[:3] == _RGB else "cmyk" if meanings[:4] == _CMYK else "bands",
+                "straight" if ColorInterp.alpha in meanings[1:][-1:] else None,
+                _nodata(dataset),
+                bool(labels),
+            )
+            bits = _stated_bits(dataset)
+            is_shallow = bits < 8 * layout.dtype.itemsize and layout.dtype.kind == "u"
+            metadata = replace(metadata, bits=bits if bits and is_shallow else None)
+            if meanings[0] == ColorInterp.palette:
+                layout, metadata = self._with_palette(dataset, layout, metadata, labels)
+            elif format_name == "JPEG 2000":
+                layout, metadata = self._with_jp2_colors(dataset, layout, metadata)
+            if MaskFlags.per_dataset in dataset.mask_flag_enums[0] and not layout.alpha:
+                layout = layout.with_mask()
+            self._has_mask = dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
+            self._rows, columns = dataset.block_shapes[0]
+            # A VRT does not say how its sources are stored, and a PNG has no tiles.
+            is_tiled = format_name == "TIFF" and self._rows == columns <= 1024
+            is_small = format_name == "JPEG 2000" and self._rows * columns <= 256**2
+            self.random_access = is_tiled or is_small
+        super().__init__(str(location), format_name, layout, metadata)
+        self.files = (self._location, *members)
+
+    def _with_palette(
+        self, dataset: Any, layout: Layout, metadata: Metadata, labels: bool | None
+    ) -> tuple[Layout, Metadata]:
+        palette = np.array(list(dataset.colormap(1).values()), np.uint8)
+        if labels or (labels is None and metadata.is_georeferenced):
+            return replace(layout, labels=True), replace(metadata, palette=palette.tobytes())
+        palette[np.arange(len(palette)) == layout.nodata, 3] = 0
+        alpha = None if palette[:, 3].min() == 255 else "straight"
+        self._steps.append(partial(_look_up, palette[:, : 3 + bool(alpha)]))
+        layout = Layout((*dataset.shape, 3 + bool(alpha)), palette.dtype, 2, "rgb", alpha)
+        return layout, replace(metadata, bits=None, geo_tags=_geo_tags(dataset, with_bands=False))
+
+    def _with_jp2_colors(
+        self, dataset: Any, layout: Layout, metadata: Metadata
+    ) -> tuple[Layout, Metadata]:
+        with self._location.open("rb") as file:
+            space, profile = jp2_boxes.read_colors(file)
+            check_ending(file)
+        bits = _stated_bits(dataset) or 8 * layout.dtype.itemsize
+        if space == "ycbcr":
+            self._steps.append(partial(ycbcr_to_rgb, bits=bits))
+        if space == "cmyk" and layout.channels >= 4:
+            layout = replace(
+                layout, color="cmyk", alpha=layout.alpha if layout.channels > 4 else None
+            )
+        elif space in ("rgb", "ycbcr") and layout.channels >= 3 and layout.color == "bands":
+            is_named = {*dataset.colorinterp} & {*_RGB}  # In another order.
+            layout = layout if is_named else replace(layout, color="rgb")
+        if not (metadata.is_georeferenced or layout.labels):
+            if layout.channels == 3 and space is None:
+                layout = replace(layout, color="rgb")
+            if layout.channels == 4 and layout.color == "rgb":  # Alpha is often left unnamed.
+                layout = replace(layout, alpha="straight")
+            if bits < 8:
+                self._steps.append(partial(_stretch, bits))
+                metadata, self.may_hold_classes = replace(metadata, bits=None), False
+        return layout, replace(metadata, icc_profile=profile)
+
+    def check_room(self) -> None:
+        if not self.random_access:
+            check_space(self.name, self.layout.nbytes, None)
+            band = self.layout.nbytes // self.layout.bounds.bottom * self._rows
+            check_memory(self.name, "a row of its blocks", 3 * band)
+
+    @contextmanager
+    def open(self) -> Iterator[Reader]:
+        self.check_room()
+        with _opening(self._location, self.format_name) as dataset:
+
+            def decode(_index: Index, window: Window) -> np.ndarray:
+                ranges = (window.top, window.bottom), (window.left, window.right)
+                problem = f"damaged or unreadable {self.format_name}"
+                with blaming(self.name, problem), rasterio.Env(**_SETTINGS):
+                    try:
+                        pixels = np.moveaxis(dataset.read(window=ranges), 0, -1)
+                    except rasterio.RasterioIOError as error:  # Its own message says nothing.
+                        raise error.__cause__ or error from None
+                    for step in self._steps:
+                        pixels = step(pixels)
+                    if self.layout.alpha == "mask":
+                        mask = dataset.read_masks(1, window=ranges) != 0
+                        pixels = np.dstack([pixels, mask * pixels.dtype.type(self.layout.opaque)])
+                    elif self._has_mask:  # It has alpha too, which takes the mask in.
+                        pixels[..., -1] *= dataset.read_masks(1, window=ranges) != 0
+                return np.ascontiguousarray(pixels)
+
+            if self.random_access:
+                yield decode
+            else:
+                with spooling(self.name, self.layout, decode, self._rows) as read:
+                    yield read
+
+
+def _stated_bits(dataset: Any) -> int:
+    """Of the deepest band, or 0 if any band does not say."""
+    stated = [dataset.tags(band, "IMAGE_STRUCTURE").get("NBITS") for band in dataset.indexes]
+    return max(map(int, stated)) if all(stated) else 0
+
+
+def _nodata(dataset: Any) -> float | None:
+    """rasterio gives a float, which rounds 64 bits. GDAL writes every digit in a VRT."""
+    if dataset.dtypes[0] not in ("int64", "uint64"):
+        return dataset.nodata
+    with rasterio.MemoryFile(ext=".vrt") as memory:
+        rasterio.shutil.copy(dataset, memory.name, driver="VRT")
+        found = re.search(rb"<NoDataValue>(-?\d+)<", memory.read())
+    return int(found[1]) if found else None
+
+
+def _look_up(palette: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    return palette.take(pixels[..., 0], axis=0, mode="clip")
+
+
+def _stretch(bits: int, pixels: np.ndarray) -> np.ndarray:
+    return np.rint(pixels * (255 / (2**bits - 1))).clip(0, 255).astype(np.uint8)
+
+
+def _metadata(location: Location, dataset: Any) -> Metadata:
+    tags = dataset.tags()
+    across, down = (float(tags.get(f"TIFFTAG_{axis}RESOLUTION", 0)) for axis in "XY")
+    unit = int(tags.get("TIFFTAG_RESOLUTIONUNIT", "2")[0])
+    profile = dataset.tags(ns="COLOR_PROFILE").get("SOURCE_ICC_PROFILE")
+    geo_tags = _geo_tags(dataset)
+    unread = [*geo.unread_side_cars(location)] if geo.places_pixels(geo_tags) else []
+    if dataset.gcps[0] and not dataset.transform.is_identity:
+        unread.append("the control points, as GeoTIFF cannot hold a transform too")
+    documents = [Path(f"{dataset.name}.aux.xml"), *[Path(dataset.name)] * (dataset.driver == "VRT")]
+    if any(path.is_file() and re.search(_CLASS_NAMES, path.read_bytes()) for path in documents):
+        unread.append("the classes' names and attribute table")
+    return Metadata(
+        icc_profile=profile and b64decode(profile),
+        resolution=Resolution(across, down, unit) if across > 0 and down > 0 else None,
+        xmp=dataset.tags(ns="xml:XMP").get("xml:XMP", "").encode(),
+        geo_tags=geo_tags,
+        unread=tuple(unread),
+    )
+
+
+def _geo_tags(dataset: Any, with_bands: bool = True, flavor: str = "STANDARD") -> dict[int, Any]:
+    """GDAL writes a GeoTIFF of one pixel, which gives the tags."""
+    points, points_crs = dataset.gcps
+    place = {"crs": dataset.crs, "rpcs": dataset.rpcs}
+    if not dataset.transform.is_identity:
+        place["transform"] = dataset.transform
+        # GDAL reads a world file, but not the file that Esri's programs put the system in.
+        if not dataset.crs and (esri := geo.find_beside(Path(dataset.name), ".prj")):
+            with blaming(esri, "is not a coordinate system in WKT"):
+                place["crs"] = rasterio.CRS.from_user_input(esri.read_text("utf-8-sig", "replace"))
+    elif points:
+        place |= {"gcps": points, "crs": points_crs or rasterio.CRS()}
+    with rasterio.MemoryFile() as memory:
+        shape = {"width": 1, "height": 1, "count": dataset.count, "dtype": "uint8"}
+        with memory.open(
+            driver="GTiff", photometric="minisblack", geotiff_keys_flavor=flavor, **shape, **place
+        ) as small:
+            _copy_items(dataset, small, 0)
+            if with_bands:
+                for band in dataset.indexes:
+                    _copy_items(dataset, small, band)
+                small.descriptions, small.units = dataset.descriptions, dataset.units
+                small.scales, small.offsets = dataset.scales, dataset.offsets
+                if dataset.colorinterp[:3] != _RGB and {*dataset.colorinterp} & {*_RGB}:
+                    small.colorinterp = dataset.colorinterp
+        tags = geo.from_fields(ifd.read(BytesIO(memory.read()), geo.TAGS))
+    if place["crs"] and not crs_and_transform(tags)[0]:
+        if flavor == "STANDARD":  # Esri's way holds projections that have no key.
+            return _geo_tags(dataset, with_bands, "ESRI_PE")
+        raise InputError(f"{dataset.name}: GeoTIFF cannot hold its coordinate system")
+    return tags
+
+
+def _copy_items(source: Any, target: Any, band: int) -> None:
+    """Band 0 is the dataset itself."""
+    domains = {name for name in source.tag_namespaces(band) if not re.fullmatch(_UNCOPIED, name)}
+    for domain in (None, *sorted(domains)):
+        items = {k: v for k, v in source.tags(band, domain).items() if not k.startswith("EXIF_")}
+        target.update_tags(band, domain, **items)
+
+
+def read_side_cars(path: Location, format_name: str) -> tuple[Metadata, float | None, bool]:
+    """With the files beside it: an image's metadata, its nodata, and whether it has a palette."""
+    with _opening(path, format_name) as dataset, blaming(path, "has an unreadable side-car"):
+        is_indexed = dataset.colorinterp[0] == ColorInterp.palette
+        return _metadata(path, dataset), _nodata(dataset), is_indexed
+
+
+def crs_and_transform(tags: dict[int, Any]) -> tuple[str | None, list[float] | None]:
+    """As WKT, and as the six numbers of an affine transform from the corner of a pixel."""
+    one_pixel = {256: 1, 257: 1, 258: 8, 262: 1, 273: 1, 277: 1, 279: 1}
+    fields = {code: ifd.numbers(ifd.SHORT, value) for code, value in one_pixel.items()}
+    data = ifd.header(8, big=False) + ifd.pack([fields | geo.to_fields(tags)], 8)
+    with rasterio.MemoryFile(bytes(data)) as memory, memory.open() as dataset:
+        crs, transform = dataset.crs or dataset.gcps[1], dataset.transform
+        wkt = crs.to_wkt(version="WKT2_2019") if crs else None
+        return wkt, None if transform.is_identity else list(transform)[:6]

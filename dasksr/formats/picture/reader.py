@@ -1,0 +1,106 @@
+"""Reading PNG, JPEG and WebP."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dasksr.core.errors import blaming
+from dasksr.core.image import Image, Index, Layout, Reader
+from dasksr.core.location import Location
+from dasksr.core.machine import check_memory, check_space
+from dasksr.core.window import Window
+from dasksr.formats.picture import jpeg_segments, png_chunks, vips, webp_chunks
+from dasksr.formats.spool import spooling
+
+_METADATA_READERS = {
+    "PNG": png_chunks.read_metadata,
+    "JPEG": jpeg_segments.read_metadata,
+    "WebP": webp_chunks.read_metadata,
+}
+_FIELDS = {"n-pages", "interlaced", "bits-per-sample", "icc-profile-data", "loop", "delay"}
+
+
+class PictureImage(Image):
+    in_order = True
+
+    def __init__(self, location: Location, format_name: str, keep_palette: bool) -> None:
+        self._location, self._damaged = location.absolute(), f"damaged or truncated {format_name}"
+        with blaming(location, self._damaged), location.open("rb") as file:
+            # First, since libvips would unpack the metadata with no limit.
+            metadata = _METADATA_READERS[format_name](file)
+            image = vips.Stream(format_name, location).image
+            fields = {name: image.get(name) for name in _FIELDS.intersection(image.get_fields())}
+        self.has_mask_palette = metadata.palette[:3] == bytes(3) and not keep_palette
+        depth = fields.get("bits-per-sample", 8)
+        self.may_hold_classes = format_name == "PNG" and (depth >= 8 or bool(metadata.palette))
+        metadata = replace(
+            metadata,
+            icc_profile=metadata.icc_profile or fields.get("icc-profile-data"),
+            palette=metadata.palette if keep_palette else b"",
+            timing=(fields["loop"], *fields["delay"]) if fields.get("n-pages", 1) > 1 else (),
+        )
+        bands = 1 if metadata.palette else image.bands
+        color = "cmyk" if image.interpretation == "cmyk" else "rgb" if bands > 2 else "bands"
+        frames = (fields["n-pages"],) if metadata.timing else ()
+        layout = Layout(
+            (*frames, image.height, image.width) + (bands,) * (bands > 1),
+            np.dtype(np.uint16 if image.format == "ushort" else np.uint8),
+            len(frames) + 2 if bands > 1 else None,
+            color,
+            "straight" if bands in (2, 4) and color != "cmyk" else None,
+            labels=bool(metadata.palette),
+            joined="always" if color == "rgb" else None,
+        )
+        super().__init__(str(location), format_name, layout, metadata)
+        self._decodes_whole = format_name == "WebP" or bool(fields.get("interlaced"))
+
+    def check_room(self) -> None:
+        frame = self.layout.nbytes // (self.layout.frames or (1,))[0]
+        if self._decodes_whole:
+            check_memory(self.name, f"this {self.format_name}", 3 * frame)
+        check_space(self.name, frame, None)
+
+    @contextmanager
+    def open(self) -> Iterator[Reader]:
+        self.check_room()
+        decoder = _Decoder(self)
+
+        def decode(index: Index, window: Window) -> np.ndarray:
+            with blaming(self.name, self._damaged):
+                return decoder.read(index, window)
+
+        with spooling(self.name, self.layout, decode, in_order=self.in_order) as read:
+            yield read
+
+
+class _Decoder:
+    def __init__(self, image: PictureImage) -> None:
+        self._image = image
+        self._rows: vips.Stream | None = None
+        self._next_row, self._step = 0, 1
+
+    def _start(self) -> vips.Stream:
+        image, start = self._image, b""
+        options: dict[str, Any] = {"n": -1} if image.layout.frames else {}
+        with image._location.open("rb") as file:
+            if image.format_name == "JPEG":
+                # libjpeg only warns of missing data, and makes it grey.
+                start, options["fail_on"] = jpeg_segments.tidy_header(file), "warning"
+            elif image.format_name == "WebP":
+                webp_chunks.check_ending(file)
+            elif image.metadata.palette:
+                start, bits = png_chunks.header_as_grey(file)
+                self._step = 255 // (2**bits - 1)  # libvips stretches grey to 8 bits.
+            skip = file.tell() if start else 0
+        return vips.Stream(image.format_name, image._location, start, skip, **options)
+
+    def read(self, index: Index, window: Window) -> np.ndarray:
+        above = index[0] * self._image.layout.bounds.bottom if index else 0
+        if self._rows is None or above + window.top < self._next_row:
+            self._rows = self._start()
+        pixels = self._rows.read(window, self._image.layout.dtype, above)
+        self._next_row = above + window.bottom
+        return pixels // self._step if self._step > 1 else pixels

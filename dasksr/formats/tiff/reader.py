@@ -1,0 +1,244 @@
+"""Reading TIFF by window: scans, GeoTIFF, OME-TIFF, ImageJ stacks and slides."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import IO, Any
+
+import numpy as np
+from tifffile import EXTRASAMPLE, PHOTOMETRIC
+
+from dasksr.core.errors import InputError, blaming
+from dasksr.core.gaps import exact_number
+from dasksr.core.image import Image, Index, Layout, Reader
+from dasksr.core.location import Location
+from dasksr.core.machine import check_memory, check_space
+from dasksr.core.metadata.geo import NODATA_TAG, unread_side_cars
+from dasksr.core.metadata.ifd import SHORT, numbers
+from dasksr.core.metadata.record import SAMPLES, Metadata
+from dasksr.core.window import Window
+from dasksr.formats.spool import spooling
+from dasksr.formats.tiff import pages as tiff_pages
+from dasksr.formats.tiff.stack import Stack, find_stack
+from dasksr.formats.tiff.tiles import flip_lab_signs
+from dasksr.imaging.color import ycbcr_to_rgb
+
+_DAMAGED = "damaged or truncated TIFF"
+_COLORS = {
+    PHOTOMETRIC.MINISBLACK: "bands",
+    PHOTOMETRIC.MINISWHITE: "bands",
+    PHOTOMETRIC.RGB: "rgb",
+    PHOTOMETRIC.PALETTE: "rgb",
+    PHOTOMETRIC.YCBCR: "rgb",
+    PHOTOMETRIC.SEPARATED: "cmyk",
+    PHOTOMETRIC.CIELAB: "lab",
+    PHOTOMETRIC.ICCLAB: "bands",
+}
+_ALPHAS = {EXTRASAMPLE.UNASSALPHA: "straight", EXTRASAMPLE.ASSOCALPHA: "premultiplied"}
+_BLACK, _WHITE = b"\0\0\0\xff", b"\xff" * 4
+_BILEVEL = {PHOTOMETRIC.MINISBLACK: _BLACK + _WHITE, PHOTOMETRIC.MINISWHITE: _WHITE + _BLACK}
+#: How far a small page of a document is mirrored, to fill the largest page's size.
+_MIRRORED = 128
+
+
+class TiffImage(Image):
+    def __init__(
+        self, location: Location, series: int | None, labels: bool | None, is_placed: bool
+    ) -> None:
+        """``is_placed`` says that a side-car file georeferences it."""
+        with blaming(location, _DAMAGED):
+            stack, page = find_stack(location, series)
+            metadata = stack.metadata
+            if metadata.is_georeferenced:
+                metadata = replace(metadata, unread=metadata.unread + unread_side_cars(location))
+            text = page.tags.valueof(NODATA_TAG)
+            self._nodata = nodata = _parse_nodata(text) if text else None
+            is_mapped = is_placed or metadata.is_georeferenced
+            is_bilevel = page.bitspersample == page.samplesperpixel == 1
+            #: Whether the values must stay as they are stored, even if that changes their look.
+            self._is_data = bool(text or (is_mapped and not is_bilevel))
+            if is_bilevel and page.photometric in _BILEVEL and stack.axes != "I":
+                if (is_mapped or text) and labels is not False:  # GDAL shows these so.
+                    metadata, labels = replace(metadata, palette=_BILEVEL[page.photometric]), True
+            elif page.photometric == PHOTOMETRIC.PALETTE and stack.axes != "I":
+                # A document's pages may each have their own. A microscope's palette only
+                # colours its intensities.
+                is_intensity = bool(metadata.imagej or metadata.ome_xml)
+                labels = is_mapped if labels is None else labels
+                if labels or is_intensity:
+                    metadata = replace(metadata, palette=_palette(page).tobytes())
+                else:
+                    nodata = None  # It is an index and not a colour, so it becomes a mask.
+            layout, metadata = self._describe(location, stack, page, metadata)
+            layout = replace(layout, nodata=nodata, labels=bool(labels))
+            if (stack.mask or (text and nodata is None)) and not layout.alpha:
+                layout, metadata = layout.with_mask(), replace(metadata, axes=None)
+        super().__init__(str(location), "TIFF", layout, metadata)
+        self.files, self._stack = stack.files, replace(stack, metadata=Metadata())
+        is_lossy = page.compression in tiff_pages.JPEGS
+        self.may_hold_classes = not is_lossy and (self._is_data or page.bitspersample in (8, 16))
+        is_indexed = page.photometric == PHOTOMETRIC.PALETTE and stack.axes != "I"
+        self.has_mask_palette = is_indexed and not (metadata.palette or page.colormap[:, 0].any())
+        self._token = uuid.uuid4()
+        self.needs_gdal = tiff_pages.needs_gdal(page) and len(stack.pages) == 1 and not series
+        self.is_grey = page.photometric == PHOTOMETRIC.MINISBLACK and not is_bilevel
+        # Every window would decode its strips across the whole width, so strips are spooled.
+        self.random_access = page.is_tiled and not tiff_pages.needs_libtiff(page)
+        is_streamed = tiff_pages.is_raw(page) or tiff_pages.needs_libtiff(page)
+        self._held_whole = 0 if is_streamed else 3 * tiff_pages.segment_bytes(page)
+        if tiff_pages.needs_libtiff(page):  # It holds a strip, but does not decompress it at once.
+            self._held_whole = max(page.databytecounts)
+        self._rows = 1 if is_streamed or page.is_tiled else page.rowsperstrip
+        self.in_order = tiff_pages.needs_libtiff(page)
+
+    def _describe(
+        self, name: Location, stack: Stack, page: Any, metadata: Metadata
+    ) -> tuple[Layout, Metadata]:
+        photometric, bits = page.photometric, page.bitspersample
+        color = "bands" if metadata.palette else _COLORS.get(photometric)
+        expands = color == "rgb" and photometric == PHOTOMETRIC.PALETTE
+        samples = page.samplesperpixel + 2 * expands
+        if color is None or page.imagedepth > 1 or page.dtype is None or isinstance(bits, tuple):
+            what = f"{getattr(photometric, 'name', photometric)} colour" if not color else None
+            raise InputError(f"{name}: {what or 'a volume, or this depth,'} is not supported")
+        if samples < SAMPLES[color]:
+            color = "bands"
+        kept = {}  # The tags of what stays as it is stored.
+        is_inverted = photometric == PHOTOMETRIC.MINISWHITE and not metadata.palette
+        is_measured = self._is_data or page.dtype.kind in "if"
+        if (is_inverted and is_measured) or photometric == PHOTOMETRIC.ICCLAB:
+            kept[262] = numbers(SHORT, photometric)
+        if any(page.extrasamples[:-1]) and not metadata.ome_xml:  # Alpha before other channels.
+            kept[338] = numbers(SHORT, page.extrasamples)
+        metadata = replace(metadata, tiff_color_tags=metadata.tiff_color_tags | kept)
+        is_stretched = bits < 8 and not ((self._is_data or metadata.palette) and stack.axes != "I")
+        if (
+            bits not in (8, 16, 32, 64)
+            and page.dtype.kind in "ub"
+            and not (is_stretched or expands)
+        ):
+            metadata = replace(metadata, bits=bits)
+        lengths = dict(zip("YX", stack.size, strict=True)) | ({"S": samples} if samples > 1 else {})
+        has_planes = page.axes == "SYX" and not expands and not metadata.pages  # Some may be grey.
+        axes = "SYX" if has_planes else "".join(lengths)
+        dtype = np.dtype(np.uint8) if bits < 8 or expands else page.dtype
+        if color == "lab" and dtype.kind == "i":  # libvips calls them signed, but L is not.
+            dtype = np.dtype(f"u{dtype.itemsize}")
+        layout = Layout(
+            (*stack.frames, *(lengths[axis] for axis in axes)),
+            dtype,
+            len(stack.frames) + axes.index("S") if samples > 1 else None,
+            color,
+            _ALPHAS.get(page.extrasamples[-1]) if page.extrasamples and samples > 1 else None,
+        )
+        if has_planes and (page.is_shaped or metadata.ome_xml or metadata.imagej):
+            layout = replace(layout, joined="network")  # tifffile calls any three planes RGB.
+        return layout, replace(metadata, axes=(*stack.axes, *axes))
+
+    def check_room(self) -> None:
+        check_memory(self.name, "a strip or tile", self._held_whole)
+        if not self.random_access:
+            check_space(self.name, self.layout.nbytes // len(self._stack.pages), None)
+
+    @contextmanager
+    def open(self) -> Iterator[Reader]:
+        self.check_room()
+        with ExitStack() as files:
+            decoder = _Decoder(self, files)
+
+            def decode(index: Index, window: Window) -> np.ndarray:
+                with blaming(self.name, _DAMAGED):
+                    number = int(np.ravel_multi_index(index, self.layout.frames)) if index else 0
+                    return decoder.read(number, window)
+
+            if self.random_access:
+                yield decode
+            else:
+                with spooling(self.name, self.layout, decode, self._rows, self.in_order) as read:
+                    yield read
+
+
+class _Decoder:
+    def __init__(self, image: TiffImage, closing: ExitStack) -> None:
+        self._image, self._closing = image, closing
+        self._opened: tuple[Location, IO[bytes]] | None = None
+        self._stream: tuple[int, Any] | None = None
+
+    def _open(self, location: Location) -> IO[bytes]:
+        if self._opened is None or self._opened[0] != location:
+            self._closing.close()
+            self._opened = location, self._closing.enter_context(location.open("rb"))
+        return self._opened[1]
+
+    def read(self, number: int, window: Window) -> np.ndarray:
+        image, stack = self._image, self._image._stack
+        which, offset, shift, position = stack.pages[number].tolist()
+        location = stack.files[which]
+        page, file = tiff_pages.read_header(location, offset, image._token), self._open(location)
+        bounds = Window(0, 0, page.imagelength, page.imagewidth)
+        rows, columns = (
+            _mirrored(part, length)
+            for part, length in zip(window.slices, bounds.shape, strict=True)
+        )
+        stored = Window(rows.min(), columns.min(), rows.max() + 1, columns.max() + 1)
+        if not tiff_pages.needs_libtiff(page):
+            samples = tiff_pages.read_samples(page, file, stored, image._nodata, shift)
+            if page.photometric == PHOTOMETRIC.YCBCR and not tiff_pages.decodes_to_rgb(page):
+                tags = (tiff_pages.rationals(page, code) for code in (529, 532))
+                samples = ycbcr_to_rgb(samples, page.bitspersample, *tags)
+        else:
+            from dasksr.formats.picture import vips
+
+            if self._stream is None or self._stream[0] != number or stored.top == 0:
+                self._stream = number, vips.Stream("TIFF", location, page=position, unlimited=True)
+            samples = self._stream[1].read(stored, page.dtype)[..., : page.samplesperpixel]
+        pixels = self._as_shown(page, samples)
+        if stored != window:
+            pixels = pixels[np.ix_(rows - stored.top, columns - stored.left)]
+        if stack.mask:
+            mask_page = tiff_pages.read_header(location, stack.mask, image._token)
+            mask = tiff_pages.read_samples(mask_page, file, window, None)[..., :1] != 0
+            if image.layout.alpha != "mask":  # It has alpha too, which takes the mask in.
+                return np.dstack([pixels[..., :-1], pixels[..., -1:] * mask])
+        if image.layout.alpha == "mask":
+            mask = mask if stack.mask else samples[..., :1] != image._nodata
+            return np.dstack([pixels, mask * pixels.dtype.type(image.layout.opaque)])
+        return pixels.repeat(3, axis=-1) if pixels.shape[-1] < image.layout.channels else pixels
+
+    def _as_shown(self, page: Any, samples: np.ndarray) -> np.ndarray:
+        image, largest = self._image, 2**page.bitspersample - 1
+        if page.photometric == PHOTOMETRIC.PALETTE and not image.metadata.palette:
+            colors = _palette(page)[samples[..., 0].astype(np.intp), :3]
+            return np.dstack([colors, samples[..., 1:].astype(np.uint8)])
+        samples = samples.astype(image.layout.dtype, copy=False)
+        if page.photometric == PHOTOMETRIC.CIELAB and image.layout.color == "lab":
+            return flip_lab_signs(samples)
+        if image._is_data or image.metadata.palette:
+            return samples
+        if page.photometric == PHOTOMETRIC.MINISWHITE and samples.dtype.kind == "u":
+            samples[..., 0] = largest - samples[..., 0]
+        if page.bitspersample < 8:
+            return np.rint(np.arange(largest + 1) * (255 / largest)).astype(np.uint8)[samples]
+        return samples
+
+
+def _parse_nodata(text: str) -> float:
+    """Old programs for Windows wrote 1.#QNAN, -1.#IND and -1.#INF, and some a decimal comma."""
+    number, _, special = text.replace(",", ".").partition("#")
+    factor = np.inf if special.startswith("INF") else np.nan if special else 1
+    return exact_number(number) * factor
+
+
+def _mirrored(part: slice, length: int) -> np.ndarray:
+    positions = np.arange(part.start, part.stop)
+    beyond = np.maximum(2 * length - 1 - positions, max(length - _MIRRORED, 0))
+    return np.where(positions < length, positions, beyond)
+
+
+def _palette(page: Any) -> np.ndarray:
+    """As rows of red, green, blue and alpha."""
+    colors = page.colormap.T
+    # Some writers store 8-bit colours where the standard asks for 16.
+    colors = colors >> 8 if colors.max() > 255 else colors
+    return np.pad(colors.astype(np.uint8), [(0, 0), (0, 1)], constant_values=255)

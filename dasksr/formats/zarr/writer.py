@@ -1,0 +1,176 @@
+"""Writing Zarr arrays and OME-Zarr images. Each worker writes its own chunks.
+
+The metadata is stored last, so that an unfinished store opens as nothing, even where there is no
+rename to hide it behind.
+"""
+
+import os
+import posixpath
+from collections import deque
+from collections.abc import Collection, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from imagecodecs import deflate_crc32
+
+from dasksr.core.destination import UNFINISHED, ZARR_HEADERS, Draft, put_files
+from dasksr.core.errors import blaming
+from dasksr.core.image import Index
+from dasksr.core.location import Location
+from dasksr.core.window import Window
+from dasksr.formats.output import Output
+from dasksr.formats.pyramid import LevelEncoder, TiledWriter
+from dasksr.formats.zarr.access import array_in
+from dasksr.formats.zarr.headers import Headers, Level
+from dasksr.imaging.resampling import repeat_pixels
+
+#: The checksums of so many files are kept, in about 30 MB. Any others are read back at the end.
+_MOST_CHECKSUMS = 250_000
+
+
+@dataclass(frozen=True)
+class ChunkEncoder(LevelEncoder):
+    root: Location
+    #: The destination, which errors name in place of the draft.
+    name: str
+    arrays: tuple[Level, ...]
+    #: Which of the frame axes each stored one is.
+    order: tuple[int, ...]
+
+    def store(self, level: int, index: Index, window: Window, pixels: np.ndarray) -> dict[str, int]:
+        """The CRC-32 of each file that it wrote, by name."""
+        path, header, layout = self.arrays[level]
+        buffers: dict[str, Any] = {}
+        with blaming(self.name, "a worker cannot write the Zarr store here"):
+            if level == 0 and not (self.root / UNFINISHED).is_file():  # Or chunks would go astray.
+                raise FileNotFoundError("it does not see the store")
+            if header.fill_value is not None and _holds_only(pixels, header.fill_value):
+                return {}
+            stored_index = tuple(index[axis] for axis in self.order)
+            layout.write(array_in(buffers, header), stored_index, window, pixels)
+            files = {posixpath.join(path, key): data.to_bytes() for key, data in buffers.items()}
+            put_files(self.root, files)
+        return {name: deflate_crc32(data) for name, data in files.items()}
+
+    def names(self, level: int, index: Index, window: Window) -> Iterator[str]:
+        """Of the files that hold a block. A block of only the fill value leaves them out."""
+        path, header, layout = self.arrays[level]
+        shape = header.shards or header.chunks
+        side = max(shape[axis] for axis in layout.spatial_axes)
+        for area in window.split(side):
+            key = layout.key(tuple(index[axis] for axis in self.order), area)
+            position = tuple((part.start or 0) // n for part, n in zip(key, shape, strict=True))
+            yield posixpath.join(path, header.encode_chunk_key(position))
+
+
+def _checksum_of(file: Location) -> int | None:
+    with suppress(FileNotFoundError):
+        if isinstance(file, Path):
+            return deflate_crc32(file.read_bytes())
+        system, path = file.locate()
+        return deflate_crc32(system.cat_file(path))  # In one request.
+    return None
+
+
+def _holds_only(values: np.ndarray, fill: Any) -> bool:
+    """Bit for bit, so that NaN equals itself and the two zeros differ."""
+    bits = f"u{values.itemsize}"
+    return bool((values.view(bits) == np.array(fill, values.dtype).view(bits)).all())
+
+
+class ZarrWriter(TiledWriter):
+    encode: ChunkEncoder
+    shared = True
+
+    def __init__(self, output: Output, draft: Draft) -> None:
+        headers = Headers(output)
+        self._output, self._headers = output, headers.files
+        self._unsynced: deque[str] = deque()
+        self.checksums: dict[str, int] = {}
+        root, arrays = draft.path.absolute(), tuple(headers.levels)
+        encoder = ChunkEncoder(
+            output.layout,
+            len(arrays),
+            headers.depth,
+            root,
+            str(output.location),
+            arrays,
+            headers.order,
+        )
+        put_files(draft.path, {UNFINISHED: b""})
+        super().__init__(draft, encoder, headers.block)
+
+    def _keep(
+        self, first: int, index: Index, window: Window, stored: list[dict[str, int]]
+    ) -> list[int | None]:
+        """The receipt has the checksum of each of the block's files, or None for one left out."""
+        files = {name: checksum for level in stored for name, checksum in level.items()}
+        self._remember(files)
+        self._wrote(files)
+        return [files.get(name) for name in self._names(first, index, window)]
+
+    def _names(self, first: int, index: Index, window: Window) -> list[str]:
+        parts = self._windows(first, window)
+        return [name for level, part in parts for name in self.encode.names(level, index, part)]
+
+    def _remember(self, files: dict[str, int]) -> None:
+        if len(self.checksums) < _MOST_CHECKSUMS:
+            self.checksums |= files
+
+    def _wrote(self, names: Collection[str]) -> None:
+        if isinstance(self.draft.path, Path):
+            self._unsynced.extend(names)
+
+    def _recall(self, index: Index, window: Window, receipt: list[int | None]) -> bool:
+        files = {}
+        for name, checksum in zip(self._names(0, index, window), receipt, strict=True):
+            if checksum is None:  # Redoing the block would not replace a file that strayed here.
+                (self.draft.path / name).unlink(missing_ok=True)
+            else:
+                files[name] = checksum
+        if any(_checksum_of(self.draft.path / name) != files[name] for name in files):
+            return False
+        self._remember(files)
+        return True
+
+    def sync(self) -> None:
+        super().sync()
+        files = [self._unsynced.popleft() for _ in range(len(self._unsynced))]
+        folders = {name[:at] for name in files for at in range(len(name)) if name[at] == "/"}
+        for name in [*files, *folders, ""] if files and os.name == "posix" else files:
+            path = f"{self.encode.root}/{name}"
+            descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+    def _write_headers(self) -> None:
+        for number, name in enumerate(self._output.metadata.label_images):
+            self._write_labels(name, self.draft.scratch / f"labels-{number}")
+        # What marks the root as Zarr comes last.
+        for name in sorted(self._headers, key=lambda name: name in ZARR_HEADERS):
+            put_files(self.draft.path, {name: self._headers[name]})
+        self._wrote(self._headers)
+        (self.draft.path / UNFINISHED).unlink(missing_ok=True)
+
+    def _write_labels(self, name: str, scratch: Path) -> None:
+        """Repeating pixels is little work, so this process does it."""
+        parent, image = self._output, self._output.metadata.label_images[name]
+        scale, area = parent.metadata.scale, parent.metadata.area or image.area
+        layout = image.layout.sized(area.scaled(scale).shape)
+        metadata = image.metadata.enlarged(scale, area, parent.metadata.software)
+        output = Output.plan(parent.location, layout, metadata, parent.options)
+        scratch.mkdir(exist_ok=True)
+        draft = Draft(self.draft.path / "labels" / name, scratch)
+        with closing(ZarrWriter(output, draft)) as writer, image.open() as read:
+            for index in np.ndindex(layout.frames):
+                for block in area.split(writer.chunk):
+                    pixels = repeat_pixels(read(index, block), scale)
+                    window = block.within(area).scaled(scale)
+                    writer.place(index, window, writer.encode(index, window, pixels))
+            writer.finish()
+            writer.sync()

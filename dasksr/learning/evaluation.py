@@ -1,0 +1,179 @@
+"""Scoring models beside bicubic and Lanczos interpolation, block by block."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import cycle
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dasksr.core.destination import PathLike
+from dasksr.core.errors import InputError
+from dasksr.core.image import Image, Index
+from dasksr.core.pieces import Piece, cut_pieces, split_frames
+from dasksr.engine.execution.workers import Workers, choose_workers
+from dasksr.engine.plan import Options
+from dasksr.imaging.degradation import Degradation
+from dasksr.imaging.metrics import SSIM_RADIUS, decibels
+from dasksr.learning.scoring import INTERPOLATIONS, Trial, score_piece
+from dasksr.learning.sources import (
+    open_sources,
+    read_degradation,
+    whole_blocks,
+    with_gaps_as_nan,
+)
+from dasksr.models import DEFAULT_MODEL, Model, load_model
+
+_BLOCK_SIDE = 512
+_TIMED_BLOCKS = 8
+_MAPS_AT_EACH_END = 2
+
+
+def evaluate(
+    images: Any,
+    model: Model | PathLike = DEFAULT_MODEL,
+    scale: int | None = None,
+    psf: Any = None,
+    *,
+    ibp_iterations: int | None = None,
+    workers: int | None = None,
+    client: Any = None,
+    progress: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Degrade sharp images by ``psf`` (the model's own by default), enlarge them and score them.
+
+    Returns PSNR and SSIM for ``bicubic``, ``lanczos`` and ``model``: for each image under
+    ``"images"``, and averaged under ``"mean"``. Other parameters are as in :func:`upscale`.
+    """
+    options = Options(load_model(model, scale).with_settings(**settings), None, ibp_iterations)
+    sources = open_sources(images)
+    with choose_workers(workers, client, progress) as chosen:
+        return score_models(sources, [options], psf, chosen).tables()[0]
+
+
+class ErrorMap(NamedTuple):
+    """Of one frame of one image. A cell without a valid pixel is NaN."""
+
+    #: The image's place in the list, and the frame.
+    number: int
+    frame: Index
+    #: The mean of the sharp image's scored values in each cell.
+    picture: np.ndarray
+    #: For each contender, the RMS error in each cell.
+    errors: np.ndarray
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The contenders are the `INTERPOLATIONS`, and then the models."""
+
+    images: list[Image]
+    models: list[Model]
+    degradation: Degradation
+    #: PSNR and SSIM, as (images, contenders, 2).
+    scores: np.ndarray
+    #: With ``details``: each contender's CPU seconds for a megapixel of output.
+    costs: np.ndarray | None
+    #: With ``details``: of the images where the first model gains least and most over Lanczos.
+    maps: list[ErrorMap]
+
+    def tables(self) -> list[dict[str, Any]]:
+        """For each model, what :func:`evaluate` returns."""
+        plain, names = range(len(INTERPOLATIONS)), (*INTERPOLATIONS, "model")
+
+        def row(values: np.ndarray, column: int) -> dict[str, Any]:
+            pairs = zip(names, values[[*plain, column]].tolist(), strict=True)
+            return {name: {"psnr": psnr, "ssim": ssim} for name, (psnr, ssim) in pairs}
+
+        return [
+            {
+                "model": repr(model),
+                "scale": model.scale,
+                "psf": self.degradation.psf,
+                "images": [
+                    {"name": image.name} | row(scores, column)
+                    for image, scores in zip(self.images, self.scores, strict=True)
+                ],
+                "mean": row(np.mean(self.scores, axis=0), column),
+            }
+            for column, model in enumerate(self.models, len(plain))
+        ]
+
+
+def gain_over_lanczos(scores: np.ndarray) -> np.ndarray:
+    """From (..., contenders, 2), in dB. Two results that are both exact differ by nothing."""
+    psnr, lanczos = scores[..., 0], scores[..., [list(INTERPOLATIONS).index("lanczos")], 0]
+    return np.subtract(psnr, lanczos, out=np.zeros_like(psnr), where=psnr != lanczos)
+
+
+def score_models(
+    images: list[Image], models: list[Options], psf: Any, workers: Workers, details: bool = False
+) -> Evaluation:
+    """All are given the same input, degraded by ``psf`` or else by the first model's PSF."""
+    first = models[0].model
+    degradation = first.degradation if psf is None else read_degradation(psf, first.scale)
+    trials = [_trial(image, first.scale, details) for image in images]
+    side = _BLOCK_SIDE * first.scale
+    blocks = [split_frames(i, t.area, side) for i, t in zip(images, trials, strict=True)]
+    total = sum(map(len, blocks))
+    timed = cycle([details] + [False] * (total // _TIMED_BLOCKS))
+
+    def jobs() -> Iterator[tuple[Trial, Piece, bool]]:
+        for image, trial, own in zip(images, trials, blocks, strict=True):
+            halo = max(trial.halo(options, degradation) for options in models)
+            yield from ((trial, p, next(timed)) for p in cut_pieces(image, own, halo, trial.area))
+
+    scores: list[np.ndarray] = []
+    costs: list[np.ndarray] = []
+    maps: list[ErrorMap] = []
+    task = partial(score_piece, models, degradation)
+    with workers.running(task, jobs(), total, "Scoring") as results:
+        for number, (image, trial, own) in enumerate(zip(images, trials, blocks, strict=True)):
+            layers = 2 + len(INTERPOLATIONS) + len(models)
+            sums, cells = [], np.zeros((layers * details, *trial.cells(trial.area).shape))
+            for (_, block), scored in zip(own, results, strict=False):
+                sums.append(scored.sums)
+                costs += [] if scored.costs is None else [scored.costs]
+                if scored.cells is not None:
+                    cells[:, *trial.cells(block).slices] += scored.cells
+            scores.append(_scores(image, trial, sums))
+            if trial.mapped is not None:
+                means = cells[1:] / np.where(cells[0], cells[0], np.nan)
+                maps.append(ErrorMap(number, trial.mapped, means[0], np.sqrt(means[1:])))
+                maps.sort(key=lambda m: gain_over_lanczos(scores[m.number])[len(INTERPOLATIONS)])
+                del maps[_MAPS_AT_EACH_END:-_MAPS_AT_EACH_END]
+        next(results, None)  # This ends the progress bar.
+    per_megapixel = 1e6 * np.sum(costs, 0)[1:] / np.sum(costs, 0)[0] if costs else None
+    loaded = [options.model for options in models]
+    return Evaluation(images, loaded, degradation, np.array(scores), per_megapixel, maps)
+
+
+def _trial(image: Image, scale: int, is_mapped: bool) -> Trial:
+    layout = image.layout
+    if min(layout.bounds.shape) < (smallest := 3 * scale + 2 * SSIM_RADIUS):
+        raise InputError(f"{image.name}: too small to score; it needs {smallest} pixels a side")
+    middle = tuple(length // 2 for length in layout.frames) if is_mapped else None
+    return Trial(layout, whole_blocks(layout, scale), _peak(image), middle)
+
+
+def _scores(image: Image, trial: Trial, sums: list[np.ndarray]) -> np.ndarray:
+    """A row of PSNR and SSIM for each contender."""
+    squares, pixels, similarity, windows = np.sum(sums, axis=0).T
+    if not windows.all():
+        raise InputError(f"{image.name}: has too few valid pixels to score")
+    psnr = [decibels(error, trial.peak) for error in squares / pixels]
+    return np.column_stack([psnr, similarity / windows])
+
+
+def _peak(image: Image) -> float:
+    """255 for 8-bit images. Others seldom fill their dtype, so theirs is the range of the data."""
+    if image.layout.dtype.itemsize == 1:
+        return 255.0
+    low, high, bounds = np.inf, -np.inf, image.layout.bounds
+    for piece in cut_pieces(image, split_frames(image, bounds, 2048), 0, bounds):
+        values = with_gaps_as_nan(piece.read(), image.layout)
+        low = np.fmin.reduce(values, None, initial=low)
+        high = np.fmax.reduce(values, None, initial=high)
+    return float(high - low) if high > low else 1.0

@@ -1,0 +1,153 @@
+"""A few detailed crops of an image of any size, and what a real run would make of them."""
+
+import math
+import time
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+
+from dasksr.core.image import Image, Layout
+from dasksr.core.pieces import Block, Piece
+from dasksr.core.window import Window
+from dasksr.engine.plan import Options
+from dasksr.imaging.resampling import lanczos, repeat_pixels
+from dasksr.imaging.validity import fill_invalid, to_dtype
+from dasksr.learning.sources import with_gaps_as_nan
+from dasksr.stages.tile import upscale_block
+
+_CROPS = 4
+_WINDOWS = 64
+_FRAMES = 8
+#: The most that is decoded of a source that only gives rows of its full width.
+_DECODED_BYTES = 256 * 1024**2
+#: Slow storage and huge chunks end the search early.
+_SEARCH_SECONDS = 10
+_TIMED_WINDOWS = 6
+
+
+@dataclass(frozen=True)
+class Search:
+    """What was found. Each piece holds its pixels, with their halo."""
+
+    #: The most detailed first, with only the channels that were asked for.
+    crops: list[Piece]
+    #: With every channel, and picked whatever they hold, so that they cost what the image does.
+    samples: list[Piece]
+    #: How many windows were looked at.
+    windows: int
+    #: If that left out the lower part of the image: the number of rows above it.
+    top_rows: int | None
+    is_blank: bool
+
+
+def narrowed(layout: Layout, channels: list[int]) -> Layout:
+    """Of one frame with only these channels. The others have no effect on them."""
+    classes = layout.class_bands
+    if layout.band_axis is None:
+        classes = tuple(new for new, old in enumerate(channels) if old in classes)
+    joined = layout.joined or ("always" if layout.joins_colors() else "network")
+    shape = (*layout.bounds.shape, len(channels))
+    return replace(layout, shape=shape, channel_axis=2, class_bands=classes, joined=joined)
+
+
+def find_crops(
+    image: Image, channels: list[int], side: int, halo: int, region: Window | None
+) -> Search:
+    """Look at a bounded number of windows, or at ``region`` in a bounded number of frames."""
+    blocks, top_rows = _spread_blocks(image, side, halo)
+    timed = [blocks[number] for number in _spread(len(blocks), _TIMED_WINDOWS)]
+    if region:
+        frames = sorted({index for index, _ in blocks})
+        count = max(1, _WINDOWS * side**2 // math.prod(region.shape))
+        blocks = [(frames[number], region) for number in _spread(len(frames), count)]
+    layout, deadline = narrowed(image.layout, channels), time.monotonic() + _SEARCH_SECONDS
+    found: list[tuple[float, Piece]] = []
+    samples: list[Piece] = []
+    with image.open() as read:
+        for index, block in sorted({*blocks, *timed}):
+            if found and time.monotonic() > deadline:
+                break
+            window = block.grown(halo, image.layout.bounds)
+            piece = Piece(index, block, window, read(index, window))
+            if (index, block) in timed or not samples:
+                # Hundreds of bands make even a small window slow.
+                corner = next(block.split(side if image.layout.channels <= 16 else side // 4))
+                samples.append(replace(piece, block=corner))
+            if (index, block) in blocks:
+                piece = replace(piece, source=piece.read()[..., channels])
+                found.append((_detail(piece.read()[piece.core.slices], layout), piece))
+    found.sort(key=lambda pair: -pair[0])
+    detailed = [piece for detail, piece in found[: 1 if region else _CROPS] if detail > 0]
+    crops = detailed or [found[0][1]]
+    return Search(crops, samples, len(found), None if region else top_rows, not detailed)
+
+
+def _spread(length: int, count: int) -> list[int]:
+    """The middles of up to ``count`` equal parts of ``range(length)``."""
+    count = min(length, count)
+    return [(2 * part + 1) * length // (2 * count) for part in range(count)]
+
+
+def _starts(length: int, side: int, count: int) -> list[int]:
+    """Of up to ``count`` spans that are evenly spread and do not overlap."""
+    middles = _spread(length, max(1, min(count, length // side)))
+    return [max(middle - side // 2, 0) for middle in middles]
+
+
+def _spread_blocks(image: Image, side: int, halo: int) -> tuple[list[Block], int | None]:
+    layout, (height, width) = image.layout, image.layout.bounds.shape
+    frames, strips = math.prod(layout.frames), _WINDOWS
+    if not image.random_access:
+        row_bytes = width * layout.channels * layout.dtype.itemsize
+        strips = max(1, _DECODED_BYTES // (min(side + 2 * halo, height) * row_bytes))
+    numbers = _spread(frames, min(_FRAMES, strips))
+    each, strips = _WINDOWS // len(numbers), strips // len(numbers)
+    searched = min(height, strips * (side + 2 * halo)) if image.in_order else height
+    blocks = []
+    for number in numbers:
+        index = tuple(map(int, np.unravel_index(number, (1, *layout.frames))))[1:]
+        pages = image.metadata.pages
+        area = Window.covering(pages[number].size if pages else (height, width))
+        area = area._replace(bottom=min(area.bottom, searched))
+        rows = max(math.isqrt(each), each // max(area.right // side, 1))
+        tops = _starts(area.bottom, side, min(rows, strips))
+        for top, left in product(tops, _starts(area.right, side, each // len(tops))):
+            blocks.append((index, Window(top, left, top + side, left + side).clipped(area)))
+    return blocks, searched if searched < height else None
+
+
+def _detail(pixels: np.ndarray, layout: Layout) -> float:
+    """The sum of the steps between neighbours. The edge of a gap is no step."""
+    values = with_gaps_as_nan(pixels, layout)
+    return float(sum(np.nansum(np.abs(np.diff(values, axis=a)), dtype=np.float64) for a in (0, 1)))
+
+
+def enlarge_by_model(options: Options, layout: Layout, crop: Piece) -> np.ndarray:
+    recipe, iterations = options.recipe(layout), options.most_iterations
+    return upscale_block(
+        recipe, crop.read(), crop.core, iterations, False, crop.window[:2], crop.index
+    )[0]
+
+
+def enlarge_by_lanczos(scale: int, layout: Layout, crop: Piece) -> np.ndarray:
+    """Gaps and labels are treated as for a model, so that only the enlarging differs."""
+    pixels, core, interpolate = crop.read(), crop.core, lanczos(scale)
+    output = repeat_pixels(pixels[core.slices], scale)
+    gaps = layout.gaps(pixels)
+    repeated = {
+        *layout.class_channels(crop.index),
+        *[layout.channels - 1] * (layout.alpha == "mask"),
+    }
+    for channel in {*range(layout.channels)} - repeated:
+        band, invalid, nodata = pixels[..., channel], gaps[..., channel], None
+        if channel < layout.color_channels:
+            invalid, nodata = (
+                invalid | (pixels[..., -1] == 0 if layout.alpha else False),
+                layout.nodata,
+            )
+        smooth = interpolate(fill_invalid(band, invalid, interpolate.radius), core)
+        valid = ~repeat_pixels(invalid[core.slices], scale)
+        smooth = smooth.clip(*layout.limits) if channel < layout.color_channels else smooth
+        np.copyto(output[..., channel], to_dtype(smooth, layout.dtype, nodata), where=valid)
+    return output

@@ -1,0 +1,76 @@
+"""Opening a source as the image that is to be enlarged."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dasksr import formats
+from dasksr.core.errors import InputError
+from dasksr.core.image import Image
+from dasksr.core.location import Location
+from dasksr.core.options import OutputOptions, SourceOptions
+from dasksr.core.window import Window
+from dasksr.formats.limits import PICTURES
+from dasksr.formats.output import Output, format_of
+from dasksr.models import Model
+from dasksr.stages import meaning
+from dasksr.stages.bands import PickedImage, find_bands
+from dasksr.stages.convert import ConvertedImage, OpaqueImage
+from dasksr.version import __version__
+
+
+def open_source(location: Location, options: SourceOptions) -> Image:
+    """As :func:`open_image`, for an image that is about to be enlarged."""
+    image = formats.open_declared(location, options)
+    image.check_room()
+    meaning.check_depth(image)
+    image.layout = meaning.as_declared(image)
+    if options.bands:
+        axis, picked = find_bands(image.name, image.layout, image.metadata.axes, options.bands)
+        if axis is None and len(picked) > 1:
+            raise InputError(f"{location}: has one band, which cannot be given twice")
+        image = image if axis is None else PickedImage(image, axis, picked)
+    image.layout = meaning.as_told(image.name, image.layout, options)
+    if options.labels is None:
+        image = _with_classes(location, image, options)
+    if options.region:
+        left, top, width, height = options.region
+        image.area, bounds = Window(top, left, top + height, left + width), image.layout.bounds
+        if image.area.clipped(bounds) != image.area:
+            size = f"{bounds.right} x {bounds.bottom}"
+            raise InputError(f"{location}: the region reaches outside its {size} pixels")
+        if image.metadata.pages:
+            raise InputError(f"{location}: its pages differ, so one region cannot serve them all")
+    if options.dtype and options.dtype != image.layout.dtype.name:
+        return ConvertedImage(image, np.dtype(options.dtype))
+    return image
+
+
+def _with_classes(location: Location, image: Image, options: SourceOptions) -> Image:
+    if image.has_mask_palette and not (options.bands or options.color):
+        indexed = formats.open_declared(location, replace(options, labels=True))
+        indexed.layout = meaning.as_told(image.name, replace(indexed.layout, labels=False), options)
+        indexed.layout = meaning.with_classes(indexed)
+        return indexed if indexed.layout.labels else image
+    image.layout = meaning.with_classes(image)
+    return image
+
+
+def fitted(image: Image, target: Location) -> Image:
+    """Three picked bands can be shown as colours, and a screenshot's opaque alpha can go."""
+    is_three = (image.layout.color_channels, image.layout.color) == (3, "bands")
+    if is_three and isinstance(image, PickedImage) and format_of(target) in PICTURES:
+        image.layout = replace(image.layout, color="rgb", joined="never")
+    if (image.layout.alpha, image.layout.dtype, format_of(target)) != ("straight", "uint8", "JPEG"):
+        return image
+    return OpaqueImage(image)
+
+
+def plan_output(location: Location, image: Image, model: Model, options: OutputOptions) -> Output:
+    """What enlarging ``image`` will make. This refuses a format that cannot hold it."""
+    software = f"dasksr {__version__}, {model!r}" + ", nearest neighbour" * image.layout.labels
+    metadata = image.metadata.enlarged(model.scale, image.area, software, image.layout.bounds)
+    layout = image.enlarged_layout(model.scale)
+    if layout.ignores_alpha and format_of(location) in ("PNG", "WebP"):  # They have no other place.
+        layout = replace(layout, alpha="straight")
+    return Output.plan(location, layout, metadata, options)
