@@ -9,7 +9,7 @@ from dasksr.core.destination import PathLike
 from dasksr.core.errors import InputError
 from dasksr.core.image import ArrayImage
 from dasksr.core.location import as_location
-from dasksr.core.options import SourceOptions
+from dasksr.core.options import Options
 from dasksr.engine.archives import archive
 from dasksr.engine.archives.manifest import FileReport
 from dasksr.engine.archives.names import is_archive
@@ -19,7 +19,7 @@ from dasksr.engine.execution.workers import Inline, choose_workers
 from dasksr.engine.jobs.job import Job
 from dasksr.engine.jobs.request import Request
 from dasksr.engine.passes import Passes
-from dasksr.engine.plan import Options, Plan, Report
+from dasksr.engine.plan import Plan, Report, Running
 from dasksr.formats.writer import ArrayWriter
 from dasksr.models import DEFAULT_MODEL, Model, load_model
 
@@ -90,9 +90,9 @@ def upscale(
         Run-time settings of the model, such as ``boundary_iterations``.
     """
     loaded = load_model(model, scale).with_settings(**settings)
-    options = Options(loaded, tile, ibp_iterations, ibp_tolerance)
+    options = Running(loaded, tile, ibp_iterations, ibp_tolerance)
     enlarge = partial(_upscale_array, options, return_report, workers, client, progress)
-    meaning = SourceOptions(
+    meaning = Options(
         channel_axis, alpha, labels, color=color, range=range, nodata=nodata, bands=bands
     )
     result, report = upscale_container(image, meaning, loaded, enlarge)
@@ -100,7 +100,7 @@ def upscale(
 
 
 def _upscale_array(
-    options: Options,
+    options: Running,
     measure: bool,
     workers: int | None,
     client: Any,
@@ -142,9 +142,9 @@ def upscale_file(
     starts a local Dask cluster with its dashboard, which needs the calling script to have an
     ``if __name__ == "__main__"`` guard.
 
-    ``settings`` also takes the fields of `dasksr.formats.SourceOptions` (``channel_axis``, ``alpha``,
+    ``settings`` also takes the fields of `dasksr.formats.Options` (``channel_axis``, ``alpha``,
     ``labels``, ``region``, ``series``, ``dtype``, ``color``, ``no_alpha``, ``range``, ``nodata``,
-    ``bands``) and `dasksr.formats.OutputOptions` (``compression``,
+    ``bands``) and `dasksr.formats.Options` (``compression``,
     ``quality``, ``pyramid``, ``cog``, ``ome_version``, ``shard``, ``strip_metadata``). For the
     other parameters, see :func:`upscale`.
     """

@@ -12,7 +12,7 @@ from skimage import data
 
 import dasksr
 from dasksr import formats
-from dasksr.core.options import SourceOptions
+from dasksr.core.options import Options
 from dasksr.stages import opening
 
 SIZE = (300, 400)
@@ -96,7 +96,7 @@ OTHERS = {
 
 
 def judged(path):
-    return opening.open_source(path, SourceOptions()).layout
+    return opening.open_source(path, Options()).layout
 
 
 @pytest.mark.parametrize("name", [*MASKS, *OTHERS])

@@ -19,7 +19,7 @@ from dasksr import DasksrError
 from dasksr.core.image import ArrayImage
 from dasksr.core.window import Window
 from dasksr.core.words import time_in_words
-from dasksr.engine.plan import Options
+from dasksr.engine.plan import Running
 from dasksr.reports import crops
 
 NAME = "<b>[red]x.png"
@@ -64,7 +64,7 @@ def test_crops_are_those_of_a_full_run(scale, models, compare, tmp_path, photo):
 
 def test_a_crop_keeps_the_last_bit_of_floats(photo):
     """Eight bits would hide a conv model's cells lying on another grid."""
-    image, options = ArrayImage(photo.astype("f4")), Options(dasksr.load_model("general"))
+    image, options = ArrayImage(photo.astype("f4")), Running(dasksr.load_model("general"))
     halo = options.recipe(image.layout).halo(options.counts)
     for start in (61, 62):
         (crop,) = crops.find_crops(image, [0, 1, 2], 64, halo, Window(start, start, 90, 90)).crops

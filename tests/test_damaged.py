@@ -13,12 +13,12 @@ import zarr
 from PIL import Image
 
 from dasksr import DasksrError, upscale_file
-from dasksr.core.options import SourceOptions
+from dasksr.core.options import Options
 from dasksr.stages import opening
 
 
 def read_whole(path):
-    image = opening.open_source(path, SourceOptions())
+    image = opening.open_source(path, Options())
     with image.open() as read:
         return read((), image.layout.bounds)
 

@@ -11,7 +11,7 @@ from conftest import exiftool, read_pixels
 from PIL import Image, ImageOps
 
 from dasksr import DasksrError, formats, upscale, upscale_file, upscale_files
-from dasksr.core.options import SourceOptions
+from dasksr.core.options import Options
 from dasksr.stages import opening
 
 LOSSLESS = {"quality": -1, "chroma": 444, "matrix_coefficients": 0}
@@ -23,7 +23,7 @@ def write(path, pixels, mode="RGB", **options):
 
 
 def read_whole(path):
-    image = opening.open_source(path, SourceOptions())
+    image = opening.open_source(path, Options())
     with image.open() as read:
         return read((), image.layout.bounds)
 

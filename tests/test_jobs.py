@@ -26,7 +26,7 @@ from dasksr import DasksrError, formats
 from dasksr.engine import passes
 from dasksr.engine.execution import flight, workers
 from dasksr.engine.jobs import job, unfinished
-from dasksr.engine.plan import Options, Plan
+from dasksr.engine.plan import Plan, Running
 from dasksr.formats.zarr.writer import ZarrWriter
 from dasksr.reports.describe import describe
 
@@ -308,7 +308,7 @@ def test_a_newer_ledger_is_left_alone(source, tiles, tmp_path):
 
 def test_the_tile_follows_the_memory_limit(tmp_path, monkeypatch):
     zarr.create_array(path := tmp_path / "in.zarr", shape=(9000, 9000, 3), dtype="u1")
-    options, chosen = Options(dasksr.load_model("sparse", 4)), []
+    options, chosen = Running(dasksr.load_model("sparse", 4)), []
     for limit in (4e9, 0.8e9, 0.4e9):
         monkeypatch.setattr(workers, "local_memory", lambda limit=limit: limit)
         chosen.append(
@@ -322,7 +322,7 @@ def test_the_tile_follows_the_memory_limit(tmp_path, monkeypatch):
 
 def test_a_cluster_gets_longer_tasks_while_each_core_has_many(tmp_path):
     zarr.create_array(path := tmp_path / "in.zarr", shape=(32768, 32768, 3), dtype="u1")
-    image, options, sides = formats.open_image(path), Options(dasksr.load_model("sparse")), []
+    image, options, sides = formats.open_image(path), Running(dasksr.load_model("sparse")), []
     for cores, memory in ((8, 8e9), (32, 8e9), (128, 8e9), (8, 1e9)):
         cluster = SimpleNamespace(is_remote=True, cores=cores, memory=(memory, 4))
         sides.append(Plan.of(image, options, WRITER, cluster).side)
@@ -347,7 +347,7 @@ def test_the_stated_memory_covers_a_real_tile(tmp_path):
     tifffile.imwrite(path := tmp_path / "in.tif", np.tile(IMAGE[:, :300], (25, 1, 1)))
     model = dasksr.load_model(scale=4)
     dasksr.upscale(IMAGE[:, :12], model=model)
-    plan = Plan.of(formats.open_image(path), Options(model), WRITER, workers.Threads(1))
+    plan = Plan.of(formats.open_image(path), Running(model), WRITER, workers.Threads(1))
     tracemalloc.start()
     dasksr.upscale_file(path, tmp_path / "o.tif", model=model, workers=1)
     assert tracemalloc.get_traced_memory()[1] < plan.memory(1) - plan.memory(0)
@@ -381,7 +381,7 @@ def test_a_tiff_whose_table_of_tiles_cannot_fit_is_refused(tmp_path):
 
 def test_any_of_a_million_tasks_follows_from_its_number(tmp_path):
     zarr.create_array(path := tmp_path / "in.zarr", shape=(2, 2, 63_999, 64_000), dtype="u1")
-    image, options = formats.open_image(path), Options(dasksr.load_model("sparse"), 128)
+    image, options = formats.open_image(path), Running(dasksr.load_model("sparse"), 128)
     tracemalloc.start()
     plan = Plan.of(image, options, WRITER, workers.Threads(1))
     assert len(plan) == 10**6 and tracemalloc.get_traced_memory()[1] < 10**7

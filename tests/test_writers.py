@@ -24,7 +24,7 @@ from dasksr.core.destination import Draft
 from dasksr.core.image import Layout
 from dasksr.core.metadata import ome
 from dasksr.core.metadata.record import Metadata
-from dasksr.core.options import OutputOptions
+from dasksr.core.options import Options
 from dasksr.formats.pyramid import halve
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
@@ -53,7 +53,7 @@ def wide(photo):
 
 def plan(path, pixels, metadata=BLANK, meaning=(), **options):
     layout = replace(Layout.of_array(pixels, "test"), **dict(meaning))
-    return formats.Output.plan(path, layout, metadata, OutputOptions(**options))
+    return formats.Output.plan(path, layout, metadata, Options(**options))
 
 
 def levels_of(path):

@@ -12,7 +12,7 @@ _DTYPES = ("uint8", "uint16", "uint32", "int8", "int16", "int32", "float32", "fl
 
 
 @dataclass(frozen=True)
-class SourceOptions:
+class Options:
     #: These two describe a Zarr array. Other formats declare their own.
     channel_axis: int | None = None
     alpha: bool = False
@@ -35,7 +35,22 @@ class SourceOptions:
     #: The bands to enlarge, counted from 1. "4,3,2" is read too.
     bands: Any = None
 
+    # How the output is written. None leaves the choice to the format.
+    compression: str | None = None
+    quality: int | None = None
+    pyramid: bool | None = None
+    #: The same as a name that ends in .cog.tif.
+    cog: bool = False
+    ome_version: str | None = None
+    shard: bool = False
+    strip_metadata: bool = False
+
     def __post_init__(self) -> None:
+        if self.quality is not None:
+            check_range("quality", self.quality, 1, 100)
+        if self.ome_version is not None:
+            object.__setattr__(self, "ome_version", str(self.ome_version))
+            check_choice("ome_version", self.ome_version, ("0.5", "0.4"))
         if self.color is not None:
             check_choice("color", self.color, ("rgb", "bands"))
         if self.alpha and self.no_alpha:
@@ -64,35 +79,11 @@ class SourceOptions:
             object.__setattr__(self, "dtype", name)
 
 
-@dataclass(frozen=True)
-class OutputOptions:
-    """None leaves the choice to the format."""
-
-    compression: str | None = None
-    quality: int | None = None
-    pyramid: bool | None = None
-    #: The same as a name that ends in .cog.tif.
-    cog: bool = False
-    ome_version: str | None = None
-    shard: bool = False
-    strip_metadata: bool = False
-
-    def __post_init__(self) -> None:
-        if self.quality is not None:
-            check_range("quality", self.quality, 1, 100)
-        if self.ome_version is not None:
-            object.__setattr__(self, "ome_version", str(self.ome_version))
-            check_choice("ome_version", self.ome_version, ("0.5", "0.4"))
-
-
-def split_options(given: dict[str, Any]) -> tuple[SourceOptions, OutputOptions, dict[str, Any]]:
-    """Sort keyword arguments. Those that are about neither source nor output come last."""
+def split_options(given: dict[str, Any]) -> tuple[Options, dict[str, Any]]:
+    """Sort keyword arguments. Those that are no options come last."""
     rest = dict(given)
-    source, output = (
-        {field.name: rest.pop(field.name) for field in fields(kind) if field.name in rest}
-        for kind in (SourceOptions, OutputOptions)
-    )
-    return SourceOptions(**source), OutputOptions(**output), rest
+    known = {field.name: rest.pop(field.name) for field in fields(Options) if field.name in rest}
+    return Options(**known), rest
 
 
 def _numbers(given: Any) -> tuple[Any, ...]:

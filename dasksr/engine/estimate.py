@@ -22,7 +22,7 @@ from dasksr.core.pieces import Piece, cut_pieces
 from dasksr.core.window import Window
 from dasksr.core.words import size_in_words
 from dasksr.engine.execution.workers import Workers
-from dasksr.engine.plan import Options, Plan
+from dasksr.engine.plan import Plan, Running
 from dasksr.formats.output import Output
 from dasksr.formats.writer import Writer
 from dasksr.stages.tile import Recipe, survey_block, upscale_block
@@ -58,7 +58,7 @@ class _Cost(NamedTuple):
     owner_seconds: float
 
 
-def _measure(recipe: Recipe, options: Options, output: Output, piece: Piece) -> _Cost:
+def _measure(recipe: Recipe, options: Running, output: Output, piece: Piece) -> _Cost:
     most, (top, left, _, _) = options.most_iterations, piece.core
     corner = Window(top, left, top + 1, left + 1)
     pixels, _ = upscale_block(recipe, piece.read(), corner, most)  # This loads the kernels.

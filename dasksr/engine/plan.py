@@ -31,7 +31,7 @@ _MOST_BLOCKS = 64
 
 
 @dataclass(frozen=True)
-class Options:
+class Running:
     """How to upscale, whatever the source. See :func:`dasksr.upscale`."""
 
     model: Model
@@ -112,7 +112,7 @@ class Plan:
     """A grid of blocks over each frame. Any block follows from its number, so none is listed."""
 
     image: Image
-    options: Options
+    options: Running
     recipe: Recipe
     #: Of a block, in input pixels. It owns whole chunks of the output.
     side: int
@@ -121,7 +121,7 @@ class Plan:
     def of(
         cls,
         image: Image,
-        options: Options,
+        options: Running,
         writer: Writer,
         workers: Workers,
         side: int | None = None,

@@ -11,11 +11,11 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from dasksr.core.destination import UNFINISHED, Draft, is_zarr, staged
-from dasksr.core.errors import DasksrError, InputError, blaming
+from dasksr.core.errors import InputError, blaming
 from dasksr.core.image import Image, Layout
 from dasksr.core.location import Location
 from dasksr.core.metadata.record import Metadata
-from dasksr.core.options import OutputOptions, SourceOptions
+from dasksr.core.options import Options
 from dasksr.core.side_cars import side_cars
 from dasksr.formats.output import SUFFIXES, Output
 from dasksr.formats.writer import Writer
@@ -44,10 +44,10 @@ _SIGNATURES = {
 
 def open_image(location: Location, channel_axis: int | None = None, alpha: bool = False) -> Image:
     """Read an image's header. The content decides the format, whatever the name says."""
-    return open_declared(location, SourceOptions(channel_axis, alpha))
+    return open_declared(location, Options(channel_axis, alpha))
 
 
-def open_declared(location: Location, options: SourceOptions) -> Image:
+def open_declared(location: Location, options: Options) -> Image:
     with blaming(location, "cannot be read"):
         format_name = _sniff(location)
     image: Image
@@ -83,7 +83,7 @@ def _sniff(location: Location) -> str:
     raise InputError(f"{location}: {cause if start else 'the file is empty'}")
 
 
-def _open_file(location: Location, format_name: str, options: SourceOptions) -> Image:
+def _open_file(location: Location, format_name: str, options: Options) -> Image:
     beside = side_cars(location) if isinstance(location, Path) else []
     image: Image
     if format_name in ("VRT", "JPEG 2000"):
@@ -106,7 +106,7 @@ def _open_file(location: Location, format_name: str, options: SourceOptions) -> 
 
 
 def _open_tiff_or_picture(
-    location: Location, format_name: str, options: SourceOptions, beside: list[Path]
+    location: Location, format_name: str, options: Options, beside: list[Path]
 ) -> Image:
     said, nodata, is_indexed = Metadata(), None, False
     if beside:
@@ -181,7 +181,7 @@ def create_image(
     location: Path, layout: Layout, metadata: Metadata, overwrite: bool
 ) -> Iterator[Writer]:
     """Write an image in the format that its name asks for. It appears when the block succeeds."""
-    output = Output.plan(location, layout, metadata, OutputOptions())
+    output = Output.plan(location, layout, metadata, Options())
     with (
         staged(location, overwrite) as new,
         blaming(location, "was not written"),

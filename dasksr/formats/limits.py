@@ -8,7 +8,7 @@ from dasksr.core.gaps import as_marker
 from dasksr.core.image import Layout
 from dasksr.core.metadata import exif, ome
 from dasksr.core.metadata.record import Metadata, Resolution
-from dasksr.core.options import OutputOptions
+from dasksr.core.options import Options
 
 PICTURES = ("PNG", "JPEG", "WebP")
 TIFFS = ("TIFF", "COG", "OME-TIFF")
@@ -22,9 +22,7 @@ _PAGE_BYTES = 2000
 _MAX_PER_INCH = {"JPEG": 65_535, "PNG": 25_000_000}
 
 
-def obstacles(
-    name: str, layout: Layout, metadata: Metadata, options: OutputOptions
-) -> Iterator[str]:
+def obstacles(name: str, layout: Layout, metadata: Metadata, options: Options) -> Iterator[str]:
     """Why the format cannot hold the image, and what can."""
 
     def cannot(what: str, instead: str = "write .tif or .zarr instead") -> str:
@@ -78,7 +76,7 @@ def obstacles(
         yield "lossy compression would make new classes; write .png or .tif, or give --no-labels"
 
 
-def suits_imagej(name: str, layout: Layout, metadata: Metadata, options: OutputOptions) -> bool:
+def suits_imagej(name: str, layout: Layout, metadata: Metadata, options: Options) -> bool:
     """Whether a source in ImageJ's format can stay one that plain ImageJ opens."""
     is_plain = name == "TIFF" and not options.pyramid and layout.alpha != "mask"
     size = layout.nbytes + _PAGE_BYTES * math.prod(layout.frames)
@@ -86,7 +84,7 @@ def suits_imagej(name: str, layout: Layout, metadata: Metadata, options: OutputO
     return bool(metadata.imagej) and is_plain and fits and math.prod(layout.bounds.shape) < 2**31
 
 
-def _holds_depth(name: str, layout: Layout, metadata: Metadata, options: OutputOptions) -> bool:
+def _holds_depth(name: str, layout: Layout, metadata: Metadata, options: Options) -> bool:
     """A plain TIFF declares a depth by packing its samples, which must change no value or dtype."""
     if (
         name in PICTURES
@@ -104,7 +102,7 @@ def _holds_depth(name: str, layout: Layout, metadata: Metadata, options: OutputO
 
 
 def held_by(
-    name: str, layout: Layout, metadata: Metadata, options: OutputOptions
+    name: str, layout: Layout, metadata: Metadata, options: Options
 ) -> tuple[Metadata, tuple[str, ...]]:
     """The metadata that the format can hold, and the rest in words."""
     fits = not metadata.resolution or _holds_resolution(name, metadata.resolution)

@@ -9,7 +9,7 @@ from dasksr.core.image import Layout
 from dasksr.core.location import Location
 from dasksr.core.metadata import ngff, ome
 from dasksr.core.metadata.record import Metadata, resolution_of
-from dasksr.core.options import OutputOptions
+from dasksr.core.options import Options
 from dasksr.formats import pyramid
 from dasksr.formats.limits import PICTURES, STORES, TIFFS, held_by, obstacles, suits_imagej
 from dasksr.formats.writer import Writer
@@ -42,13 +42,13 @@ class Output:
     #: Without what the format cannot hold.
     metadata: Metadata
     #: With the format's defaults filled in.
-    options: OutputOptions
+    options: Options
     #: What the source has and the output lacks, in words.
     dropped: tuple[str, ...]
 
     @classmethod
     def plan(
-        cls, location: Location, layout: Layout, metadata: Metadata, options: OutputOptions
+        cls, location: Location, layout: Layout, metadata: Metadata, options: Options
     ) -> "Output":
         name = _choose_format(location, layout, metadata, options)
         if suits_imagej(name, layout, metadata, options):  # It does not compress its own files.
@@ -131,9 +131,7 @@ def format_of(location: Location) -> str:
     raise InputError(f"{location}: the name must end in {endings}")
 
 
-def _choose_format(
-    location: Location, layout: Layout, metadata: Metadata, options: OutputOptions
-) -> str:
+def _choose_format(location: Location, layout: Layout, metadata: Metadata, options: Options) -> str:
     name = format_of(location)
     if options.cog and name not in ("TIFF", "COG"):
         raise InputError(f"{location}: a COG's name must end in .tif or .cog.tif")
@@ -142,7 +140,7 @@ def _choose_format(
     return "COG" if options.cog else name
 
 
-def _with_defaults(location: Location, name: str, options: OutputOptions) -> OutputOptions:
+def _with_defaults(location: Location, name: str, options: Options) -> Options:
     is_lossy = name in ("JPEG", "WebP") or options.compression == "jpeg"
     misplaced = {
         "compression": options.compression and name in PICTURES,

@@ -13,7 +13,7 @@ from dasksr.core.errors import InputError
 from dasksr.core.image import Image, Index
 from dasksr.core.pieces import Piece, cut_pieces, split_frames
 from dasksr.engine.execution.workers import Workers, choose_workers
-from dasksr.engine.plan import Options
+from dasksr.engine.plan import Running
 from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.metrics import SSIM_RADIUS, decibels
 from dasksr.learning.scoring import INTERPOLATIONS, Trial, score_piece
@@ -47,7 +47,7 @@ def evaluate(
     Returns PSNR and SSIM for ``bicubic``, ``lanczos`` and ``model``: for each image under
     ``"images"``, and averaged under ``"mean"``. Other parameters are as in :func:`upscale`.
     """
-    options = Options(load_model(model, scale).with_settings(**settings), None, ibp_iterations)
+    options = Running(load_model(model, scale).with_settings(**settings), None, ibp_iterations)
     sources = open_sources(images)
     with choose_workers(workers, client, progress) as chosen:
         return score_models(sources, [options], psf, chosen).tables()[0]
@@ -109,7 +109,7 @@ def gain_over_lanczos(scores: np.ndarray) -> np.ndarray:
 
 
 def score_models(
-    images: list[Image], models: list[Options], psf: Any, workers: Workers, details: bool = False
+    images: list[Image], models: list[Running], psf: Any, workers: Workers, details: bool = False
 ) -> Evaluation:
     """All are given the same input, degraded by ``psf`` or else by the first model's PSF."""
     first = models[0].model

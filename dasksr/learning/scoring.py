@@ -13,7 +13,7 @@ import numpy as np
 from dasksr.core.image import Index, Layout
 from dasksr.core.pieces import Piece
 from dasksr.core.window import Window
-from dasksr.engine.plan import Options
+from dasksr.engine.plan import Running
 from dasksr.imaging.color import luma
 from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.metrics import SSIM_RADIUS, ssim_map
@@ -55,7 +55,7 @@ class Trial:
             plane = np.add.reduceat(plane, starts, axis)
         return plane
 
-    def recipe(self, options: Options) -> Recipe:
+    def recipe(self, options: Running) -> Recipe:
         """For the pixels that `with_gaps_as_nan` returns, with each block as one tile."""
         shape = (*self.area.shape, self.layout.color_channels)
         joined = "always" if self.layout.joins_colors() else "network"
@@ -66,7 +66,7 @@ class Trial:
             model = model.with_settings(white_level=unit)  # As for the image's own dtype.
         return Recipe(model, floats, tile=max(shape))
 
-    def halo(self, options: Options, degradation: Degradation) -> int:
+    def halo(self, options: Running, degradation: Degradation) -> int:
         """In pixels of the sharp image."""
         reach = self.recipe(options).halo(options.counts) + degradation.radius + SSIM_RADIUS
         return reach * degradation.scale
@@ -95,7 +95,7 @@ class Scored(NamedTuple):
 
 
 def score_piece(
-    models: Sequence[Options], degradation: Degradation, job: tuple[Trial, Piece, bool]
+    models: Sequence[Running], degradation: Degradation, job: tuple[Trial, Piece, bool]
 ) -> Scored:
     (trial, piece, is_timed), scale = job, degradation.scale
     sharp = with_gaps_as_nan(piece.read(), trial.layout)

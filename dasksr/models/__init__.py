@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 
 from dasksr.core.destination import PathLike
-from dasksr.core.errors import DasksrError, InputError, MissingFileError
+from dasksr.core.errors import InputError, MissingFileError
 from dasksr.core.location import local_path
 from dasksr.imaging.degradation import Degradation, check_scale
 from dasksr.models.model import Model

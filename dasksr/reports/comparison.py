@@ -15,13 +15,13 @@ from dasksr.core.destination import PathLike, check_destination, staged
 from dasksr.core.errors import InputError, blaming
 from dasksr.core.image import Image
 from dasksr.core.location import as_location, local_path
-from dasksr.core.options import OutputOptions, split_options
+from dasksr.core.options import Options, split_options
 from dasksr.core.pieces import Piece
 from dasksr.core.window import Window
 from dasksr.core.words import printable, time_in_words
 from dasksr.engine import estimate
 from dasksr.engine.execution.workers import Workers, choose_workers
-from dasksr.engine.plan import Options, Plan
+from dasksr.engine.plan import Plan, Running
 from dasksr.formats.picture import png_chunks
 from dasksr.learning.contenders import Models, listed, load_contenders, model_files
 from dasksr.models import DEFAULT_MODEL
@@ -80,11 +80,12 @@ def compare(
     path = local_path(out or f"{Path(source.absolute().name).stem}-compare.html")
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{path}: the name must end in .html")
-    reading, writing, settings = split_options(settings)
+    reading, settings = split_options(settings)
+    writing = reading
     image = opening.open_source(source, reading)
     check_destination(path, overwrite, [*image.files, *model_files(models)])
     loaded = load_contenders(models, scale, **settings)
-    choices = {name: Options(model, None, ibp_iterations) for name, model in loaded.items()}
+    choices = {name: Running(model, None, ibp_iterations) for name, model in loaded.items()}
     scale = next(iter(loaded.values())).scale
     region, image.area = image.area if reading.region else None, image.layout.bounds
     if region and math.prod(region.scaled(scale).shape) > MAX_SHOWN_PIXELS:
@@ -127,7 +128,7 @@ def _as_region(window: Window) -> tuple[int, int, int, int]:
     return window.left, window.top, window.shape[1], window.shape[0]
 
 
-def _draw_sides(look: Look, scale: int, choices: list[Options], crop: Piece) -> list[str]:
+def _draw_sides(look: Look, scale: int, choices: list[Running], crop: Piece) -> list[str]:
     """The input, Lanczos and each model, as data URLs."""
 
     def as_url(pixels: np.ndarray) -> str:
@@ -145,10 +146,10 @@ def _draw_sides(look: Look, scale: int, choices: list[Options], crop: Piece) -> 
 
 def _predict_seconds(
     image: Image,
-    writing: OutputOptions,
+    writing: Options,
     samples: list[Piece],
     workers: Workers,
-    options: Options,
+    options: Running,
 ) -> float:
     output = opening.plan_output(Path("whole.tif"), image, options.model, writing)
     plan = Plan.of(image, options, estimate.writer_like(output), workers)

@@ -10,7 +10,7 @@ import numpy as np
 from dasksr.core.image import Image, Layout
 from dasksr.core.pieces import Block, Piece
 from dasksr.core.window import Window
-from dasksr.engine.plan import Options
+from dasksr.engine.plan import Running
 from dasksr.imaging.resampling import lanczos, repeat_pixels
 from dasksr.imaging.validity import fill_invalid, to_dtype
 from dasksr.learning.sources import with_gaps_as_nan
@@ -123,7 +123,7 @@ def _detail(pixels: np.ndarray, layout: Layout) -> float:
     return float(sum(np.nansum(np.abs(np.diff(values, axis=a)), dtype=np.float64) for a in (0, 1)))
 
 
-def enlarge_by_model(options: Options, layout: Layout, crop: Piece) -> np.ndarray:
+def enlarge_by_model(options: Running, layout: Layout, crop: Piece) -> np.ndarray:
     recipe, iterations = options.recipe(layout), options.most_iterations
     return upscale_block(
         recipe, crop.read(), crop.core, iterations, False, crop.window[:2], crop.index

@@ -7,7 +7,7 @@ from typing import Any
 from dasksr import formats
 from dasksr.core.errors import DasksrError
 from dasksr.core.location import as_location
-from dasksr.core.options import SourceOptions
+from dasksr.core.options import Options
 from dasksr.engine.jobs.unfinished import Unfinished
 from dasksr.models import BUILTIN_NAMES, is_onnx, load_model
 from dasksr.models.store import holds_model
@@ -40,7 +40,7 @@ def describe(
         return unfinished
     image = formats.open_image(location, channel_axis)
     with suppress(DasksrError):  # The header of a damaged or huge file is still worth showing.
-        image = opening.open_source(location, SourceOptions(channel_axis))
+        image = opening.open_source(location, Options(channel_axis))
     layout, metadata = image.layout, image.metadata
     per_inch = metadata.resolution and metadata.resolution.per_inch
     height, width = layout.bounds.shape

@@ -12,7 +12,7 @@ from dasksr.core.destination import PathLike
 from dasksr.core.location import local_path
 from dasksr.core.words import printable
 from dasksr.engine.execution.workers import choose_workers
-from dasksr.engine.plan import Options
+from dasksr.engine.plan import Running
 from dasksr.learning.contenders import Models, listed, load_contenders, model_files
 from dasksr.learning.evaluation import ErrorMap, Evaluation, gain_over_lanczos, score_models
 from dasksr.learning.scoring import INTERPOLATIONS
@@ -54,7 +54,7 @@ def evaluate_models(
     ``report`` names a .png, .pdf or .svg file to draw the results in.
     """
     loaded = load_contenders(models := listed(models), scale, **settings)
-    choices = [Options(model, None, ibp_iterations) for model in loaded.values()]
+    choices = [Running(model, None, ibp_iterations) for model in loaded.values()]
     sources = open_sources(images)
     if report is not None:
         files = [file for image in sources for file in image.files] + model_files(models)

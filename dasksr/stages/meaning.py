@@ -12,7 +12,7 @@ from dasksr.core.errors import DasksrError, InputError
 from dasksr.core.gaps import as_marker
 from dasksr.core.image import Image, Index, Layout, place_in_words
 from dasksr.core.metadata import cf, geo, ome
-from dasksr.core.options import SourceOptions
+from dasksr.core.options import Options
 from dasksr.core.window import Window
 from dasksr.stages.classes import are_classes
 
@@ -43,7 +43,7 @@ def as_declared(image: Image) -> Layout:
     return replace(layout, labels=layout.labels or is_wide)
 
 
-def as_told(name: str, layout: Layout, options: SourceOptions) -> Layout:
+def as_told(name: str, layout: Layout, options: Options) -> Layout:
     """With what the user says of the values."""
     if options.labels is not None:
         layout = replace(layout, labels=options.labels)

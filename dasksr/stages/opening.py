@@ -8,7 +8,7 @@ from dasksr import formats
 from dasksr.core.errors import InputError
 from dasksr.core.image import Image
 from dasksr.core.location import Location
-from dasksr.core.options import OutputOptions, SourceOptions
+from dasksr.core.options import Options
 from dasksr.core.window import Window
 from dasksr.formats.limits import PICTURES
 from dasksr.formats.output import Output, format_of
@@ -19,7 +19,7 @@ from dasksr.stages.convert import ConvertedImage, OpaqueImage
 from dasksr.version import __version__
 
 
-def open_source(location: Location, options: SourceOptions) -> Image:
+def open_source(location: Location, options: Options) -> Image:
     """As :func:`open_image`, for an image that is about to be enlarged."""
     image = formats.open_declared(location, options)
     image.check_room()
@@ -46,7 +46,7 @@ def open_source(location: Location, options: SourceOptions) -> Image:
     return image
 
 
-def _with_classes(location: Location, image: Image, options: SourceOptions) -> Image:
+def _with_classes(location: Location, image: Image, options: Options) -> Image:
     if image.has_mask_palette and not (options.bands or options.color):
         indexed = formats.open_declared(location, replace(options, labels=True))
         indexed.layout = meaning.as_told(image.name, replace(indexed.layout, labels=False), options)
@@ -66,7 +66,7 @@ def fitted(image: Image, target: Location) -> Image:
     return OpaqueImage(image)
 
 
-def plan_output(location: Location, image: Image, model: Model, options: OutputOptions) -> Output:
+def plan_output(location: Location, image: Image, model: Model, options: Options) -> Output:
     """What enlarging ``image`` will make. This refuses a format that cannot hold it."""
     software = f"dasksr {__version__}, {model!r}" + ", nearest neighbour" * image.layout.labels
     metadata = image.metadata.enlarged(model.scale, image.area, software, image.layout.bounds)

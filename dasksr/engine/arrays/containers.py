@@ -10,7 +10,7 @@ import numpy as np
 
 from dasksr.core.errors import InputError
 from dasksr.core.image import ArrayImage, Layout
-from dasksr.core.options import SourceOptions
+from dasksr.core.options import Options
 from dasksr.stages.bands import find_bands
 from dasksr.stages.meaning import as_told
 
@@ -18,9 +18,7 @@ from dasksr.stages.meaning import as_told
 Enlarge = Callable[[ArrayImage], tuple[Any, Any]]
 
 
-def upscale_container(
-    image: Any, told: SourceOptions, model: Any, enlarge: Enlarge
-) -> tuple[Any, Any]:
+def upscale_container(image: Any, told: Options, model: Any, enlarge: Enlarge) -> tuple[Any, Any]:
     xarray = sys.modules.get("xarray")
     if xarray and isinstance(image, xarray.DataArray | xarray.Dataset):
         from dasksr.engine.arrays.xarrays import upscale_xarray

@@ -11,7 +11,7 @@ from dask.array.overlap import ensure_minimum_chunksize, overlap
 
 from dasksr.core.image import Layout
 from dasksr.core.window import Window
-from dasksr.engine.plan import Options, Report
+from dasksr.engine.plan import Report, Running
 from dasksr.stages.tile import Origin, Recipe, Residual, survey_block, upscale_block
 
 Chunks = tuple[tuple[int, ...], ...]
@@ -43,7 +43,7 @@ class _Grid:
 
 
 def upscale_lazily(
-    array: da.Array, layout: Layout, options: Options, measure: bool
+    array: da.Array, layout: Layout, options: Running, measure: bool
 ) -> tuple[da.Array, Any]:
     """The enlarged array and a delayed `Report`. Each chunk becomes one chunk of the result."""
     recipe, scale = options.recipe(layout), options.model.scale

@@ -10,7 +10,7 @@ import xarray as xr
 from dasksr.core.errors import InputError
 from dasksr.core.image import ArrayImage, Layout, check_dtype
 from dasksr.core.metadata import cf, geo, ome
-from dasksr.core.options import SourceOptions
+from dasksr.core.options import Options
 from dasksr.engine.arrays.containers import Enlarge
 from dasksr.engine.arrays.coordinates import Resampler, coordinate_variables, is_declared_position
 from dasksr.models import Model
@@ -32,9 +32,7 @@ _KEPT_ENCODING = (
 )
 
 
-def upscale_xarray(
-    image: Any, meaning: SourceOptions, model: Model, enlarge: Enlarge
-) -> tuple[Any, Any]:
+def upscale_xarray(image: Any, meaning: Options, model: Model, enlarge: Enlarge) -> tuple[Any, Any]:
     """Of a Dataset, each picture with both spatial dimensions. Its reports come as a dict."""
     if isinstance(image, xr.Dataset) and not image.data_vars:
         raise InputError("the Dataset has no variables")
@@ -69,8 +67,8 @@ def upscale_xarray(
 
 
 def _with_bands(
-    image: Any, spatial: tuple[Hashable, Hashable], meaning: SourceOptions
-) -> tuple[Any, SourceOptions]:
+    image: Any, spatial: tuple[Hashable, Hashable], meaning: Options
+) -> tuple[Any, Options]:
     others = [d for d in image.sizes if d not in spatial]
     named = [d for d in others if ome.letter_of(str(d)) == "C" or str(d).lower() in _COLORS]
     if len(found := named or others) != 1:
@@ -85,9 +83,7 @@ def _with_bands(
     return image, replace(meaning, color=meaning.color or (None if is_colour else "bands"))
 
 
-def _spatial_dimensions(
-    arrays: list[xr.DataArray], meaning: SourceOptions
-) -> tuple[Hashable, Hashable]:
+def _spatial_dimensions(arrays: list[xr.DataArray], meaning: Options) -> tuple[Hashable, Hashable]:
     """By their names or CF's axis attribute, and failing those by position, as in a bare array."""
 
     def find(array: xr.DataArray, names: tuple[str, ...], axis: str) -> list[Hashable]:
@@ -106,7 +102,7 @@ def _spatial_dimensions(
 def _upscale_variable(
     array: xr.DataArray,
     spatial: tuple[Hashable, Hashable],
-    meaning: SourceOptions,
+    meaning: Options,
     enlarge: Enlarge,
 ) -> tuple[xr.Variable, Any]:
     others = [d for d in array.dims if d not in spatial]
@@ -152,7 +148,7 @@ def _packable(result: Any, source: Any, encoding: dict[Any, Any]) -> Any:
     return np.where(fits, result.clip(low, high), result)
 
 
-def _channel_dimension(array: xr.DataArray, others: list[Hashable], meaning: SourceOptions) -> Any:
+def _channel_dimension(array: xr.DataArray, others: list[Hashable], meaning: Options) -> Any:
     """The dimension whose entries are colours, if any. Other bands go on their own."""
     if meaning.channel_axis is not None and others:
         axis = Layout.of_array(array, "array", meaning.channel_axis).channel_axis

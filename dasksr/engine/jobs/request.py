@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from dasksr.core.destination import PathLike
-from dasksr.core.options import OutputOptions, SourceOptions, split_options
+from dasksr.core.options import Options, split_options
 from dasksr.engine.jobs.fingerprint import digest
 from dasksr.engine.jobs.ledger import Entry
-from dasksr.engine.plan import Options
+from dasksr.engine.plan import Running
 from dasksr.models import Model, load_model
 from dasksr.version import PIXEL_VERSION
 
@@ -21,9 +21,9 @@ from dasksr.version import PIXEL_VERSION
 class Request:
     """All that was asked for, apart from which files."""
 
-    options: Options
-    reading: SourceOptions
-    writing: OutputOptions
+    options: Running
+    reading: Options
+    writing: Options
     overwrite: bool
     model_files: tuple[Path, ...]
 
@@ -38,12 +38,12 @@ class Request:
         ibp_tolerance: float | None = None,
         **settings: Any,
     ) -> "Request":
-        reading, writing, settings = split_options(settings)
+        reading, settings = split_options(settings)
         loaded = load_model(model, scale).with_settings(**settings)
         is_saved = not isinstance(model, Model) and Path(model).exists()
         files = (Path(str(model)).absolute(),) if is_saved else ()
-        options = Options(loaded, tile, ibp_iterations, ibp_tolerance)
-        return cls(options, reading, writing, overwrite, files)
+        options = Running(loaded, tile, ibp_iterations, ibp_tolerance)
+        return cls(options, reading, reading, overwrite, files)
 
     def fingerprint(self, source: str) -> Entry:
         """All that decides the output, as JSON gives it back. The tile and the workers do not."""

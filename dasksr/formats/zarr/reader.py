@@ -22,7 +22,7 @@ from dasksr.core.location import Location
 from dasksr.core.machine import check_memory
 from dasksr.core.metadata import cf, ngff
 from dasksr.core.metadata.record import SAMPLES, Metadata
-from dasksr.core.options import SourceOptions
+from dasksr.core.options import Options
 from dasksr.core.window import Window
 from dasksr.formats.zarr.access import array_at, store_at
 
@@ -42,7 +42,7 @@ def _node(location: Location) -> Any:
 
 
 class ZarrImage(Image):
-    def __init__(self, location: Location, options: SourceOptions) -> None:
+    def __init__(self, location: Location, options: Options) -> None:
         name, format_name = str(location), "Zarr"
         with blaming(name, "damaged Zarr store"):
             node, place = _node(location), location.absolute()
@@ -142,7 +142,7 @@ class _Slab:
         return self._offsets[area]
 
 
-def _ome_image(location: Location, group: Any, options: SourceOptions) -> tuple[Location, Metadata]:
+def _ome_image(location: Location, group: Any, options: Options) -> tuple[Location, Metadata]:
     """Where the largest level is, and what is said of it."""
     own, others = ngff.split_attributes(dict(group.attrs))
     unread: tuple[str, ...] = ()
@@ -167,7 +167,7 @@ def _ome_image(location: Location, group: Any, options: SourceOptions) -> tuple[
     label_images, size = {}, group[path].shape[-2:]
     names = ngff.split_attributes(dict(group["labels"].attrs))[0] if "labels" in group else {}
     for name in names.get("labels", []):
-        image = ZarrImage(location / "labels" / name, SourceOptions())
+        image = ZarrImage(location / "labels" / name, Options())
         if image.layout.bounds.shape == size and ".." not in name:
             image.layout = replace(image.layout, labels=True)
             label_images[name] = image
