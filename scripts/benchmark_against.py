@@ -15,7 +15,7 @@ import numpy as np
 import tifffile
 from common import parse_arguments, print_table, race, read_pixels
 
-from dasksr import formats
+from dasksr.formats.folders import find_images
 
 ARRAY = "import dasksr, tifffile, dask.array as da, xarray as xr; a = tifffile.imread('{}'); "
 CALLS = {
@@ -26,7 +26,7 @@ CALLS = {
 
 
 def mosaic(folder, side):
-    photographs = [p for p in map(read_pixels, formats.find_images(folder)) if p.shape[2] == 3]
+    photographs = [p for p in map(read_pixels, find_images(folder)) if p.shape[2] == 3]
     tiles = [p[:256, :256] for p in photographs if min(p.shape[:2]) >= 256]
     count = side // 256
     rows = [[tiles[(y * count + x) % len(tiles)] for x in range(count)] for y in range(count)]

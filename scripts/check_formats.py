@@ -29,6 +29,7 @@ from scipy.ndimage import uniform_filter
 
 import dasksr
 from dasksr import formats
+from dasksr.formats.folders import find_images
 
 SCALE = 2
 #: The most that a result, reduced again, may differ from its source: the mean absolute difference
@@ -243,7 +244,7 @@ def main():
     counts = {"right": 0, "refused": 0, "WRONG": 0}
 
     def rows():
-        for source in formats.find_images(folder := arguments.data / "formats"):
+        for source in find_images(folder := arguments.data / "formats"):
             if not source.match(arguments.only):
                 continue
             suffix, options, check = plan(source)

@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 
 import dasksr
 from dasksr import formats
+from dasksr.formats.folders import find_images
 from dasksr.imaging.color import luma
 
 
@@ -40,7 +41,7 @@ def read_pixels(path):
 
 def read_lumas(folder):
     """Each image as 8-bit luma from 0 to 255, by name. Both papers are scored on this."""
-    images = {path.stem.title(): read_pixels(path) for path in formats.find_images(folder)}
+    images = {path.stem.title(): read_pixels(path) for path in find_images(folder)}
     return {
         name: np.rint(luma(pixels)).astype(np.uint8) if pixels.shape[2] > 2 else pixels[..., 0]
         for name, pixels in images.items()

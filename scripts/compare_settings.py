@@ -5,7 +5,7 @@ from common import parse_arguments, print_table, psnrs, read_lumas
 from train_builtin_models import SETTINGS
 
 import dasksr
-from dasksr import formats
+from dasksr.formats.folders import find_images
 from dasksr.imaging.backprojection import DEFAULT_ITERATIONS, BackProjection
 from dasksr.imaging.metrics import psnr
 from dasksr.imaging.resampling import Interpolator, bicubic, lanczos
@@ -59,7 +59,7 @@ def main():
         for f in (gaussian, bicubic, lanczos)
     ]
     print_table("Back-projection filters", header, rows)
-    held_out, rows = formats.find_images(data / "t91")[::6], []
+    held_out, rows = find_images(data / "t91")[::6], []
     for method, settings, variants in CANDIDATES:
         models = [
             dasksr.load_model(method, scale)

@@ -11,8 +11,8 @@ from scipy import ndimage
 from skimage import data
 
 import dasksr
-from dasksr import formats
 from dasksr.core.options import Options
+from dasksr.formats.folders import find_images
 from dasksr.stages import opening
 
 SIZE = (300, 400)
@@ -108,7 +108,7 @@ def test_the_rule_on_generated_images(name, tmp_path):
 
 def test_the_rule_on_real_files(shared):
     found = set()
-    for path in formats.find_images(shared / "formats") + formats.find_images(shared / "domains"):
+    for path in find_images(shared / "formats") + find_images(shared / "domains"):
         if "old-style" not in path.name and ((layout := judged(path)).labels or layout.class_bands):
             found.add(path.name)
     assert found == {"cog_cmap.tif"}

@@ -91,7 +91,7 @@ def train(
 ) -> None:
     """Make a model from your own images, scale and PSF. A stopped conv training resumes."""
     options = given(locals(), "out", "overwrite")
-    from dasksr.formats import find_images
+    from dasksr.formats.folders import find_images
 
     sources = [found for path in images for found in find_images(local_path(path))]
     check_destination(local_path(out), overwrite, [*sources, local_path(psf)])

@@ -29,8 +29,8 @@ _HEIF_SUFFIXES, _HAS_HEIF = (".heic", ".heif", ".hif"), find_spec("pillow_heif")
 # Without the extra, a folder's HEIC files are skipped, and do not fail the run.
 READ_SUFFIXES += _HEIF_SUFFIXES if _HAS_HEIF else ()
 _GET_HEIF = 'HEIC needs the heic extra, from a clone of dasksr: pip install ".[heic]"'
-#: Of skipped files, the most suffixes that are named.
-_MOST_KINDS = 20
+#: Suffixes that would be read with an extra that is not installed, and how to get it.
+NEEDS_EXTRA = {} if _HAS_HEIF else dict.fromkeys(_HEIF_SUFFIXES, _GET_HEIF)
 _SIGNATURES = {
     "PNG": rb"\x89PNG",
     "JPEG": rb"\xff\xd8\xff",
@@ -139,41 +139,6 @@ def _open_tiff_or_picture(
         if nodata is not None and (image.metadata.palette or not is_indexed):
             image.layout = replace(image.layout, nodata=nodata)
     return image
-
-
-def find_images(path: Path) -> list[Path]:
-    """The path itself or, for a folder, the images anywhere below it, in order of name."""
-    return sort_out(path)[0]
-
-
-def sort_out(path: Path) -> tuple[list[Path], list[Path]]:
-    """What :func:`find_images` gives, and the visible files that it passes over."""
-    if not path.is_dir() or is_zarr(path):
-        return [path], []
-    images, others = [], []
-    for entry in sorted(entry for entry in path.iterdir() if not entry.name.startswith(".")):
-        if entry.is_dir() and not entry.is_symlink() and not is_zarr(entry):
-            found, passed = sort_out(entry)
-            images += found
-            others += passed
-        elif entry.suffix.lower() in READ_SUFFIXES and not holds_model(entry):
-            images.append(entry)
-        else:
-            others.append(entry)
-    return images, others
-
-
-def kinds_in_words(names: Iterable[str | Path]) -> str:
-    """Of skipped files, such as "12 .mov, 3 .dng, 1 hidden"."""
-    kinds = Counter(
-        "hidden" if path.name.startswith(".") else path.suffix.lower() or "with no suffix"
-        for path in map(Path, names)
-    )
-    named = kinds.most_common(_MOST_KINDS)
-    if rest := kinds.total() - sum(count for _, count in named):
-        named.append(("more", rest))
-    words = ", ".join(f"{count:,} {kind}" for kind, count in named)
-    return f"{words}; {_GET_HEIF}" if kinds.keys() & _HEIF_SUFFIXES and not _HAS_HEIF else words
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from dasksr.core.image import ArrayImage, Image, Layout
 from dasksr.core.location import local_path
 from dasksr.core.pieces import Block, split_frames
 from dasksr.core.window import Window
+from dasksr.formats.folders import kinds_in_words, sort_out
 from dasksr.formats.psf_files import read_kernel
 from dasksr.imaging.color import luma
 from dasksr.imaging.degradation import Degradation
@@ -38,8 +39,8 @@ def open_sources(sources: Any) -> list[Image]:
 
 
 def _open_path(path: Path) -> list[Image]:
-    paths, others = formats.sort_out(path)
-    kinds = formats.kinds_in_words(others)
+    paths, others = sort_out(path)
+    kinds = kinds_in_words(others)
     if not paths:
         only = f" that dasksr reads, only {kinds}" if others else ""
         raise InputError(f"{path}: the folder holds no images{only}")

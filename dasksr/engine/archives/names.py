@@ -12,6 +12,7 @@ from dasksr import formats
 from dasksr.core.destination import REPLACED, is_zarr
 from dasksr.core.errors import InputError, MissingFileError
 from dasksr.core.location import Url, as_location
+from dasksr.formats.folders import kinds_in_words
 from dasksr.models.store import holds_model
 
 MANIFEST = "dasksr-manifest.jsonl"
@@ -156,7 +157,7 @@ def plan_names(sources: Sequence[str], destination: str, suffix: str | None) -> 
         else:
             names.skipped.append(name)
     if not names.outputs and not names.unreadable:
-        others = f" that dasksr reads, only {formats.kinds_in_words(names.skipped)}"
+        others = f" that dasksr reads, only {kinds_in_words(names.skipped)}"
         raise InputError(f"{sources[0]}: no images were found{others if names.skipped else ''}")
     _refuse_collisions(names)
     return names
