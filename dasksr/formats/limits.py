@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from dasksr.core.axes import letter_of
 from dasksr.core.gaps import as_marker
 from dasksr.core.image import Layout
 from dasksr.core.metadata import exif, ome
@@ -188,4 +189,4 @@ def _other_losses(name: str, layout: Layout, metadata: Metadata, fits: bool) -> 
 
 def _is_foreign(axis: str) -> bool:
     """Whether OME has no such axis. A single letter, as TIFF files have, says little."""
-    return len(axis) > 1 and not ome.letter_of(axis)
+    return len(axis) > 1 and not letter_of(axis, "TCZ")

@@ -8,17 +8,13 @@ from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
+from dasksr.core.axes import letter_of
 from dasksr.core.image import Layout
 from dasksr.core.metadata.record import Axis, Channel, Metadata
 from dasksr.core.metadata.units import UNIT_NAMES, UNITS
 
 _NAMESPACE = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
 _SCHEMA_LOCATION = "{http://www.w3.org/2001/XMLSchema-instance}schemaLocation"
-_LETTERS = {
-    "T": ("t", "time"),
-    "C": ("c", "channel", "channels", "band", "bands"),
-    "Z": ("z", "depth"),
-}
 #: For each axis, the attribute of Pixels that holds its step, and that attribute's default unit.
 _STEPS = {letter: (f"PhysicalSize{letter}", "\u00b5m") for letter in "XYZ"}
 _STEPS["T"] = ("TimeIncrement", "s")
@@ -58,15 +54,12 @@ PIXEL_TYPES = {name: name for name in ("uint8", "uint16", "uint32", "int8", "int
 PIXEL_TYPES |= {"float32": "float", "float64": "double"}
 
 
-def letter_of(name: str) -> str | None:
-    return next((letter for letter, names in _LETTERS.items() if name.lower() in names), None)
-
-
 def frame_letters(layout: Layout, metadata: Metadata) -> list[str | None]:
     """T, C or Z for each axis of frames. Unnamed ones take what is free, or else get None."""
     letters: list[str | None] = []
     for name in layout.frame_names(metadata.axes):
-        letters.append(None if letter_of(name) in letters else letter_of(name))
+        letter = letter_of(name, "TCZ")
+        letters.append(None if letter in letters else letter)
     free = [letter for letter in ("ZT" if layout.channels > 1 else "ZTC") if letter not in letters]
     for axis in reversed(range(len(letters))):
         if letters[axis] is None and layout.frames[axis] > 1 and free:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from dasksr.core import axes
 from dasksr.core.errors import InputError
 from dasksr.core.image import ArrayImage, Layout, check_dtype
-from dasksr.core.metadata import cf, geo, ome
+from dasksr.core.metadata import cf, geo
 from dasksr.core.options import Options
 from dasksr.engine.arrays.containers import Enlarge
 from dasksr.engine.arrays.coordinates import Resampler, coordinate_variables, is_declared_position
@@ -17,9 +18,6 @@ from dasksr.models import Model
 from dasksr.stages.meaning import as_told, names_stains
 from dasksr.version import __version__
 
-_ROWS = ("y", "lat", "latitude", "row", "rows", "northing", "height")
-_COLUMNS = ("x", "lon", "longitude", "column", "columns", "col", "easting", "width")
-_COLORS = ("rgb", "rgba", "s")
 #: These parts of an encoding say what the values mean. The rest is about the old storage.
 _KEPT_ENCODING = (
     "_FillValue",
@@ -70,7 +68,7 @@ def _with_bands(
     image: Any, spatial: tuple[Hashable, Hashable], meaning: Options
 ) -> tuple[Any, Options]:
     others = [d for d in image.sizes if d not in spatial]
-    named = [d for d in others if ome.letter_of(str(d)) == "C" or str(d).lower() in _COLORS]
+    named = [d for d in others if axes.letter_of(d, "CS")]
     if len(found := named or others) != 1:
         raise InputError("array: it is unclear which dimension holds the bands; use isel")
     if max(meaning.bands) > (count := image.sizes[found[0]]):
@@ -86,13 +84,13 @@ def _with_bands(
 def _spatial_dimensions(arrays: list[xr.DataArray], meaning: Options) -> tuple[Hashable, Hashable]:
     """By their names or CF's axis attribute, and failing those by position, as in a bare array."""
 
-    def find(array: xr.DataArray, names: tuple[str, ...], axis: str) -> list[Hashable]:
-        named = [d for name in names for d in array.dims if str(d).lower() == name]
-        return [d for d in array.dims if array[d].attrs.get("axis") == axis] or named
+    def find(array: xr.DataArray, letter: str) -> list[Hashable]:
+        declared = [d for d in array.dims if array[d].attrs.get("axis") == letter]
+        return declared or axes.named(letter, array.dims)
 
     arrays = sorted(arrays, key=lambda array: array.size, reverse=True)
     for array in arrays:
-        if (rows := find(array, _ROWS, "Y")) and (columns := find(array, _COLUMNS, "X")):
+        if (rows := find(array, "Y")) and (columns := find(array, "X")):
             return rows[0], columns[0]
     layout = Layout.of_array(arrays[0], "array", meaning.channel_axis, meaning.alpha)
     first, second = layout.spatial_axes
@@ -160,9 +158,9 @@ def _channel_dimension(array: xr.DataArray, others: list[Hashable], meaning: Opt
     for dimension in others:
         entries = [str(entry).lower() for entry in array[dimension].values[:5]]
         is_named = entries[:3] in (["r", "g", "b"], ["red", "green", "blue"])
-        is_last = dimension == array.dims[-1] and str(dimension).lower() not in ("t", "time", "z")
+        is_last = dimension == array.dims[-1] and not axes.letter_of(dimension, "TZ")
         if array.sizes[dimension] in (3, 4) and (
-            is_named or is_last or str(dimension).lower() in _COLORS
+            is_named or is_last or axes.letter_of(dimension, "S")
         ):
             return dimension
     if meaning.color == "rgb":

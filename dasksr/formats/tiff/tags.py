@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from dasksr.core.axes import letter_of
 from dasksr.core.image import Index
 from dasksr.core.metadata import exif, geo, ifd, ome
 from dasksr.core.metadata.record import COLOR_TAGS
@@ -86,7 +87,7 @@ def describe_stack(output: Output, level: int = 0) -> ifd.Directory:
     if names in ([], ["I"]) or output.has_mask_band:
         return {}
     # This is tifffile's convention. It names axes by one letter, and Q means unknown.
-    axes = [ome.letter_of(name) or (name.upper() if len(name) == 1 else "Q") for name in names]
+    axes = [letter_of(n, "TCZ") or (n.upper() if len(n) == 1 else "Q") for n in names]
     axes, shape = [*axes, "Y", "X"], [*layout.frames, *reduced(layout.bounds, level).shape]
     if layout.channels > 1:
         is_last = layout.channel_axis == len(shape) or output.options.compression == "jpeg"

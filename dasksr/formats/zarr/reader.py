@@ -15,6 +15,7 @@ from typing import IO, Any
 import numpy as np
 import zarr
 
+from dasksr.core.axes import letter_of
 from dasksr.core.destination import is_zarr
 from dasksr.core.errors import InputError, blaming
 from dasksr.core.image import Image, Index, Layout, Reader
@@ -26,8 +27,6 @@ from dasksr.core.options import Options
 from dasksr.core.window import Window
 from dasksr.formats.zarr.access import array_at, store_at
 
-_CHANNEL_NAMES = {"c", "s", "channel", "channels", "band", "bands", "rgb"}
-_ROW_NAMES, _COLUMN_NAMES = {"y", "lat", "latitude", "row"}, {"x", "lon", "longitude", "column"}
 #: Attributes that viewers read a pixel's size from. Programs differ in the order of their axes.
 _PIXEL_SIZES = ("resolution", "voxel_size", "pixelResolution")
 _DEEP, _DAMAGED = 8, "damaged or unreadable Zarr store"
@@ -219,11 +218,11 @@ def _declared_layout(array: Any, name: str, metadata: Metadata) -> Layout:
     axes = [axis.lower() for axis in metadata.axes or ()]
     if "c" in axes and ngff.is_rgb(metadata):
         return Layout.of_array(array, name, axes.index("c"))
-    if axes[-1:] and axes[-1] in _CHANNEL_NAMES:
+    if axes[-1:] and letter_of(axes[-1], "CS"):
         return Layout.of_array(array, name, channel_axis=-1)
-    if len(axes) >= 2 and {*axes[-2:]} <= _ROW_NAMES | _COLUMN_NAMES:
+    if len(axes) >= 2 and all(letter_of(axis, "YX") for axis in axes[-2:]):
         return Layout(array.shape, array.dtype)
-    if {*axes[:-2]} & (_ROW_NAMES | _COLUMN_NAMES):
+    if any(letter_of(axis, "YX") for axis in axes[:-2]):
         raise InputError(
             f"{name}: has axes {', '.join(axes)}; say which is channel_axis (--channel-axis)"
         )
