@@ -23,7 +23,7 @@ def find_bands(
 ) -> tuple[int | None, list[int]]:
     """The axis of the shape that holds the bands, and their places on it, from 0."""
     along, names = band_axis(layout, axes), layout.frame_names(axes)
-    is_unnamed = len(names) == 1 and not letter_of(names[0]) and names != ["I"]
+    is_unnamed = len(names) == 1 and not letter_of(names[0], "TCZ") and names != ["I"]
     if along is None and is_unnamed and layout.channels == 1:
         along = 0
     axis = layout.channel_axis if along is None else layout.frame_axes[along]

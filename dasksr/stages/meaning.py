@@ -8,6 +8,7 @@ from itertools import islice
 
 import numpy as np
 
+from dasksr.core.axes import letter_of
 from dasksr.core.errors import DasksrError, InputError
 from dasksr.core.gaps import as_marker
 from dasksr.core.image import Image, Index, Layout, place_in_words
@@ -37,7 +38,7 @@ def as_declared(image: Image) -> Layout:
         layout = replace(layout, valid_range=stated.valid_range, labels=stated.labels)
     described = geo.band_names(metadata.geo_tags)
     names = [name for name, _ in metadata.channels] or [*map(described.get, range(3))]
-    if names_stains(names) and "C" not in map(ome.letter_of, layout.frame_names(metadata.axes)):
+    if names_stains(names) and "C" not in map(letter_of, layout.frame_names(metadata.axes)):
         layout = replace(layout, joined="network")
     is_wide = layout.dtype.kind in "iu" and layout.dtype.itemsize >= 4
     return replace(layout, labels=layout.labels or is_wide)
@@ -75,7 +76,7 @@ def as_told(name: str, layout: Layout, options: Options) -> Layout:
 
 def band_axis(layout: Layout, axes: tuple[str, ...] | None) -> int | None:
     """Where bands are frames of their own: which axis of an `Index` runs over them."""
-    letters = [*map(ome.letter_of, layout.frame_names(axes))]
+    letters = [*map(letter_of, layout.frame_names(axes))]
     return letters.index("C") if "C" in letters and layout.color_channels == 1 else None
 
 
