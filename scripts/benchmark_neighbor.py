@@ -7,7 +7,7 @@ from scipy.optimize import nnls
 
 import dasksr
 from dasksr.imaging.backprojection import DEFAULT_ITERATIONS, BackProjection
-from dasksr.methods.patches.method import unit_rows
+from dasksr.methods.patches.base import unit_rows
 
 PEER_PATCHES = 60_000
 

@@ -10,9 +10,10 @@ from sklearn.decomposition import MiniBatchDictionaryLearning
 import dasksr
 from dasksr import methods
 from dasksr.engine.execution.workers import Threads
-from dasksr.learning.patch_training import sample_pairs
 from dasksr.learning.sources import open_sources
-from dasksr.methods.patches.method import unit_rows
+from dasksr.methods import Training
+from dasksr.methods.patches.base import unit_rows
+from dasksr.methods.patches.sampling import sample_pairs
 from dasksr.methods.sparse.omp import Pursuit
 
 PSF = "taps:1,3,5,7,5,3,1"
@@ -96,7 +97,7 @@ def main():
     method, pair = methods.set_up("sparse", model.degradation, {}), model.dictionaries["plain"]
 
     def features(seed):
-        windows, _ = sample_pairs(method, open_sources(examples), seed, Threads(1))
+        windows, _ = sample_pairs(method, Training(open_sources(examples), 3, seed, Threads(1)))
         signals = windows.reshape(len(windows), -1) @ pair["analysis"]
         return signals / signals.std()
 

@@ -36,7 +36,7 @@ def random_model(scale, **size):
 
 def by_the_equations(model, plane):
     """The docs' description in float64, with Pillow's bicubic."""
-    weights, scale, margin = model.dictionaries["pass1"], model.scale, model.halo
+    weights, scale, margin = model.arrays["pass1"], model.scale, model.halo
 
     def layer(features, matrix, side):
         padded = np.pad(features, [(side // 2,) * 2] * 2 + [(0, 0)])
@@ -75,7 +75,7 @@ def test_inference_matches_pytorch(name, scale, torch):
     from dasksr.methods.conv.network import enlarge
 
     model, plane = dasksr.load_model(name, scale), data.camera()[100:180, 200:280].astype("f4")
-    weights = {key: torch.tensor(values) for key, values in model.dictionaries["pass1"].items()}
+    weights = {key: torch.tensor(values) for key, values in model.arrays["pass1"].items()}
     expected = enlarge(weights, torch.tensor(plane)[None])[0].numpy()
     inner = slice(16 * scale, -16 * scale)
     np.testing.assert_allclose(model(plane)[inner, inner], expected[inner, inner], atol=0.01)
@@ -123,9 +123,9 @@ def test_large_scales_are_two_passes(scale, second, tmp_path):
 
 def test_arrays_that_do_not_fit_are_refused():
     model = random_model(2)
-    for name, array in model.dictionaries["pass1"].items():
+    for name, array in model.arrays["pass1"].items():
         for cut in (array[:, 1:], array[..., 1:]):
-            weights = model.dictionaries["pass1"] | {name: cut}
+            weights = model.arrays["pass1"] | {name: cut}
             with pytest.raises(ValueError, match=r"fit|reshape"):
                 Model("conv", model.degradation, {}, {"pass1": weights}, {})
 
@@ -170,7 +170,7 @@ def test_tuning_learns_a_new_psf_from_16_bit_images_with_gaps(examples, photo, t
     gappy[:30] = np.nan
     images = [examples[0] * np.uint16(12) + 900, gappy]
     model = dasksr.train(images, "conv", 2, "gaussian:1.6", steps=80, workers=1)
-    assert model.training["started_from"] == repr(dasksr.load_model("clean", 2))
+    assert model.training["started_from"] == dasksr.load_model("clean", 2).identity
     tuned, shipped = (
         dasksr.evaluate(photo, m, psf="gaussian:1.6")["mean"]["model"] for m in (model, "clean")
     )
@@ -188,7 +188,7 @@ def test_a_start_may_have_another_scale_or_depth(scale, depth, examples, torch):
     model = dasksr.train(
         examples, "conv", scale, start_from="fast", depth=depth, steps=1, workers=1
     )
-    assert len(model.dictionaries["pass1"]["expand"]) == depth
+    assert len(model.arrays["pass1"]["expand"]) == depth
     assert model(examples[0][:9, :9]).shape == (9 * scale,) * 2
 
 
@@ -209,8 +209,8 @@ def test_the_time_budget_ends_training_and_a_checkpoint_resumes_it(
     monkeypatch.setattr(fitting, "CHECKPOINT_SECONDS", 0)
     first = dasksr.train(examples, "conv", minutes=0.003, **options)
     resumed = dasksr.train(examples, "conv", steps=first.training["steps"], **options)
-    for name, weights in first.dictionaries["pass1"].items():
-        assert np.array_equal(resumed.dictionaries["pass1"][name], weights)
+    for name, weights in first.arrays["pass1"].items():
+        assert np.array_equal(resumed.arrays["pass1"][name], weights)
     with pytest.raises(DasksrError, match=r"state\.npz: .* other images or settings"):
         dasksr.train(examples, "conv", psf="area", **options)
     options["checkpoint"].write_text("something else")

@@ -55,7 +55,7 @@ def test_models_of_one_name_stay_apart(tmp_path, monkeypatch, photo):
 def test_a_trained_model_sets_the_scale_and_the_first_sets_the_psf(photo, caplog):
     built_in = dasksr.load_model("clean", 3)
     blur = dasksr.Degradation.from_psf("gaussian:2", 3)
-    trained = dasksr.Model("conv", blur, built_in.settings, built_in.dictionaries, {})
+    trained = dasksr.Model("conv", blur, built_in.settings, built_in.arrays, {})
     for models, psf in [([trained, "fast"], "gaussian:2"), (["fast", trained], "bicubic")]:
         tables = dasksr.evaluate_models(photo, models).values()
         assert [(table["scale"], table["psf"]) for table in tables] == [(3, psf)] * 2
@@ -169,7 +169,7 @@ def test_filters_are_drawn(tmp_path):
     model = dasksr.load_model("fast", 6)
     figure, window = dasksr.plot_model(model), np.random.default_rng(0).random(25)
     for panel, name in enumerate(("pass1", "pass2")):
-        weights = model.dictionaries[name]["first"][0, 0]
+        weights = model.arrays[name]["first"][0, 0]
         response = weights @ np.delete(window - window[12], 12)
         peak = max(np.abs(weights).max(), abs(weights.sum()))
         drawn = first_patch(figure, panel, 5)[..., 0].ravel()

@@ -9,8 +9,8 @@ from dasksr import methods
 from dasksr.engine.execution.workers import Threads
 from dasksr.imaging.color import luma
 from dasksr.imaging.metrics import psnr
+from dasksr.methods.patches.base import unit_rows
 from dasksr.methods.patches.boundary import isolation_factors, mirrored_pairs
-from dasksr.methods.patches.method import unit_rows
 from dasksr.methods.sparse.ksvd import learn_atoms
 from dasksr.methods.sparse.omp import Pursuit
 

@@ -11,8 +11,10 @@ import dasksr
 from dasksr import DasksrError
 from dasksr.imaging import metrics
 from dasksr.imaging.color import luma
-from dasksr.learning import evaluation, patch_training
+from dasksr.learning import evaluation
 from dasksr.learning.sources import read_degradation
+from dasksr.methods.patches import sampling
+from dasksr.methods.patches.method import PatchMethod
 
 SETTINGS = {"neighbor": SMALL_NEIGHBOR, "sparse": SMALL_SPARSE}
 both_methods = pytest.mark.parametrize("method", SETTINGS)
@@ -46,7 +48,7 @@ def test_a_model_for_any_psf_and_scale_beats_lanczos(method, psf, scale, example
 
 
 def test_an_image_larger_than_memory_is_sampled(examples, tmp_path, monkeypatch):
-    monkeypatch.setattr(patch_training, "MAX_BLOCKS", 12)
+    monkeypatch.setattr(sampling, "MAX_BLOCKS", 12)
     huge = zarr.create_array(
         tmp_path / "huge.zarr", shape=(384_000, 384_000), dtype="u1", chunks=(384, 384)
     )
@@ -91,7 +93,7 @@ def test_gaps_and_tiny_images_are_passed_over(method, examples, photo):
     ],
 )
 def test_hopeless_training_is_refused_before_it_starts(images, options, cause, monkeypatch):
-    monkeypatch.setattr(patch_training, "learn", lambda *_: pytest.fail("the long work started"))
+    monkeypatch.setattr(PatchMethod, "learn", lambda *_: pytest.fail("the long work started"))
     with pytest.raises(DasksrError, match=cause):
         dasksr.train(images, **options)
 
@@ -138,7 +140,7 @@ def test_neighbor_says_that_its_last_step_is_silent(examples, caplog, monkeypatc
     def stop(*_):
         raise InterruptedError
 
-    monkeypatch.setattr("dasksr.learning.patch_training.learn", stop)
+    monkeypatch.setattr(PatchMethod, "learn", stop)
     with caplog.at_level("INFO", "dasksr"), pytest.raises(InterruptedError):
         dasksr.train(examples, pairs=3000, clusters=20)
     assert "Fitting 3,000 pairs. The last step shows no progress" in caplog.text

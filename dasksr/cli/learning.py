@@ -1,5 +1,6 @@
 """``dasksr demo``, ``train`` and ``evaluate``."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,6 +27,7 @@ from dasksr.cli.options import (
     given,
 )
 from dasksr.core.destination import check_destination
+from dasksr.core.errors import blaming, check_choice
 from dasksr.core.location import local_path
 from dasksr.core.words import printable
 
@@ -52,7 +54,9 @@ def demo(
 def train(
     images: Images,
     out: Annotated[Path, Option(help="Where to save the model, such as model.zarr.")],
-    method: Annotated[str, Option(help="neighbor, sparse or conv.")] = "neighbor",
+    method: Annotated[
+        str, Option(help="neighbor, sparse, conv, or another package's.")
+    ] = "neighbor",
     scale: Annotated[int, Option(help="From 2 to 8.")] = 2,
     psf: Annotated[str, Option(help=PSF_HELP)] = "bicubic",
     seed: int = 0,
@@ -85,23 +89,35 @@ def train(
     ] = None,
     codes: Annotated[int | None, Option(help="conv: channels in a block. [default: 32]")] = None,
     depth: Annotated[int | None, Option(help="conv: blocks. [default: 2, or the start's]")] = None,
+    setting: Annotated[
+        list[str] | None,
+        Option(
+            "--set", metavar="NAME=VALUE", help="Any setting of the method. Repeat it for several."
+        ),
+    ] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Make a model from your own images, scale and PSF. A stopped conv training resumes."""
-    options = given(locals(), "out", "overwrite")
+    options = given(locals(), "out", "overwrite", "setting")
     from dasksr.formats.folders import find_images
+    from dasksr.learning.training import trainable
 
+    kind = trainable(method)
+    for name, _, text in (pair.partition("=") for pair in setting or ()):
+        check_choice(f"a setting of {method}", name, kind.Settings.names())
+        with blaming(f"--set {name}={text}", "the value must be a number, true or false"):
+            is_text = isinstance(getattr(kind.Settings, name, None), str)
+            options[name] = text if is_text else json.loads(text.lower())
     sources = [found for path in images for found in find_images(local_path(path))]
     check_destination(local_path(out), overwrite, [*sources, local_path(psf)])
-    checkpoint = out.with_name(f"{out.name}.checkpoint.npz") if method == "conv" else None
+    checkpoint = out.with_name(f"{out.name}.checkpoint.npz") if kind.resumes else None
     model = dasksr.train(**options, checkpoint=checkpoint, progress=True)
     model.save(out, overwrite)
     if checkpoint:
         checkpoint.unlink(missing_ok=True)
-    work = "after {steps:,} steps on {device}" if checkpoint else "from {pairs:,} pairs"
-    display.say(f"Wrote {out}: {model!r}, {work.format(**model.training)}")
+    display.say(f"Wrote {out}: {model!r}, {kind.summary.format(**model.training)}")
 
 
 def evaluate(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dasksr.core.gaps import as_marker
+from dasksr.core.image import Layout
 from dasksr.core.window import Window
 from dasksr.imaging.jit import inline, kernel
 from dasksr.imaging.resampling import COMMON_TYPES, working_type
@@ -109,3 +110,14 @@ def _grow(plane: np.ndarray, ring_of: np.ndarray, reach: int) -> None:
                     plane[y, x], ring_of[y, x], grew = level + total / known, ring, True
         if not grew:
             break
+
+
+def with_gaps_as_nan(pixels: np.ndarray, layout: Layout) -> np.ndarray:
+    """The channels other than alpha, as float32."""
+    colors = pixels[..., : layout.color_channels]
+    invalid = layout.gaps(pixels)[..., : layout.color_channels]
+    if colors.dtype.kind == "f":  # Squares of such values would overflow.
+        invalid |= np.abs(colors) > np.float64(1e30)
+    if layout.alpha:
+        invalid = invalid | (pixels[..., -1:] == 0)
+    return np.where(invalid, np.nan, colors).astype(np.float32)

@@ -2,13 +2,11 @@
 
 import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from dasksr.core.destination import PathLike
 from dasksr.core.errors import InputError
 from dasksr.core.location import local_path
-from dasksr.methods import METHODS
 from dasksr.models import BUILTIN_NAMES, Model, load_model
 
 Models = Model | PathLike | Iterable[Model | PathLike]
@@ -19,10 +17,6 @@ def listed(models: Models) -> list[Model | PathLike]:
     if not several:
         raise InputError("no models were given")
     return list(dict.fromkeys(several))
-
-
-def model_files(models: Iterable[Model | PathLike]) -> list[Path]:
-    return [local_path(m) for m in models if not isinstance(m, Model) and m not in BUILTIN_NAMES]
 
 
 def load_contenders(
@@ -36,7 +30,7 @@ def load_contenders(
     for model in sorted(models := list(models), key=lambda model: model in BUILTIN_NAMES):
         loaded[model] = load_model(model, scale)
         scale = loaded[model].scale
-    takes = {model: METHODS[loaded[model].method].Settings.RUN_TIME for model in models}
+    takes = {model: loaded[model].run_time_settings for model in models}
     unknown = settings.keys() - set().union(*takes.values())  # The first model refuses these.
     names = [repr(m) if isinstance(m, Model) else local_path(m).absolute().name for m in models]
     contenders: dict[str, Model] = {}

@@ -16,13 +16,10 @@ from dasksr.engine.execution.workers import Workers, choose_workers
 from dasksr.engine.plan import Running
 from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.metrics import SSIM_RADIUS, decibels
+from dasksr.imaging.validity import with_gaps_as_nan
 from dasksr.learning.scoring import INTERPOLATIONS, Trial, score_piece
-from dasksr.learning.sources import (
-    open_sources,
-    read_degradation,
-    whole_blocks,
-    with_gaps_as_nan,
-)
+from dasksr.learning.sources import open_sources, read_degradation
+from dasksr.methods.training import whole_blocks
 from dasksr.models import DEFAULT_MODEL, Model, load_model
 
 _BLOCK_SIDE = 512

@@ -18,8 +18,7 @@ from dasksr.imaging.color import luma
 from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.metrics import SSIM_RADIUS, ssim_map
 from dasksr.imaging.resampling import bicubic, each_band, lanczos, repeat_pixels
-from dasksr.imaging.validity import fill_invalid, to_dtype
-from dasksr.learning.sources import with_gaps_as_nan
+from dasksr.imaging.validity import fill_invalid, to_dtype, with_gaps_as_nan
 from dasksr.stages.tile import Recipe, upscale_block
 
 #: The contenders that come before the models.

@@ -1,20 +1,21 @@
 """Training a model by any method."""
 
-from dataclasses import fields
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from dasksr import methods
 from dasksr.core.destination import PathLike
 from dasksr.core.errors import InputError, check_choice, check_range
 from dasksr.engine.execution.workers import choose_workers
-from dasksr.learning.conv_training import choose_start, train_conv
-from dasksr.learning.patch_training import train_patches
 from dasksr.learning.sources import open_sources, read_degradation
-from dasksr.methods.conv.method import Conv, ConvSettings
-from dasksr.methods.patches.method import PatchMethod
-from dasksr.models import DEFAULT_SCALE, Model
+from dasksr.methods.base import Method
+from dasksr.methods.training import Start, Training
+from dasksr.models import BUILTIN_NAMES, BUILTIN_SCALES, DEFAULT_SCALE, Model, load_model
 
-_TRAINED = ("neighbor", "sparse", "conv")
+_TRAINABLE = {
+    name: kind for name, kind in methods.BUILT_IN.items() if kind.train is not Method.train
+}
 
 
 def train(
@@ -38,7 +39,8 @@ def train(
     images
         Files, folders or arrays. RGB images give their luma, and others every band.
     method
-        ``"neighbor"``, ``"sparse"`` or ``"conv"``, which needs the ``train`` extra.
+        ``"neighbor"``, ``"sparse"`` or ``"conv"``, which needs the ``train`` extra, or a method
+        that another package adds.
     scale
         From 2 to 8.
     psf
@@ -54,37 +56,55 @@ def train(
         As in :func:`upscale`.
     **settings
         The method's settings, such as ``pairs``, ``atoms`` or ``minutes``.
+
+    Returns
+    -------
+    Model
+        Pass it as ``model``, or keep it with :meth:`Model.save`.
+
+    Examples
+    --------
+    >>> model = dasksr.train("sharp", "sparse", scale=3, psf="gaussian:1")  # doctest: +SKIP
+    >>> model.save("lens.zarr")  # doctest: +SKIP
     """
     check_range("seed", seed, 0, 2**63 - 1)
-    check_choice("method", method, _TRAINED)
-    _check_owners(method, settings)
-    configured = methods.set_up(method, read_degradation(psf, scale), settings)
-    if isinstance(configured, Conv):
-        if client is not None:
-            raise InputError("a conv model trains on this machine's GPU or cores, not a cluster")
-        start = choose_start(start_from, scale, settings)
-        if start:
-            size = {key: start.settings[key] for key in ("width", "codes", "depth")}
-            configured = Conv(configured.degradation, ConvSettings(**size | settings))
-        with choose_workers(workers, None, progress) as chosen:
-            return train_conv(configured, open_sources(images), seed, chosen, start, checkpoint)
-    assert isinstance(configured, PatchMethod)
-    if start_from is not None or checkpoint is not None:
-        raise InputError(f"start_from and checkpoint are for conv, not for {method}")
-    sources = open_sources(images)
-    with choose_workers(workers, client, progress) as chosen:
-        return train_patches(configured, sources, seed, chosen)
+    kind, degradation = trainable(method), read_degradation(psf, scale)
+    _check_owners(method, settings.keys() - kind.Settings.names())
+    if client is not None and not kind.trains_on_cluster:
+        raise InputError(f"a {method} model trains on this machine's GPU or cores, not a cluster")
+    if not kind.resumes and (start_from is not None or checkpoint is not None):
+        raise InputError(f"{method} takes no start_from and no checkpoint")
+    if start := _load_start(start_from or kind.default_start(settings), method, scale):
+        settings = {key: start.settings[key] for key in kind.Settings.INHERITED} | settings
+    configured, sources = methods.set_up(method, degradation, settings), open_sources(images)
+    with choose_workers(workers, client, progress) as runner:
+        saved = Path(checkpoint) if checkpoint else None
+        arrays, facts = configured.train(
+            Training(sources, degradation.scale, seed, runner, start, saved)
+        )
+    record = {"seed": int(seed), "images": len(sources)} | facts
+    return Model(method, degradation, asdict(configured.settings), arrays, record)
 
 
-def _check_owners(method: str, settings: dict[str, Any]) -> None:
+def trainable(method: str) -> type[Method]:
+    if method not in list(_TRAINABLE):
+        check_choice("method", method, [*_TRAINABLE, *methods.plugins()])
+    return methods.find(method)
+
+
+def _load_start(name: Model | PathLike | None, method: str, scale: int) -> Start | None:
+    if name is None or name == "scratch":
+        return None
+    model = load_model(name, min(scale, max(BUILTIN_SCALES)) if name in BUILTIN_NAMES else None)
+    if model.method != method:
+        raise InputError(f"{name}: only a {method} model can be trained further by {method}")
+    return Start(str(name), model.identity, model.scale, model.settings, model.arrays)
+
+
+def _check_owners(method: str, unknown: set[str]) -> None:
     """A setting of another method most often means that the method was left out."""
-    for key in settings:
-        owners = [
-            name
-            for name in _TRAINED
-            if key in (field.name for field in fields(methods.METHODS[name].Settings))
-        ]
-        if owners and method not in owners:
+    for key in sorted(unknown):
+        if owners := [name for name, kind in _TRAINABLE.items() if key in kind.Settings.names()]:
             raise InputError(
                 f"{key} is a setting of {' and '.join(owners)}, and the method is {method}; "
                 f"give --method {owners[0]}"

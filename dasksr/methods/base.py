@@ -1,27 +1,22 @@
 """What every method provides."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
 
 import numpy as np
 
 from dasksr.core.window import Window
 from dasksr.imaging.degradation import Degradation
+from dasksr.imaging.precision import enlarge_any_range
+from dasksr.imaging.resampling import as_plane, working_type
+from dasksr.methods.training import Arrays, Trained, Training
 
-#: One named group of a model's arrays.
-Arrays = dict[str, np.ndarray]
-
-
-class Runner(Protocol):
-    """Where training sends its work. The engine provides one that uses Dask."""
-
-    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
-        """Apply a picklable function to each item, and yield the results in order."""
-
-    def track(self, steps: Iterable[Any], total: int, title: str) -> Iterator[Any]:
-        """Show progress through ``steps``."""
+#: A title, and patches as (count, rows, columns, 1 or 3 channels).
+Panel = tuple[str, np.ndarray]
+MOST_SHOWN = 144
 
 
 @dataclass(frozen=True)
@@ -30,6 +25,12 @@ class Settings:
 
     #: The settings that may be changed after training.
     RUN_TIME: ClassVar[tuple[str, ...]] = ()
+    #: Those that come from the model that training starts from, unless they are given.
+    INHERITED: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [field.name for field in fields(cls)]
 
 
 class Upscaler(ABC):
@@ -37,8 +38,6 @@ class Upscaler(ABC):
 
     #: An output pixel depends on no input pixel further away than this.
     halo: int
-    #: The stored groups of arrays, with those that follow from them.
-    dictionaries: dict[str, Arrays]
     #: Results are the same only in windows that start at multiples of this.
     period = 1
     #: Whether it enlarges red, green and blue together, as a stack of three planes.
@@ -52,6 +51,17 @@ class Upscaler(ABC):
     def __call__(self, recorded: np.ndarray, wanted: Window) -> np.ndarray:
         """Enlarge the ``wanted`` part of a float32 plane, which is mirrored at its edges."""
 
+    def enlarge(
+        self, plane: np.ndarray, wanted: Window | None = None, unit: float = 1
+    ) -> np.ndarray:
+        """Call it on a plane of any dtype and range."""
+        wanted = wanted or Window.covering(plane.shape[-2:])
+        plane = as_plane(plane, working_type(plane.dtype))
+        if self.takes_any_range:
+            return enlarge_any_range(self, plane, wanted, self.halo, self.keeps_float64)
+        enlarged = self(as_plane(plane / np.float32(unit)), wanted) * np.float32(unit)
+        return enlarged.astype(plane.dtype, copy=False)
+
     def unit(self, dtype: np.dtype) -> float:
         """What to divide pixels by. A method without biases works in any units."""
         return 1.0
@@ -60,10 +70,14 @@ class Upscaler(ABC):
 class Method(ABC):
     """A method, set up for one degradation and one choice of settings."""
 
-    name: ClassVar[str]
-    Settings: ClassVar[type[Settings]]
+    Settings: ClassVar[type[Settings]] = Settings
     #: For a model whose training did not measure a count of its own.
     ibp_iterations: ClassVar[int] = 0
+    #: Whether training takes a model to start from, and a checkpoint.
+    resumes: ClassVar[bool] = False
+    trains_on_cluster: ClassVar[bool] = True
+    #: How ``dasksr train`` sums up a model's training record.
+    summary: ClassVar[str] = "from {images:,} image(s)"
 
     def __init__(self, degradation: Degradation, settings: Any) -> None:
         self.degradation = degradation
@@ -73,9 +87,28 @@ class Method(ABC):
     def upscaler(self, stored: dict[str, Arrays]) -> Upscaler:
         """It must refuse arrays that do not fit together, since kernels do not check bounds."""
 
+    def train(self, training: Training) -> Trained:
+        """Learn the arrays that :meth:`upscaler` takes. It may replace ``self.settings``."""
+        raise NotImplementedError
+
+    @classmethod
+    def default_start(cls, given: dict[str, Any]) -> str | None:
+        """The model that training with these settings starts from, if the user names none."""
+        return None
+
+    def panels(self, stored: dict[str, Arrays]) -> Iterable[Panel]:
+        """What `dasksr.plot_model` draws."""
+        return ()
+
     @classmethod
     def objection(
         cls, settings: Any, stored: dict[str, Arrays], training: dict[str, Any]
     ) -> str | None:
         """Why a trained model cannot run with these settings, if it cannot."""
         return None
+
+
+def as_squares(rows: np.ndarray) -> np.ndarray:
+    """Flattened square patches, as a `Panel` holds them."""
+    side = math.isqrt(rows.shape[1])
+    return rows.reshape(-1, side, side, 1)

@@ -34,14 +34,14 @@ def _load_builtin(name: str, scale: int) -> Model:
             f"the built-in model {name} has no x{scale}, only {scales}; "
             f"make one with: dasksr train --scale {scale}"
         )
-    return Model.load(builtin_path(name, scale))
+    return Model.load(builtin_path(name, scale), name)
 
 
 def _in_two_passes(first: Model, second: Model) -> Model:
     degradation = Degradation.from_psf("bicubic", first.scale * second.scale)
-    networks = {"pass1": first.dictionaries["pass1"], "pass2": second.dictionaries["pass1"]}
-    record = {"passes": [repr(first), repr(second)]}
-    return Model("conv", degradation, first.settings, networks, record)
+    networks = {"pass1": first.arrays["pass1"], "pass2": second.arrays["pass1"]}
+    record = {"passes": [first.identity, second.identity]}
+    return Model(first.method, degradation, first.settings, networks, record, first.name)
 
 
 def is_onnx(path: Path) -> bool:

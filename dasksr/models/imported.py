@@ -47,4 +47,5 @@ def _import_graph(path: Path, graph: bytes) -> Model:
         {"halo": found.halo, "period": found.period},
         {"network": {"graph": np.frombuffer(graph, np.uint8)}},
         {"channels": network.channels, "finite_halo": not found.seams},
+        path=path,
     )

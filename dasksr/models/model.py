@@ -13,9 +13,8 @@ from dasksr.core.errors import InputError, check_choice
 from dasksr.core.location import local_path
 from dasksr.core.window import Window
 from dasksr.imaging.degradation import Degradation
-from dasksr.imaging.precision import enlarge_any_range
-from dasksr.imaging.resampling import as_plane, working_type
-from dasksr.methods.base import Arrays
+from dasksr.methods.base import Panel
+from dasksr.methods.training import Arrays
 from dasksr.models import store
 
 
@@ -27,29 +26,67 @@ class Model:
         method: str,
         degradation: Degradation,
         settings: dict[str, Any],
-        dictionaries: dict[str, Arrays],
+        arrays: dict[str, Arrays],
         training: dict[str, Any],
+        name: str | None = None,
+        path: Path | None = None,
     ) -> None:
-        configured = methods.set_up(method, degradation, settings)
+        self._configured = configured = methods.set_up(method, degradation, settings)
         self.method = method
         self.degradation = degradation
         self.settings = asdict(configured.settings)
-        self._stored = dictionaries
+        #: What is stored, by group.
+        self.arrays = arrays
         #: How it was made: the seed, the number of images, and so on.
         self.training = training
+        #: A built-in model's name, or else the method. Outputs record it, so it is no file's name.
+        self.name = name or method
+        #: The file or folder that it was loaded from.
+        self.path = path and path.absolute()
         #: The default number of back-projection iterations.
         self.ibp_iterations: int = training.get("ibp_iterations", configured.ibp_iterations)
-        self.upscaler = configured.upscaler(dictionaries)
-        #: The arrays, by group.
-        self.dictionaries = self.upscaler.dictionaries
+        self.upscaler = configured.upscaler(arrays)
+
+    def _parts(self, settings: dict[str, Any]) -> tuple[Any, ...]:
+        return (
+            self.method,
+            self.degradation,
+            settings,
+            self.arrays,
+            self.training,
+            self.name,
+            self.path,
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Workers are sent the stored arrays alone, and rebuild their tables from them.
-        parts = self.method, self.degradation, self.settings, self._stored, self.training
-        return Model, parts
+        return Model, self._parts(self.settings)
 
     def __repr__(self) -> str:
+        return f"{self.name} x{self.scale} [{self.hash[:12]}]"
+
+    @property
+    def identity(self) -> str:
+        """The same for equal models, whatever they are called and wherever they are kept."""
         return f"{self.method} x{self.scale} [{self.hash[:12]}]"
+
+    @property
+    def files(self) -> list[Path]:
+        """What no output may replace."""
+        return [self.path] if self.path else []
+
+    @property
+    def dictionaries(self) -> dict[str, Arrays]:
+        """The dictionary pairs of a patch method, with every atom. Other methods have none."""
+        return getattr(self.upscaler, "dictionaries", {})
+
+    @property
+    def run_time_settings(self) -> tuple[str, ...]:
+        return self._configured.Settings.RUN_TIME
+
+    def panels(self) -> list[Panel]:
+        """What it has learned, as titled patches."""
+        return list(self._configured.panels(self.arrays))
 
     def __call__(
         self, plane: np.ndarray, wanted: Window | None = None, unit: float = 1
@@ -58,12 +95,7 @@ class Model:
 
         The method sees values in ``unit``, which matters only to an ONNX network.
         """
-        upscaler, wanted = self.upscaler, wanted or Window.covering(plane.shape[-2:])
-        plane = as_plane(plane, working_type(plane.dtype))
-        if upscaler.takes_any_range:
-            return enlarge_any_range(upscaler, plane, wanted, self.halo, upscaler.keeps_float64)
-        enlarged = upscaler(as_plane(plane / np.float32(unit)), wanted) * np.float32(unit)
-        return enlarged.astype(plane.dtype, copy=False)
+        return self.upscaler.enlarge(plane, wanted, unit)
 
     @property
     def scale(self) -> int:
@@ -76,8 +108,7 @@ class Model:
 
     def with_settings(self, **changes: Any) -> "Model":
         """The same arrays under other run-time settings."""
-        method = methods.METHODS[self.method]
-        allowed = method.Settings.RUN_TIME
+        method, allowed = self._configured, self.run_time_settings
         for key in changes:
             if not allowed:
                 raise InputError(f"{self!r} has no setting {key}; name a model that has it")
@@ -85,9 +116,9 @@ class Model:
         settings = self.settings | changes
         if settings == self.settings:
             return self
-        if objection := method.objection(method.Settings(**settings), self._stored, self.training):
+        if objection := method.objection(method.Settings(**settings), self.arrays, self.training):
             raise InputError(f"{self!r}: {objection}")
-        return Model(self.method, self.degradation, settings, self._stored, self.training)
+        return Model(*self._parts(settings))
 
     def _contents(self) -> tuple[dict[str, Any], Arrays]:
         header = {
@@ -98,7 +129,7 @@ class Model:
             "training": self.training,
         }
         arrays = {"kernel": self.degradation.kernel}
-        for group, members in self._stored.items():
+        for group, members in self.arrays.items():
             arrays |= {f"{group}/{name}": array for name, array in members.items()}
         return header, arrays
 
@@ -111,12 +142,13 @@ class Model:
         store.write(local_path(path), *self._contents(), overwrite)
 
     @classmethod
-    def load(cls, path: Path) -> "Model":
+    def load(cls, path: Path, name: str | None = None) -> "Model":
         with store.reading(path) as (header, arrays):
             degradation = Degradation(header["scale"], header["psf"], arrays.pop("kernel"))
-            dictionaries: dict[str, Arrays] = {}
+            groups: dict[str, Arrays] = {}
             for key, array in arrays.items():
-                group, name = key.split("/")
-                dictionaries.setdefault(group, {})[name] = array
+                group, member = key.split("/")
+                groups.setdefault(group, {})[member] = array
             method, settings, training = header["method"], header["settings"], header["training"]
-            return cls(method, degradation, settings, dictionaries, training)
+            methods.find(method, f"{path}: the model")
+            return cls(method, degradation, settings, groups, training, name, path)

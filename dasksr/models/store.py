@@ -11,7 +11,7 @@ import numpy as np
 
 from dasksr.core.destination import is_zarr, staged
 from dasksr.core.errors import InputError, blaming
-from dasksr.methods.base import Arrays
+from dasksr.methods.training import Arrays
 
 FORMAT_VERSION = 1
 MAX_BYTES = 2 * 1024**3

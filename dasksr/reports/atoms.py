@@ -1,7 +1,6 @@
 """Plotting what a model has learned: a dictionary's atoms, or a network's first filters."""
 
 import math
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,18 +9,11 @@ from dasksr.core.destination import PathLike
 from dasksr.core.errors import InputError
 from dasksr.core.location import local_path
 from dasksr.core.words import printable
-from dasksr.learning.contenders import model_files
-from dasksr.methods.conv.kernel import SIDE
-from dasksr.methods.conv.layers import MIDDLE
 from dasksr.models import Model, load_model
 from dasksr.reports.figures import check_figure_path, keep_text_plain, new_figure, save_figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-_MOST_SHOWN = 144
-#: A title, and patches as (count, rows, columns, 1 or 3 channels).
-Panel = tuple[str, np.ndarray]
 
 
 def plot_model(
@@ -35,12 +27,11 @@ def plot_model(
 
     The matplotlib figure is returned, and saved if ``out`` names a .png, .pdf or .svg file.
     """
-    if out is not None:
-        check_figure_path(local_path(out), overwrite, model_files([model]))
     loaded = load_model(model, scale)
-    panels = [*{"conv": _conv_filters, "onnx": _onnx_filters}.get(loaded.method, _atoms)(loaded)]
-    if not panels:
-        raise InputError(f"{model}: has no convolution whose weights could be shown")
+    if out is not None:
+        check_figure_path(local_path(out), overwrite, loaded.files)
+    if not (panels := loaded.panels()):
+        raise InputError(f"{model}: has no convolution whose weights could be shown, and no atoms")
     mosaics = [_mosaic(patches) for _, patches in panels]
     rows, columns = math.ceil(len(panels) / 2), min(len(panels), 2)
     aspect = mosaics[0].shape[0] / mosaics[0].shape[1]
@@ -57,52 +48,6 @@ def plot_model(
     if out is not None:
         save_figure(figure, local_path(out), overwrite)
     return figure
-
-
-def _atoms(model: Model) -> Iterator[Panel]:
-    for name, arrays in sorted(model.dictionaries.items(), reverse=True):
-        count = len(arrays["details"])
-        shown = np.linspace(0, count - 1, min(count, _MOST_SHOWN)).astype(int)
-        # Atoms are stored as features. This is the faintest window that has those features.
-        windows = arrays["atoms"][shown] @ np.linalg.pinv(arrays["analysis"], 1e-4)
-        which = f"{len(shown)} of {count:,} {name} atoms"
-        yield f"{which}: what they match", _squares(windows)
-        yield "The details that they add", _squares(arrays["details"][shown])
-
-
-def _squares(rows: np.ndarray) -> np.ndarray:
-    side = math.isqrt(rows.shape[1])
-    return rows.reshape(-1, side, side, 1)
-
-
-def _conv_filters(model: Model) -> Iterator[Panel]:
-    for name, arrays in sorted(model.dictionaries.items()):
-        # They are stored as weights of the differences from the middle pixel.
-        (differences,) = arrays["first"]
-        filters = np.insert(differences, MIDDLE, -differences.sum(axis=1), axis=1)
-        which = f" of pass {name[-1]}" * (len(model.dictionaries) > 1)
-        yield f"The {len(filters)} first filters{which}, {SIDE} x {SIDE}", _squares(filters)
-
-
-def _onnx_filters(model: Model) -> Iterator[Panel]:
-    import onnx
-
-    graph = onnx.load_from_string(model.dictionaries["network"]["graph"].tobytes()).graph
-    tensors = {tensor.name: tensor for tensor in graph.initializer}
-    for node in graph.node:
-        if node.op_type == "Constant" and node.attribute[0].name == "value":
-            tensors[node.output[0]] = node.attribute[0].t
-        elif node.op_type in ("Cast", "Identity") and node.input[0] in tensors:
-            tensors[node.output[0]] = tensors[node.input[0]]
-        elif node.op_type == "Conv" and node.input[1] in tensors:
-            weights = onnx.numpy_helper.to_array(tensors[node.input[1]]).astype(np.float32)
-            if weights.ndim == 4 and weights[0, 0].size > 1:  # A 1 x 1 layer only mixes colours.
-                count, inputs, rows, columns = weights.shape
-                shown = weights[:_MOST_SHOWN, : 3 if inputs == 3 else 1]
-                title = f"{len(shown)} of {count} first filters, {rows} x {columns}"
-                title += f", on the first of {inputs} inputs" * (inputs not in (1, 3))
-                yield title, np.moveaxis(shown, 1, -1)
-                return
 
 
 def _mosaic(patches: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ from dasksr.engine import estimate
 from dasksr.engine.execution.workers import Workers, choose_workers
 from dasksr.engine.plan import Plan, Running
 from dasksr.formats.picture import png_chunks
-from dasksr.learning.contenders import Models, listed, load_contenders, model_files
+from dasksr.learning.contenders import Models, listed, load_contenders
 from dasksr.models import DEFAULT_MODEL
 from dasksr.reports.crops import Search, enlarge_by_lanczos, enlarge_by_model, find_crops
 from dasksr.reports.look import Look, frame_in_words
@@ -83,8 +83,9 @@ def compare(
     reading, settings = split_options(settings)
     writing = reading
     image = opening.open_source(source, reading)
-    check_destination(path, overwrite, [*image.files, *model_files(models)])
     loaded = load_contenders(models, scale, **settings)
+    model_files = [file for model in loaded.values() for file in model.files]
+    check_destination(path, overwrite, [*image.files, *model_files])
     choices = {name: Running(model, None, ibp_iterations) for name, model in loaded.items()}
     scale = next(iter(loaded.values())).scale
     region, image.area = image.area if reading.region else None, image.layout.bounds

@@ -12,8 +12,7 @@ from dasksr.core.pieces import Block, Piece
 from dasksr.core.window import Window
 from dasksr.engine.plan import Running
 from dasksr.imaging.resampling import lanczos, repeat_pixels
-from dasksr.imaging.validity import fill_invalid, to_dtype
-from dasksr.learning.sources import with_gaps_as_nan
+from dasksr.imaging.validity import fill_invalid, to_dtype, with_gaps_as_nan
 from dasksr.stages.tile import upscale_block
 
 _CROPS = 4

@@ -29,8 +29,7 @@ def describe(
             "scale": model.scale,
             "psf": model.degradation.psf,
             "halo": model.halo,
-            "atoms": {name: len(pair["details"]) for name, pair in groups if "details" in pair}
-            or None,
+            "atoms": {name: len(pair["details"]) for name, pair in groups} or None,
             "ibp_iterations": model.ibp_iterations,
             "settings": model.settings,
             "training": model.training,

@@ -10,7 +10,7 @@ from dasksr.core.errors import InputError
 from dasksr.core.image import Image, Index
 from dasksr.core.metadata.record import Metadata
 from dasksr.core.words import printable
-from dasksr.learning.sources import with_gaps_as_nan
+from dasksr.imaging.validity import with_gaps_as_nan
 from dasksr.reports.crops import narrowed
 
 #: For one, two and three bands.

@@ -13,7 +13,7 @@ from dasksr.core.location import local_path
 from dasksr.core.words import printable
 from dasksr.engine.execution.workers import choose_workers
 from dasksr.engine.plan import Running
-from dasksr.learning.contenders import Models, listed, load_contenders, model_files
+from dasksr.learning.contenders import Models, listed, load_contenders
 from dasksr.learning.evaluation import ErrorMap, Evaluation, gain_over_lanczos, score_models
 from dasksr.learning.scoring import INTERPOLATIONS
 from dasksr.learning.sources import open_sources
@@ -53,11 +53,12 @@ def evaluate_models(
     ``psf`` is by default the first model's, and each model takes the settings that it has.
     ``report`` names a .png, .pdf or .svg file to draw the results in.
     """
-    loaded = load_contenders(models := listed(models), scale, **settings)
+    loaded = load_contenders(listed(models), scale, **settings)
     choices = [Running(model, None, ibp_iterations) for model in loaded.values()]
     sources = open_sources(images)
     if report is not None:
-        files = [file for image in sources for file in image.files] + model_files(models)
+        files = [file for image in sources for file in image.files]
+        files += [file for model in loaded.values() for file in model.files]
         kernel = [local_path(psf)] if isinstance(psf, str | os.PathLike) else []
         check_figure_path(local_path(report), overwrite, files + kernel)
     expected = list(dict.fromkeys(model.degradation.psf for model in loaded.values()))

@@ -61,7 +61,7 @@ class Request:
         return {
             "pixel_version": PIXEL_VERSION,
             "source": source,
-            "model": repr(options.model),
+            "model": options.model.identity,
             "settings": settings,
         }
 

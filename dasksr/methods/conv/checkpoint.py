@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from dasksr.core.errors import InputError, blaming
-from dasksr.methods.base import Arrays
+from dasksr.methods.training import Arrays
 
 FORMAT_VERSION = 1
 

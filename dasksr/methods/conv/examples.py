@@ -12,7 +12,7 @@ from torch.nn import functional
 from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.psf import convolve
 from dasksr.imaging.resampling import lanczos3
-from dasksr.methods.conv.method import Conv
+from dasksr.methods.base import Method
 
 #: In mixed training: the noise's standard deviation in levels of 255, and JPEG's quality.
 NOISE_LEVELS, JPEG_QUALITIES = (0.5, 5.0), (55.0, 96.0)
@@ -60,7 +60,7 @@ def mixed_kernels(degradation: Degradation, area_share: float) -> list[np.ndarra
 
 
 class Examples:
-    def __init__(self, planes: list[Plane], method: Conv, device: torch.device) -> None:
+    def __init__(self, planes: list[Plane], method: Method, device: torch.device) -> None:
         def tensor(values: object, dtype: torch.dtype = torch.float32) -> torch.Tensor:
             return torch.as_tensor(np.array(values), dtype=dtype, device=device)
 

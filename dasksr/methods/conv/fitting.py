@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from dasksr.core.errors import InputError
-from dasksr.methods.base import Arrays, Runner
+from dasksr.methods.base import Method
 from dasksr.methods.conv.checkpoint import Checkpoint
 from dasksr.methods.conv.examples import Examples, Plane
-from dasksr.methods.conv.method import Conv
 from dasksr.methods.conv.network import enlarge
 from dasksr.methods.conv.soap import Soap
+from dasksr.methods.training import Arrays, Runner
 
 #: Crops in a batch, and their side in input pixels. A GPU needs large batches to be kept busy.
 BATCHES = {"cpu": (6, 56), "cuda": (32, 72)}
@@ -39,7 +39,7 @@ def using_cores(cores: int) -> Iterator[None]:
 
 class Fitting:
     def __init__(
-        self, method: Conv, planes: list[Plane], start: Arrays, rate: float, seed: int
+        self, method: Method, planes: list[Plane], start: Arrays, rate: float, seed: int
     ) -> None:
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self._dtype = torch.bfloat16 if _has_fast_bfloat16(self.device) else torch.float32

@@ -9,10 +9,11 @@ from dasksr.core.window import Window
 from dasksr.imaging import simd
 from dasksr.imaging.resampling import cubic, mirror, repeat_pixels
 from dasksr.imaging.simd import LANES
-from dasksr.methods.base import Arrays, Upscaler
+from dasksr.methods.base import Upscaler
 from dasksr.methods.conv import kernel, winograd
 from dasksr.methods.conv.kernel import RADIUS, RING_ROWS, SIDE
 from dasksr.methods.conv.winograd import CELL, RUN, RUN_SIZE
+from dasksr.methods.training import Arrays
 
 #: The middle pixel's place in a window.
 MIDDLE = SIDE**2 // 2

@@ -7,18 +7,24 @@ biases, so ``f(a x + b) = a f(x) + b`` for any positive ``a``.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from importlib.util import find_spec
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
 from dasksr.core.errors import InputError, check_range
 from dasksr.core.window import Window
 from dasksr.imaging.simd import LANES
-from dasksr.methods.base import Arrays, Method, Settings, Upscaler
+from dasksr.methods.base import Method, Panel, Settings, Upscaler, as_squares
 from dasksr.methods.conv.kernel import SIDE
-from dasksr.methods.conv.layers import Layers
+from dasksr.methods.conv.layers import MIDDLE, Layers
 from dasksr.methods.conv.winograd import CELL
+from dasksr.methods.training import Arrays, Trained, Training
+
+_CHANNELS = ("width", "codes")
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,8 @@ class ConvSettings(Settings):
     #: If not zero, training takes this many steps, whatever the time.
     steps: int = 0
 
+    INHERITED = (*_CHANNELS, "depth")
+
     def __post_init__(self) -> None:
         for name, channels in (("width", self.width), ("codes", self.codes)):
             check_range(name, channels, LANES, 256)
@@ -58,8 +66,10 @@ class ConvSettings(Settings):
 class Conv(Method):
     """Its models hold the network ``pass1``. A second, ``pass2``, enlarges the first's result."""
 
-    name = "conv"
     Settings = ConvSettings
+    resumes = True
+    trains_on_cluster = False
+    summary = "after {steps:,} steps on {device}"
 
     def new_weights(self, rng: np.random.Generator) -> Arrays:
         """Each is a stack of (outputs, inputs) matrices. Inputs go by row, column and channel."""
@@ -92,8 +102,38 @@ class Conv(Method):
         upscaler = TwoPasses(first, Layers(stored["pass2"])) if "pass2" in stored else first
         if upscaler.scale != self.degradation.scale:
             raise ValueError("its layers do not fit its scale")
-        upscaler.dictionaries = stored
         return upscaler
+
+    @classmethod
+    def default_start(cls, given: dict[str, Any]) -> str | None:
+        """The built-in model for the same task, unless other channels are asked for."""
+        if given.keys() & _CHANNELS:
+            return None
+        return "general" if given.get("mixed") else "clean"
+
+    def train(self, training: Training) -> Trained:
+        if find_spec("torch") is None:
+            raise InputError(
+                "training a conv model needs PyTorch; install the train extra, "
+                'from a clone of dasksr: pip install ".[train]"'
+            )
+        start, rng = training.start, np.random.default_rng(training.seed)
+        if start and "pass2" in start.arrays:
+            raise InputError(f"{start.name}: only a conv model of one pass can be trained further")
+        if start and any(getattr(self.settings, key) != start.settings[key] for key in _CHANNELS):
+            raise InputError(f"{start.name}: its width and codes cannot be changed")
+        from dasksr.methods.conv.training import train_from
+
+        weights = self.inherit(start.arrays["pass1"], rng) if start else self.new_weights(rng)
+        return train_from(weights, self, training, rng)
+
+    def panels(self, stored: dict[str, Arrays]) -> Iterator[Panel]:
+        for name, weights in sorted(stored.items()):
+            # They are stored as weights of the differences from the middle pixel.
+            (differences,) = weights["first"]
+            filters = np.insert(differences, MIDDLE, -differences.sum(axis=1), axis=1)
+            which = f" of pass {name[-1]}" * (len(stored) > 1)
+            yield f"The {len(filters)} first filters{which}, {SIDE} x {SIDE}", as_squares(filters)
 
 
 class TwoPasses(Upscaler):

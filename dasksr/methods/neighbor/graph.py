@@ -4,7 +4,7 @@ import numpy as np
 
 from dasksr.imaging.simd import LANES
 from dasksr.methods.neighbor.search import ROUTE_LEVELS
-from dasksr.methods.patches.method import in_batches, unit_rows
+from dasksr.methods.patches.base import in_batches, unit_rows
 from dasksr.methods.patches.products import multiply
 
 ROUTE_ROWS = sum(LANES**level for level in range(ROUTE_LEVELS))

@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from dasksr.methods.base import Runner
-from dasksr.methods.patches.method import in_batches
+from dasksr.methods.patches.base import in_batches
 from dasksr.methods.patches.products import multiply
+from dasksr.methods.training import Runner
 
 TRASH = -1
 # The two halves of random centroids seldom agree on a pair, so plain k-means on whole pairs starts.

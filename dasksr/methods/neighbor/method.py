@@ -8,6 +8,7 @@ depend on its contrast, so one model serves data of any range. The m-patches are
 principal components, which is one vector in the kernels.
 """
 
+import logging
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -19,14 +20,17 @@ from dasksr.imaging.backprojection import DEFAULT_ITERATIONS, BackProjection
 from dasksr.imaging.degradation import transform
 from dasksr.imaging.resampling import bicubic
 from dasksr.imaging.simd import LANES
-from dasksr.methods.base import Arrays, Runner
 from dasksr.methods.neighbor.graph import ROUTE_ROWS, build_graph, build_routes
 from dasksr.methods.neighbor.jkc import select_prototypes
 from dasksr.methods.neighbor.search import search_exactly, search_graph
 from dasksr.methods.neighbor.weights import solve_weights
+from dasksr.methods.patches.base import Coder, PatchSettings, principal_axes
 from dasksr.methods.patches.grid import Codes
-from dasksr.methods.patches.method import Coder, PatchMethod, PatchSettings, principal_axes
+from dasksr.methods.patches.method import PatchMethod
 from dasksr.methods.patches.products import multiply
+from dasksr.methods.training import Arrays, Runner
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,6 @@ class NeighborSettings(PatchSettings):
 
 
 class Neighbor(PatchMethod):
-    name = "neighbor"
     Settings = NeighborSettings
     settings: NeighborSettings
 
@@ -99,6 +102,16 @@ class Neighbor(PatchMethod):
         codes = ((np.zeros(mean.shape, np.int32), mean) for mean in means)
         flat = simd.whole_vectors(np.ones((1, self.grid.size**2)))
         return self.grid.stitch(codes, flat, interpolated.shape)
+
+    def learn(
+        self, windows: np.ndarray, sharp: np.ndarray, seed: int, runner: Runner
+    ) -> dict[str, Arrays]:
+        log.info(
+            "Fitting %s pairs. The last step shows no progress, and after an install it first "
+            "compiles for a minute or two",
+            f"{len(windows):,}",
+        )
+        return super().learn(windows, sharp, seed, runner)
 
     def fit(
         self, windows: np.ndarray, residuals: np.ndarray, rng: np.random.Generator, runner: Runner

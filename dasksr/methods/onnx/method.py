@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Real
 from typing import ClassVar
@@ -11,7 +12,8 @@ import numpy as np
 from dasksr.core.errors import InputError, blaming, check_range
 from dasksr.core.window import Window
 from dasksr.imaging.color import luma
-from dasksr.methods.base import Arrays, Method, Settings, Upscaler
+from dasksr.methods.base import MOST_SHOWN, Method, Panel, Settings, Upscaler
+from dasksr.methods.training import Arrays
 
 MAX_HALO, MAX_PERIOD = 1024, 128
 _FLOATS = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
@@ -65,7 +67,7 @@ class OnnxUpscaler(Upscaler):
     takes_any_range = False
 
     def __init__(self, settings: OnnxSettings, scale: int, stored: dict[str, Arrays]) -> None:
-        self.dictionaries, self.halo, self.period = stored, settings.halo, settings.period
+        self.halo, self.period = settings.halo, settings.period
         self._white_level, self._scale = settings.white_level, scale
         self._network = Network(stored["network"]["graph"].tobytes())
         self.takes_rgb = self._network.channels == 3
@@ -91,8 +93,27 @@ class OnnxUpscaler(Upscaler):
 
 
 class Onnx(Method):
-    name = "onnx"
     Settings = OnnxSettings
 
     def upscaler(self, stored: dict[str, Arrays]) -> Upscaler:
         return OnnxUpscaler(self.settings, self.degradation.scale, stored)
+
+    def panels(self, stored: dict[str, Arrays]) -> Iterator[Panel]:
+        import onnx
+
+        graph = onnx.load_from_string(stored["network"]["graph"].tobytes()).graph
+        tensors = {tensor.name: tensor for tensor in graph.initializer}
+        for node in graph.node:
+            if node.op_type == "Constant" and node.attribute[0].name == "value":
+                tensors[node.output[0]] = node.attribute[0].t
+            elif node.op_type in ("Cast", "Identity") and node.input[0] in tensors:
+                tensors[node.output[0]] = tensors[node.input[0]]
+            elif node.op_type == "Conv" and node.input[1] in tensors:
+                weights = onnx.numpy_helper.to_array(tensors[node.input[1]]).astype(np.float32)
+                if weights.ndim == 4 and weights[0, 0].size > 1:  # 1 x 1 only mixes colours.
+                    count, inputs, rows, columns = weights.shape
+                    shown = weights[:MOST_SHOWN, : 3 if inputs == 3 else 1]
+                    title = f"{len(shown)} of {count} first filters, {rows} x {columns}"
+                    title += f", on the first of {inputs} inputs" * (inputs not in (1, 3))
+                    yield title, np.moveaxis(shown, 1, -1)
+                    return

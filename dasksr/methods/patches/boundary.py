@@ -13,13 +13,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from dasksr.imaging import simd
-from dasksr.methods.base import Arrays
+from dasksr.methods.patches.base import PatchCoding
 from dasksr.methods.patches.grid import Codes
-from dasksr.methods.patches.method import PatchMethod
 from dasksr.methods.patches.products import Product, multiply
+from dasksr.methods.training import Arrays
 
 
-def isolation_factors(method: PatchMethod) -> tuple[np.ndarray, np.ndarray]:
+def isolation_factors(method: PatchCoding) -> tuple[np.ndarray, np.ndarray]:
     """Equation 6 as two thin matrices: ``p_y = p_x @ reduce @ expand``.
 
     Mirroring, blurring, sampling, interpolating and masking are all linear, so the matrices follow
@@ -42,7 +42,7 @@ def _with_margin(patches: np.ndarray, margin: int) -> np.ndarray:
 
 
 def mirrored_pairs(
-    method: PatchMethod, sharp: np.ndarray, reduce: np.ndarray, expand: np.ndarray
+    method: PatchCoding, sharp: np.ndarray, reduce: np.ndarray, expand: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The windows and residuals to learn from (equations 6 and 8)."""
     isolated = multiply(multiply(sharp.reshape(len(sharp), -1), reduce), expand).reshape(
@@ -54,7 +54,7 @@ def mirrored_pairs(
 class Correction:
     """One iteration of section 3.2, with a dictionary pair learned from `mirrored_pairs`."""
 
-    def __init__(self, method: PatchMethod, arrays: Arrays) -> None:
+    def __init__(self, method: PatchCoding, arrays: Arrays) -> None:
         self._method = method
         self._code = method.coder(arrays)
         reduce, expand = arrays["reduce"], arrays["expand"]

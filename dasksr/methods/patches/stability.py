@@ -12,10 +12,10 @@ from dasksr.core.window import Window
 from dasksr.imaging.backprojection import DEFAULT_ITERATIONS, BackProjection
 from dasksr.imaging.metrics import psnr
 from dasksr.imaging.resampling import bicubic
-from dasksr.methods.base import Arrays
+from dasksr.methods.patches.base import MAX_BOUNDARY_ITERATIONS, PatchCoding
 from dasksr.methods.patches.boundary import Correction
-from dasksr.methods.patches.method import MAX_BOUNDARY_ITERATIONS, PatchMethod
 from dasksr.methods.patches.upscaler import PatchUpscaler
+from dasksr.methods.training import Arrays
 
 #: A stable result settles within four iterations, and ten more move it by hundredths of a decibel.
 _SETTLING, _STEPS, _DIVERGED_DB = 4, 10, 0.3
@@ -31,7 +31,7 @@ def _probe_image(scale: int) -> np.ndarray:
     return image
 
 
-def iteration_limit(method: PatchMethod, dictionaries: dict[str, Arrays]) -> int | None:
+def iteration_limit(method: PatchCoding, dictionaries: dict[str, Arrays]) -> int | None:
     """None if the correction converges, and otherwise the count that does best."""
     truth = _probe_image(method.degradation.scale)
     recorded = method.degradation(truth)

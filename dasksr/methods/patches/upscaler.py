@@ -4,16 +4,17 @@ import numpy as np
 
 from dasksr.core.window import Window
 from dasksr.imaging import simd
-from dasksr.methods.base import Arrays, Upscaler
+from dasksr.methods.base import Upscaler
+from dasksr.methods.patches.base import PatchCoding
 from dasksr.methods.patches.boundary import Correction
-from dasksr.methods.patches.method import PatchMethod
 from dasksr.methods.patches.products import Product
+from dasksr.methods.training import Arrays
 
 
 class PatchUpscaler(Upscaler):
     """Interpolate, add the details of each patch's code, then correct for boundary blur."""
 
-    def __init__(self, method: PatchMethod, dictionaries: dict[str, Arrays]) -> None:
+    def __init__(self, method: PatchCoding, dictionaries: dict[str, Arrays]) -> None:
         self.dictionaries = {name: method.unpack(stored) for name, stored in dictionaries.items()}
         for arrays in self.dictionaries.values():
             analysis, details = arrays["analysis"], arrays["details"]
@@ -29,13 +30,9 @@ class PatchUpscaler(Upscaler):
         self._corrections = []
         if iterations := method.settings.boundary_iterations:
             self._corrections = [Correction(method, self.dictionaries["mirrored"])] * iterations
-        self.halo = method.interpolation_halo + self._halo_after_interpolation
-
-    @property
-    def _halo_after_interpolation(self) -> int:
-        method = self._method
         patches = -(-(method.grid.reach + method.margin) // method.degradation.scale)
-        return patches + sum(step.halo for step in self._corrections)
+        self._halo_after_interpolation = patches + sum(step.halo for step in self._corrections)
+        self.halo = method.interpolation_halo + self._halo_after_interpolation
 
     def __call__(self, recorded: np.ndarray, wanted: Window) -> np.ndarray:
         """Enlarge the ``wanted`` part. Each step covers only what the later steps look at."""

@@ -5,10 +5,10 @@ from functools import partial
 import numpy as np
 
 from dasksr.imaging.jit import kernel
-from dasksr.methods.base import Runner
+from dasksr.methods.patches.base import in_batches, unit_rows
 from dasksr.methods.patches.grid import Codes
-from dasksr.methods.patches.method import in_batches, unit_rows
 from dasksr.methods.sparse.omp import Pursuit
+from dasksr.methods.training import Runner
 
 
 def _code_batch(atoms: np.ndarray, sparsity: int, signals: np.ndarray) -> Codes:

@@ -1,7 +1,7 @@
 """Super-resolution by sparse coding.
 
 R. Zeyde, M. Elad and M. Protter, "On Single Image Scale-Up Using Sparse-Representations", 2010, as
-described by Kim, Park and Lee 2015, whose boundary correction is in `dasksr.methods.boundary`.
+described by Kim, Park and Lee 2015, whose boundary correction is in `patches.boundary`.
 """
 
 from dataclasses import dataclass, replace
@@ -10,11 +10,12 @@ import numpy as np
 
 from dasksr.core.errors import InputError, check_range
 from dasksr.imaging.resampling import bicubic
-from dasksr.methods.base import Arrays, Runner
-from dasksr.methods.patches.method import Coder, PatchMethod, PatchSettings, principal_axes
+from dasksr.methods.patches.base import Coder, PatchSettings, principal_axes
+from dasksr.methods.patches.method import PatchMethod
 from dasksr.methods.patches.products import multiply
 from dasksr.methods.sparse.ksvd import code_all, learn_atoms
 from dasksr.methods.sparse.omp import Pursuit
+from dasksr.methods.training import Arrays, Runner
 
 MAX_ATOMS = 8192
 _ENERGY_KEPT = 0.999
@@ -40,7 +41,6 @@ class SparseSettings(PatchSettings):
 
 
 class Sparse(PatchMethod):
-    name = "sparse"
     Settings = SparseSettings
     settings: SparseSettings
 

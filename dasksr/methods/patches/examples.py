@@ -1,11 +1,9 @@
-"""From sharp planes to training pairs, and from pairs to a method's dictionaries."""
+"""From sharp planes to training pairs."""
 
 import numpy as np
 
-from dasksr.methods.base import Arrays, Runner
-from dasksr.methods.patches.boundary import isolation_factors, mirrored_pairs
+from dasksr.methods.patches.base import PatchCoding
 from dasksr.methods.patches.grid import cut_patches
-from dasksr.methods.patches.method import PatchMethod
 
 
 class Examples:
@@ -16,7 +14,7 @@ class Examples:
     """
 
     def __init__(
-        self, method: PatchMethod, sharp: np.ndarray, core: tuple[slice, slice], dtype: np.dtype
+        self, method: PatchCoding, sharp: np.ndarray, core: tuple[slice, slice], dtype: np.dtype
     ) -> None:
         """Patches start inside ``core``. ``dtype`` is the one that the image was stored in."""
         recorded = method.degradation(sharp)
@@ -54,19 +52,3 @@ class Examples:
         return (windows - level).reshape(-1, window, window), (patches - level).reshape(
             -1, size, size
         )
-
-
-def learn(
-    method: PatchMethod, windows: np.ndarray, sharp: np.ndarray, seed: int, runner: Runner
-) -> dict[str, Arrays]:
-    """Fit the plain dictionary pair and, if the method wants it, the pair for the correction."""
-    peak = np.abs(windows).max()
-    windows, sharp = windows / peak, sharp / peak
-    inner = slice(method.margin, method.margin + method.grid.size)
-    rng = np.random.default_rng(seed)
-    dictionaries = {"plain": method.fit(windows, sharp - windows[:, inner, inner], rng, runner)}
-    if method.learns_correction:
-        reduce, expand = isolation_factors(method)
-        arrays = method.fit(*mirrored_pairs(method, sharp, reduce, expand), rng, runner)
-        dictionaries["mirrored"] = arrays | {"reduce": reduce, "expand": expand}
-    return dictionaries

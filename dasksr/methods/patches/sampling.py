@@ -1,52 +1,21 @@
-"""Training a patch model: sampling pairs from images of any size, then fitting them."""
+"""Sampling training pairs from images of any size."""
 
-import logging
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from dasksr.core.errors import InputError
 from dasksr.core.image import Image, Layout
 from dasksr.core.pieces import Piece, cut_pieces
-from dasksr.engine.execution.workers import Workers
-from dasksr.learning.sources import named, pick_blocks, training_planes, whole_blocks
-from dasksr.methods.patches.method import ITERATION_LIMIT, PatchMethod
-from dasksr.methods.patches.stability import iteration_limit
-from dasksr.methods.patches.training import Examples, learn
-from dasksr.models.model import Model
+from dasksr.methods.patches.base import PatchCoding
+from dasksr.methods.patches.examples import Examples
+from dasksr.methods.training import Training, named, training_planes, whole_blocks
 
 #: Pairs come from at most this many blocks, picked at random, however large the images are.
 MAX_BLOCKS = 1024
 _BLOCK_SIDE = 384
-
-log = logging.getLogger(__name__)
-
-
-def train_patches(method: PatchMethod, images: list[Image], seed: int, workers: Workers) -> Model:
-    with threadpool_limits(1):  # BLAS sums in an order that depends on its number of threads.
-        windows, sharp = sample_pairs(method, images, seed, workers)
-        if method.name == "neighbor":
-            log.info(
-                "Fitting %s pairs. The last step shows no progress, and after an install it first "
-                "compiles for a minute or two",
-                f"{len(windows):,}",
-            )
-        dictionaries = learn(method, windows, sharp, seed, workers)
-    record = {"seed": int(seed), "images": len(images), "pairs": len(windows)}
-    limit = iteration_limit(method, dictionaries) if method.learns_correction else None
-    settings = asdict(method.settings)
-    if limit is not None:
-        log.warning(
-            "warning: boundary correction diverges for this PSF, so the model allows at most "
-            "%d iterations; a larger patch size may help",
-            limit,
-        )
-        record[ITERATION_LIMIT] = limit
-        settings["boundary_iterations"] = min(limit, settings["boundary_iterations"])
-    return Model(method.name, method.degradation, settings, dictionaries, record)
 
 
 @dataclass(frozen=True)
@@ -61,28 +30,27 @@ class _Draw:
     def planes(self) -> list[np.ndarray]:
         return training_planes(self.piece.read(), self.layout)
 
-    def examples(self, method: PatchMethod, plane: np.ndarray) -> Examples:
+    def examples(self, method: PatchCoding, plane: np.ndarray) -> Examples:
         return Examples(method, plane, self.piece.core.slices, self.layout.dtype)
 
 
-def _weigh(method: PatchMethod, draw: _Draw) -> np.ndarray:
+def _weigh(method: PatchCoding, draw: _Draw) -> np.ndarray:
     """For each plane: its total weight, its usable pairs, and all its pairs."""
     weights = (draw.examples(method, plane).weights for plane in draw.planes())
     return np.array([(w.sum(), np.count_nonzero(w), w.size) for w in weights])
 
 
-def _draw(method: PatchMethod, draw: _Draw) -> list[tuple[np.ndarray, np.ndarray]]:
+def _draw(method: PatchCoding, draw: _Draw) -> list[tuple[np.ndarray, np.ndarray]]:
     rng = np.random.default_rng(draw.seed)
     wanted = zip(draw.planes(), draw.counts, strict=True)
     return [draw.examples(method, plane).draw(count, rng) for plane, count in wanted if count]
 
 
-def sample_pairs(
-    method: PatchMethod, images: list[Image], seed: int, workers: Workers
-) -> tuple[np.ndarray, np.ndarray]:
+def sample_pairs(method: PatchCoding, training: Training) -> tuple[np.ndarray, np.ndarray]:
     """Weigh blocks of the images in one pass, and draw each block's share of pairs in a second."""
-    rng, scale = np.random.default_rng(seed), method.degradation.scale
-    blocks = pick_blocks(images, scale, _BLOCK_SIDE, lambda *_: 1 / MAX_BLOCKS, rng)
+    images, seed, runner = training.images, training.seed, training.runner
+    rng, scale = np.random.default_rng(seed), training.scale
+    blocks = training.pick_blocks(_BLOCK_SIDE, lambda *_: 1 / MAX_BLOCKS, rng)
     context = method.degradation.radius + method.interpolation_halo + method.window // scale + 1
 
     def draws(counts: list[np.ndarray]) -> Iterator[_Draw]:
@@ -97,14 +65,14 @@ def sample_pairs(
 
     total = sum(map(len, blocks))
     everything = draws([np.ones(1)] * total)
-    with workers.running(partial(_weigh, method), everything, total, "Reading images") as results:
+    with runner.running(partial(_weigh, method), everything, total, "Reading images") as results:
         tallies = list(results)
     weights, usable, present = np.concatenate([np.empty((0, 3)), *tallies]).T
     _check_enough(images, method.fewest_pairs, int(usable.sum()), int(present.sum()))
     shares = _share_out(method.settings.pairs, weights, usable.astype(np.int64), rng)
     counts = np.split(shares, np.cumsum([len(tally) for tally in tallies])[:-1])
     total = sum(bool(count.any()) for count in counts)
-    with workers.running(partial(_draw, method), draws(counts), total, "Sampling pairs") as results:
+    with runner.running(partial(_draw, method), draws(counts), total, "Sampling pairs") as results:
         windows, sharp = zip(*(pair for pairs in results for pair in pairs), strict=True)
     return np.concatenate(windows), np.concatenate(sharp)
 
