@@ -24,7 +24,7 @@ from PIL import Image
 import dasksr
 from dasksr import DasksrError, formats
 from dasksr.engine import passes
-from dasksr.engine.execution import flight, workers
+from dasksr.engine.execution import flight, pool, workers
 from dasksr.engine.jobs import job, unfinished
 from dasksr.engine.plan import Plan, Running
 from dasksr.formats.zarr.writer import ZarrWriter
@@ -310,7 +310,7 @@ def test_the_tile_follows_the_memory_limit(tmp_path, monkeypatch):
     zarr.create_array(path := tmp_path / "in.zarr", shape=(9000, 9000, 3), dtype="u1")
     options, chosen = Running(dasksr.load_model("sparse", 4)), []
     for limit in (4e9, 0.8e9, 0.4e9):
-        monkeypatch.setattr(workers, "local_memory", lambda limit=limit: limit)
+        monkeypatch.setattr(pool, "local_memory", lambda limit=limit: limit)
         chosen.append(
             Plan.of(formats.open_image(path), options, WRITER, workers.Threads(4)).recipe.tile
         )

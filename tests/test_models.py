@@ -103,3 +103,15 @@ def test_models_of_each_released_format_keep_their_meaning(stored):
     path = Path(__file__).parent / "data" / stored
     result = dasksr.load_model(path.with_suffix(".zarr"))(data.coins()[40:56, 30:46])
     assert np.abs(result - np.load(path.with_suffix(".npy"))).mean() < 0.05
+
+
+def test_a_model_keeps_its_identity_under_any_name(tmp_path):
+    built_in = dasksr.load_model("sparse", 2)
+    built_in.save(tmp_path / "patient 7.zarr")
+    saved = dasksr.load_model(tmp_path / "patient 7.zarr")
+    assert saved.identity == built_in.identity == repr(saved) == f"sparse x2 [{saved.hash[:12]}]"
+    assert saved.with_settings(boundary_iterations=1).path == tmp_path / "patient 7.zarr"
+    for scale in (2, 6):
+        general = pickle.loads(pickle.dumps(dasksr.load_model("general", scale)))
+        assert repr(general) == f"general x{scale} [{general.hash[:12]}]"
+        assert general.identity == f"conv x{scale} [{general.hash[:12]}]"

@@ -17,14 +17,14 @@ from typing import Any
 import cloudpickle
 import dask
 import distributed
-from dask.utils import key_split
 from distributed.comm import CommClosedError
 
 from dasksr.core.errors import ClusterError, DasksrError, InputError, blaming
 from dasksr.core.machine import local_memory
-from dasksr.engine.execution import dashboard
+from dasksr.engine.execution import dashboard, dask_internals
+from dasksr.engine.execution.extras import going_on_without
 from dasksr.engine.execution.flight import Flight, RunLost, WorkersDied
-from dasksr.engine.execution.workers import Function, Workers
+from dasksr.engine.execution.pool import Function, Workers
 from dasksr.version import __version__
 
 CONNECT_SECONDS = 10
@@ -86,34 +86,12 @@ def _ignore_interrupts() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-def _share(client: str, key: str, function: bytes | None, dask_scheduler: Any = None) -> None:
-    """Keep or drop a job's function on the scheduler, and drop those of clients that died.
-
-    Each worker fetches it when it first needs it. A broadcast would wait for unreachable workers.
-    """
-    shared = dask_scheduler.task_metadata.setdefault("dasksr", {})
-    shared[key] = {"client": client, "function": function}
-    for name, entry in list(shared.items()):
-        if entry["function"] is None or entry["client"] not in dask_scheduler.clients:
-            del shared[name]
-
-
-def _forget_submissions(dask_scheduler: Any) -> None:
-    """Dask keeps a note of every submission for good, and a cache of keys: 700 bytes a task."""
-    for span in dask_scheduler.extensions["spans"].spans.values():
-        if notes := (span.metadata or {}).get("collections"):
-            notes[:] = [note for note in notes if note != {"type": "Future"}]
-    key_split.cache_clear()
-
-
 _fetching = threading.Lock()
 
 
 @lru_cache(maxsize=6)
 def _fetch(key: str) -> Function:
-    worker = distributed.get_worker()
-    keys = ["dasksr", key, "function"]
-    return pickle.loads(distributed.sync(worker.loop, worker.scheduler.get_metadata, keys=keys))
+    return pickle.loads(dask_internals.fetch_shared(key))
 
 
 def run_task(version: str, key: str, item: bytes) -> Any:
@@ -185,8 +163,8 @@ class ClusterWorkers(Workers):
     @property
     def memory(self) -> tuple[int, int]:
         with self._reaching_scheduler():
-            workers = self._client.sync(self._client.scheduler.identity, n_workers=-1)["workers"]
-        limited = [worker for worker in workers.values() if worker["memory_limit"]]
+            workers = dask_internals.worker_facts(self._client)
+        limited = [worker for worker in workers if worker["memory_limit"]]
         # Dask pauses a worker that passes 80% of its limit.
         limits = [(int(0.8 * worker["memory_limit"]), worker["nthreads"]) for worker in limited]
         return min(limits, key=lambda pair: pair[0] / pair[1], default=(local_memory(), 1))
@@ -231,27 +209,26 @@ class ClusterWorkers(Workers):
             # As bytes, so that the scheduler need not load an item or search it for keys.
             arguments = __version__, key, cloudpickle.dumps(item)
             if (number := next(numbers)) % _TIDY_TASKS == _TIDY_TASKS - 1:
-                key_split.cache_clear()
-                with suppress(Exception):
-                    client.run_on_scheduler(_forget_submissions)
+                with going_on_without("tidying the scheduler"):
+                    dask_internals.forget_submissions(client)
             with self._reaching_scheduler():
                 future = client.submit(run_task, *arguments, key=(key, number))
-            local = asyncio.run_coroutine_threadsafe(
-                self._outcome(future), client.loop.asyncio_loop
-            )
+            local = dask_internals.on_client_loop(client, self._outcome(future))
             remote[local] = future
             local.add_done_callback(remote.pop)
             return local
 
         with self._reaching_scheduler():
-            client.run_on_scheduler(_share, client.id, key, cloudpickle.dumps(function))
+            client.run_on_scheduler(
+                dask_internals.share, client.id, key, cloudpickle.dumps(function)
+            )
         try:
             yield Flight(start, self._check)
         finally:
             # The scheduler may be gone, and the first error is the one to report.
-            with suppress(Exception):
+            with going_on_without("tidying the scheduler"):
                 if not self._is_cut_off:
                     wait(list(remote), _DRAIN_SECONDS if self._threads else 0)
                     for future in list(remote.values()):
                         future.release()
-                    client.run_on_scheduler(_share, client.id, key, None)
+                    client.run_on_scheduler(dask_internals.share, client.id, key, None)

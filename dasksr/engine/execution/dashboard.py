@@ -9,13 +9,15 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urljoin
 
 from tornado.web import RequestHandler
 
+from dasksr.engine.execution import dask_internals
+from dasksr.engine.execution.extras import going_on_without
 from dasksr.engine.execution.progress import Progress
 
 POST_SECONDS = 1.0
@@ -39,8 +41,6 @@ class _Runs(RequestHandler):
 
 
 def _add_page(dask_scheduler: Any) -> None:
-    if "dasksr_post" in dask_scheduler.handlers:
-        return
     runs: dict[str, tuple[float, str]] = {}
 
     def post(run: str, text: str) -> None:
@@ -50,13 +50,7 @@ def _add_page(dask_scheduler: Any) -> None:
 
     # The leading part is the dashboard's prefix, if it has one.
     routes = [(r".*/dasksr", _Page), (r".*/dasksr\.json", _Runs, {"runs": runs})]
-    dask_scheduler.http_application.add_handlers(".*", routes)
-    dask_scheduler.handlers["dasksr_post"] = post
-    with suppress(AttributeError, LookupError, StopIteration):
-        # Dask has no public way to extend its menu. All of its pages share this one list.
-        bokeh = dask_scheduler.http_application.applications[0]
-        page = next(iter(bokeh.applications.values())).application.handlers[0]
-        page._func.args[1]["pages"].append("dasksr")
+    dask_internals.serve_page(dask_scheduler, routes, post)
 
 
 @contextmanager
@@ -65,9 +59,9 @@ def showing(client: Any, progress: Progress) -> Iterator[None]:
     run, ended, state = uuid.uuid4().hex, threading.Event(), "stopped"
 
     def post(state: str) -> None:
-        with suppress(Exception):
+        with going_on_without("updates to its dashboard page"):
             text = json.dumps(progress.snapshot() | {"state": state})
-            client.sync(client.scheduler.dasksr_post, run=run, text=text, callback_timeout=2)
+            dask_internals.post(client, run=run, text=text)
 
     def keep_posting() -> None:
         while not ended.wait(POST_SECONDS):
@@ -81,6 +75,8 @@ def showing(client: Any, progress: Progress) -> Iterator[None]:
         log.warning("The job goes on without its dashboard page (%s)", error)
         yield
         return
+    with going_on_without("its entry in the dashboard's menu"):
+        client.run_on_scheduler(dask_internals.list_page)
     post("running")
     poster = threading.Thread(target=keep_posting, name="dasksr-dashboard", daemon=True)
     poster.start()
