@@ -26,7 +26,6 @@ BUILT_IN: dict[str, type[Method]] = {
 }
 
 
-@cache
 def plugins() -> dict[str, Any]:
     """Entry points by name. The search is slow, so it is only for names that are not built in."""
     from importlib.metadata import entry_points
@@ -34,6 +33,7 @@ def plugins() -> dict[str, Any]:
     return {point.name: point for point in entry_points(group="dasksr.methods")}
 
 
+@cache
 def find(name: str, model: object = "the model") -> type[Method]:
     if name in BUILT_IN:
         return BUILT_IN[name]

@@ -91,7 +91,10 @@ _fetching = threading.Lock()
 
 @lru_cache(maxsize=6)
 def _fetch(key: str) -> Function:
-    return pickle.loads(dask_internals.fetch_shared(key))
+    try:
+        return pickle.loads(dask_internals.fetch_shared(key))
+    except InputError as error:  # This worker lacks a package that the caller has.
+        raise RunLost(f"{error}, on worker {distributed.get_worker().address}") from None
 
 
 def run_task(version: str, key: str, item: bytes) -> Any:
