@@ -275,7 +275,7 @@ def test_a_large_picture_is_streamed_to_its_codec(name, bands, photo, monkeypatc
     write(whole := tmp_path / f"whole-{name}", photo[..., bands])
     monkeypatch.setattr("dasksr.formats.picture.vips.SMALL", 0)
     monkeypatch.setattr("dasksr.formats.picture.writer.SMALL", 0)
-    monkeypatch.setattr("dasksr.formats.picture.writer._BAND_BYTES", 999)
+    monkeypatch.setattr("dasksr.formats.spooled_writer._STRIP_BYTES", 999)
     write(tmp_path / name, photo[..., bands])
     assert np.array_equal(imagecodecs.imread(tmp_path / name), imagecodecs.imread(whole))
 

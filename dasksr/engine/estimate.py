@@ -98,11 +98,6 @@ def _costs(plan: Plan, output: Output, workers: Workers, pieces: Iterable[Piece]
     return list(workers.map(task, pieces, "sample"))
 
 
-def _peak_bytes(output: Output, stored: float) -> int:
-    is_copied = output.format_name in ("COG", "PNG", "JPEG")
-    return round(stored * (1 + is_copied) + output.scratch_bytes)
-
-
 def writer_like(output: Output) -> Writer:
     """One that is closed already, and only tells how the real one would take its blocks."""
     with (
@@ -121,7 +116,7 @@ def predict(plan: Plan, output: Output, workers: Workers, samples: Iterable[Piec
         megapixels=pixels / 1e6,
         tiles=len(plan),
         output_bytes=round(stored),
-        disk_bytes=_peak_bytes(output, stored),
+        disk_bytes=output.disk_bytes(stored),
         memory_bytes=plan.memory(workers.memory[1]),
         cores=workers.cores,
         seconds=float(shared / min(workers.cores, len(plan)) + alone),
@@ -131,11 +126,11 @@ def predict(plan: Plan, output: Output, workers: Workers, samples: Iterable[Piec
 def check_disk(plan: Plan, output: Output, workers: Workers, folder: Path) -> None:
     """Refuse an output that will not fit. It is sampled only if it might not."""
     free, layout = shutil.disk_usage(folder).free, output.layout
-    if _peak_bytes(output, layout.nbytes * 1.4) > free:
+    if output.disk_bytes(layout.nbytes * 1.4) > free:
         # The median, so that a few busy tiles of an empty image do not get it refused.
         costs = _costs(plan, output, workers, sample_pieces(plan))
         each = statistics.median(cost.stored_bytes for cost in costs)
-        needed = _peak_bytes(output, each * math.prod(layout.shape) / layout.channels)
+        needed = output.disk_bytes(each * math.prod(layout.shape) / layout.channels)
         if needed > free:
             raise StorageError(
                 f"{output.location}: needs about {size_in_words(needed)} of disk space, "

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from dasksr import formats
 from dasksr.core.destination import is_zarr
+from dasksr.formats import registry
 from dasksr.models.store import holds_model
 
 #: Of skipped files, the most suffixes that are named.
@@ -27,7 +27,7 @@ def sort_out(path: Path) -> tuple[list[Path], list[Path]]:
             found, passed = sort_out(entry)
             images += found
             others += passed
-        elif entry.suffix.lower() in formats.READ_SUFFIXES and not holds_model(entry):
+        elif entry.suffix.lower() in registry.read_suffixes() and not holds_model(entry):
             images.append(entry)
         else:
             others.append(entry)
@@ -44,5 +44,5 @@ def kinds_in_words(names: Iterable[str | Path]) -> str:
     if rest := kinds.total() - sum(count for _, count in named):
         named.append(("more", rest))
     words = ", ".join(f"{count:,} {kind}" for kind, count in named)
-    advice = {formats.NEEDS_EXTRA[kind] for kind in kinds.keys() & formats.NEEDS_EXTRA}
+    advice = {line for kind in kinds if (line := registry.advice_for(kind))}
     return "; ".join([words, *sorted(advice)])

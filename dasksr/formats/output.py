@@ -8,70 +8,96 @@ from dasksr.core.errors import InputError, check_choice
 from dasksr.core.image import Layout
 from dasksr.core.location import Location
 from dasksr.core.metadata import ngff, ome
-from dasksr.core.metadata.record import Metadata, resolution_of
+from dasksr.core.metadata.record import SAMPLES, Metadata, resolution_of
 from dasksr.core.options import Options
-from dasksr.formats import pyramid
-from dasksr.formats.limits import PICTURES, STORES, TIFFS, held_by, obstacles, suits_imagej
+from dasksr.formats import pyramid, registry
+from dasksr.formats.losses import held_by
+from dasksr.formats.record import Format
 from dasksr.formats.writer import Writer
 
-#: Each comes before those that it ends in.
-SUFFIXES = {
-    ".png": "PNG",
-    ".jpg": "JPEG",
-    ".jpeg": "JPEG",
-    ".webp": "WebP",
-    ".cog.tif": "COG",
-    ".cog.tiff": "COG",
-    ".ome.tif": "OME-TIFF",
-    ".ome.tiff": "OME-TIFF",
-    ".tif": "TIFF",
-    ".tiff": "TIFF",
-    ".ome.zarr": "OME-Zarr",
-    ".zarr": "Zarr",
-}
-#: The first is the default.
-_COMPRESSIONS = dict.fromkeys(TIFFS, ("deflate", "zstd", "lzw", "jpeg", "none"))
-_COMPRESSIONS |= dict.fromkeys(STORES, ("zstd", "lz4", "none"))  # type: ignore[arg-type]
+#: The options that only some formats take.
+_WRITING = ("cog", "compression", "quality", "pyramid", "ome_version", "shard")
 
 
 @dataclass(frozen=True)
 class Output:
     location: Location
-    format_name: str
+    format: Format
     layout: Layout
     #: Without what the format cannot hold.
     metadata: Metadata
     #: With the format's defaults filled in.
     options: Options
     #: What the source has and the output lacks, in words.
-    dropped: tuple[str, ...]
+    dropped: tuple[str, ...] = ()
 
     @classmethod
     def plan(
         cls, location: Location, layout: Layout, metadata: Metadata, options: Options
     ) -> "Output":
-        name = _choose_format(location, layout, metadata, options)
-        if suits_imagej(name, layout, metadata, options):  # It does not compress its own files.
-            options = replace(options, compression=options.compression or "none")
-        options = _with_defaults(location, name, options)
-        if problem := next(obstacles(name, layout, metadata, options), None):
-            raise InputError(f"{location}: {problem}")
-        if options.strip_metadata:
-            metadata = _stripped(metadata)
-        # ImageJ's resolution has its unit in the description, which only a plain TIFF keeps.
-        stated = metadata.resolution
-        if name not in STORES and not (stated and (stated.per_inch or name == "TIFF")):
-            metadata = replace(metadata, resolution=resolution_of(metadata.grid) or stated)
-        held, dropped = held_by(name, layout, metadata, options)
-        return cls(location, name, layout, held, options, dropped)
+        """This refuses an image that the format cannot hold."""
+        named = registry.format_of(location)
+        chosen = (named.variant and named.variant(layout, metadata, options)) or named
+        if chosen.missing:
+            raise InputError(f"{location}: {chosen.missing}")
+        options = _with_defaults(location, chosen, options)
+        output = cls(location, chosen, layout, _prepared(metadata, chosen, options), options)
+        output._check_limits()
+        output = chosen.fit(output) if chosen.fit else output
+        if output.options.quality and (layout.labels or layout.class_bands):
+            raise InputError(
+                f"{location}: lossy compression would make new classes; "
+                "write .png or .tif, or give --no-labels"
+            )
+        held, lost = held_by(output.format.limits, output.layout, output.metadata)
+        unread = dict.fromkeys(held.unread)  # Two readers may note the same.
+        return replace(output, metadata=held, dropped=(*lost, *output.dropped, *unread))
+
+    def _check_limits(self) -> None:
+        limits, layout, metadata = self.format.limits, self.layout, self.metadata
+        keeps, channels = limits.keeps, layout.color_channels
+        if metadata.pages and "pages" not in keeps:
+            raise self.cannot_hold("pages that differ in size or kind", "write .tif instead")
+        if metadata.is_georeferenced and not ("geo_tags" in keeps or self.options.strip_metadata):
+            instead = "write .tif instead, or drop it with --strip-metadata"
+            raise self.cannot_hold("georeferencing", instead)
+        if 262 in metadata.tiff_color_tags and "photometric" not in keeps:
+            raise self.cannot_hold("min-is-white measurements or ICC Lab", "write .tif instead")
+        if self.is_stack and not (limits.stacks or (metadata.timing and "timing" in keeps)):
+            raise self.cannot_hold(f"a stack of shape {layout.shape}")
+        if limits.dtypes and layout.dtype.name not in limits.dtypes:
+            dtype = "float32" if "float32" in limits.dtypes else limits.dtypes[0]
+            instead = f"write .tif or .zarr, or give --dtype {dtype}"
+            raise self.cannot_hold(f"{layout.dtype.name} pixels", instead)
+        is_grey = layout.color == "bands" and "grey" in limits.colors
+        has_more = limits.is_picture and channels != SAMPLES[layout.color]
+        if has_more or not (is_grey or layout.color in limits.colors):
+            raise self.cannot_hold(f"{channels} channels of {layout.color}")
+        if layout.alpha and layout.alpha not in limits.alphas:
+            raise self.cannot_hold("a mask" if layout.alpha == "mask" else f"{layout.alpha} alpha")
+        if limits.max_side and max(layout.bounds.shape) > limits.max_side:
+            raise self.cannot_hold(f"more than {limits.max_side:,} pixels a side")
+
+    def cannot_hold(self, what: str, instead: str = "write .tif or .zarr instead") -> InputError:
+        return InputError(f"{self.location}: {self.format.name} cannot hold {what}; {instead}")
+
+    def keeping(self, **fields: object) -> "Output":
+        """With these added to the format's `Limits.keeps` if true, and taken out if false."""
+        fields = dict.fromkeys(self.format.limits.keeps, True) | fields
+        limits = replace(self.format.limits, keeps={name for name in fields if fields[name]})
+        return replace(self, format=replace(self.format, limits=limits))
+
+    def dropping(self, what: str) -> "Output":
+        """With one more loss to report."""
+        return replace(self, dropped=(*self.dropped, what))
 
     @property
     def is_store(self) -> bool:
-        return self.format_name in STORES
+        return self.format.is_store
 
     @property
-    def is_for_imagej(self) -> bool:
-        return suits_imagej(self.format_name, self.layout, self.metadata, self.options)
+    def is_stack(self) -> bool:
+        return math.prod(self.layout.frames) > 1
 
     @property
     def levels(self) -> int:
@@ -80,8 +106,8 @@ class Output:
     @property
     def has_mask_band(self) -> bool:
         """Where it has not, a source's mask becomes alpha."""
-        is_single = math.prod(self.layout.frames) == 1
-        return self.layout.alpha == "mask" and self.format_name in ("TIFF", "COG") and is_single
+        can_have = "mask_band" in self.format.limits.keeps and not self.is_stack
+        return can_have and self.layout.alpha == "mask"
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -91,73 +117,40 @@ class Output:
             shape[axis : axis + 1] = [shape[axis] - 1] if shape[axis] > 2 else []
         return tuple(shape)
 
-    @property
-    def scratch_bytes(self) -> int:
-        """The raw pixels that are kept beside the draft. A COG also keeps a copy of its tiles."""
-        if self.format_name in PICTURES or self.is_for_imagej:
-            return self.layout.nbytes
-        return self.layout.nbytes // 12 if self.levels > 1 else 0
+    def disk_bytes(self, stored: float) -> int:
+        """At the peak, with temporary files, if the finished output takes ``stored`` bytes."""
+        limits, raw = self.format.limits, self.layout.nbytes
+        scratch = raw if limits.spools else raw // 12 if self.levels > 1 else 0
+        return round(stored * (1 + limits.copies) + scratch)
 
     def open(self, draft: Draft) -> Writer:
         """On a new draft, or on one that an earlier writer left."""
-        if self.format_name in PICTURES:
-            from dasksr.formats.picture.writer import PictureWriter
-
-            return PictureWriter(self, draft)
-        if self.is_store:
-            from dasksr.formats.zarr.writer import ZarrWriter
-
-            return ZarrWriter(self, draft)
-        if self.is_for_imagej:
-            from dasksr.formats.tiff.imagej import ImageJWriter
-
-            return ImageJWriter(self, draft)
-        from dasksr.formats.tiff.writer import TiffWriter
-
-        return TiffWriter(self, draft)
+        return self.format.load(self.format.writer, self.location)(self, draft)
 
 
-def _stripped(metadata: Metadata) -> Metadata:
-    """A label image is stripped when it is written, as an output of its own."""
-    xml, own = ome.stripped(metadata.ome_xml), ngff.stripped(metadata.ngff)
-    return replace(metadata.stripped(), ome_xml=xml, ngff=own)
+def _prepared(metadata: Metadata, chosen: Format, options: Options) -> Metadata:
+    """Stripped if that is asked for, and with a resolution that says what the grid does."""
+    if options.strip_metadata:  # A label image is stripped later, as an output of its own.
+        xml, own = ome.stripped(metadata.ome_xml), ngff.stripped(metadata.ngff)
+        metadata = replace(metadata.stripped(), ome_xml=xml, ngff=own)
+    # ImageJ's resolution has its unit in the description.
+    stated, keeps = metadata.resolution, chosen.limits.keeps
+    if "resolution" not in keeps or (stated and (stated.per_inch or "imagej" in keeps)):
+        return metadata
+    return replace(metadata, resolution=resolution_of(metadata.grid) or stated)
 
 
-def format_of(location: Location) -> str:
-    for suffix, name in SUFFIXES.items():
-        if location.name.lower().endswith(suffix):
-            return name
-    endings = ".png, .jpg, .webp, .tif, .cog.tif, .ome.tif, .zarr or .ome.zarr"
-    raise InputError(f"{location}: the name must end in {endings}")
-
-
-def _choose_format(location: Location, layout: Layout, metadata: Metadata, options: Options) -> str:
-    name = format_of(location)
-    if options.cog and name not in ("TIFF", "COG"):
-        raise InputError(f"{location}: a COG's name must end in .tif or .cog.tif")
-    if name == "Zarr" and (metadata.ngff or options.ome_version or options.pyramid):
-        return "OME-Zarr"
-    return "COG" if options.cog else name
-
-
-def _with_defaults(location: Location, name: str, options: Options) -> Options:
-    is_lossy = name in ("JPEG", "WebP") or options.compression == "jpeg"
-    misplaced = {
-        "compression": options.compression and name in PICTURES,
-        "quality": options.quality and not is_lossy,
-        "pyramid": options.pyramid and name in PICTURES,
-        "ome_version": options.ome_version and name != "OME-Zarr",
-        "shard": options.shard and (name not in STORES or options.ome_version == "0.4"),
-    }
-    for option, is_misplaced in misplaced.items():
-        if is_misplaced:
-            kind = f"{name} {options.ome_version}" if option == "shard" and name in STORES else name
-            hint = " without --compression jpeg" if option == "quality" and name in TIFFS else ""
-            raise InputError(f"{location}: {option} does not apply to {kind}{hint}")
-    if name in PICTURES:
-        return options
-    compression = options.compression or _COMPRESSIONS[name][0]
-    check_choice(f"{location}: compression", compression, _COMPRESSIONS[name])
-    by_default = name in ("COG", "OME-TIFF", "OME-Zarr")
-    has_pyramid = by_default if options.pyramid is None else options.pyramid
-    return replace(options, compression=compression, pyramid=has_pyramid)
+def _with_defaults(location: Location, chosen: Format, options: Options) -> Options:
+    defaults = chosen.limits.options
+    for option in _WRITING:
+        if getattr(options, option) and option not in defaults:
+            takers = (each for each in registry.built_in() if option in each.limits.options)
+            raise InputError(
+                f"{location}: {option} does not apply to {chosen.name}; "
+                f"for that, the name must end in {registry.endings_in_words(takers)}"
+            )
+    unset = {name: value for name, value in defaults.items() if getattr(options, name) is None}
+    options = replace(options, **unset)
+    if options.compression:
+        check_choice(f"{location}: compression", options.compression, chosen.limits.compressions)
+    return options

@@ -33,7 +33,8 @@ class Derived(Image):
 class OpaqueImage(Derived):
     """Without its alpha channel. Reading fails where that hides anything."""
 
-    def __init__(self, source: Image) -> None:
+    def __init__(self, source: Image, format_name: str) -> None:
+        self._refusal = f"{format_name} cannot hold its alpha; write .png instead"
         old, unread = source.layout, (*source.metadata.unread, "the alpha channel, all opaque")
         shape = tuple(n - (axis == old.channel_axis) for axis, n in enumerate(old.shape))
         layout = replace(old, shape=shape, alpha=None)
@@ -41,7 +42,7 @@ class OpaqueImage(Derived):
 
     def _convert(self, pixels: np.ndarray) -> np.ndarray:
         if pixels[..., -1].min() < self.layout.opaque:
-            raise InputError(f"{self.name}: JPEG cannot hold its alpha; write .png instead")
+            raise InputError(f"{self.name}: {self._refusal}")
         return pixels[..., :-1]
 
 

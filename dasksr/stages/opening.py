@@ -10,8 +10,8 @@ from dasksr.core.image import Image
 from dasksr.core.location import Location
 from dasksr.core.options import Options
 from dasksr.core.window import Window
-from dasksr.formats.limits import PICTURES
-from dasksr.formats.output import Output, format_of
+from dasksr.formats.output import Output
+from dasksr.formats.registry import format_of
 from dasksr.models import Model
 from dasksr.stages import meaning
 from dasksr.stages.bands import PickedImage, find_bands
@@ -58,12 +58,13 @@ def _with_classes(location: Location, image: Image, options: Options) -> Image:
 
 def fitted(image: Image, target: Location) -> Image:
     """Three picked bands can be shown as colours, and a screenshot's opaque alpha can go."""
-    is_three = (image.layout.color_channels, image.layout.color) == (3, "bands")
-    if is_three and isinstance(image, PickedImage) and format_of(target) in PICTURES:
-        image.layout = replace(image.layout, color="rgb", joined="never")
-    if (image.layout.alpha, image.layout.dtype, format_of(target)) != ("straight", "uint8", "JPEG"):
+    layout, written = image.layout, format_of(target)
+    is_three = (layout.color_channels, layout.color) == (3, "bands")
+    if is_three and isinstance(image, PickedImage) and written.limits.is_picture:
+        image.layout = replace(layout, color="rgb", joined="never")
+    if (layout.alpha, layout.dtype) != ("straight", "uint8") or "straight" in written.limits.alphas:
         return image
-    return OpaqueImage(image)
+    return OpaqueImage(image, written.name)
 
 
 def plan_output(location: Location, image: Image, model: Model, options: Options) -> Output:
@@ -71,6 +72,7 @@ def plan_output(location: Location, image: Image, model: Model, options: Options
     software = f"dasksr {__version__}, {model!r}" + ", nearest neighbour" * image.layout.labels
     metadata = image.metadata.enlarged(model.scale, image.area, software, image.layout.bounds)
     layout = image.enlarged_layout(model.scale)
-    if layout.ignores_alpha and format_of(location) in ("PNG", "WebP"):  # They have no other place.
+    limits = format_of(location).limits
+    if layout.ignores_alpha and limits.is_picture and limits.alphas:  # It has no other place.
         layout = replace(layout, alpha="straight")
     return Output.plan(location, layout, metadata, options)

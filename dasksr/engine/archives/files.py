@@ -16,6 +16,7 @@ from dasksr.engine.jobs.fingerprint import Fingerprint, digest, output_stamp
 from dasksr.engine.jobs.job import Job
 from dasksr.engine.jobs.request import Request
 from dasksr.engine.plan import Report
+from dasksr.formats import registry
 
 #: A source and its output, as relative paths.
 Pair = tuple[str, str]
@@ -39,12 +40,12 @@ class Archive:
     root: Path
     folder: Path
     request: Request
-    #: The sources that are OME-TIFF. Each file of a set opens the whole set, so only one is done.
+    #: The sources that may be in sets. Each file of a set opens the whole set, so only one is done.
     ome_files: frozenset[Path]
 
     @classmethod
     def of(cls, names: Names, request: Request) -> "Archive":
-        ome = (name for name in names.outputs if name.lower().endswith((".ome.tif", ".ome.tiff")))
+        ome = (name for name in names.outputs if name.lower().endswith(registry.set_suffixes()))
         return cls(names.root, names.folder, request, frozenset(names.root / name for name in ome))
 
     def is_part_of_another(self, pair: Pair, job: Job) -> bool:

@@ -8,16 +8,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from dasksr import formats
 from dasksr.core.destination import REPLACED, is_zarr
 from dasksr.core.errors import InputError, MissingFileError
 from dasksr.core.location import Url, as_location
+from dasksr.formats import registry
 from dasksr.formats.folders import kinds_in_words
 from dasksr.models.store import holds_model
 
 MANIFEST = "dasksr-manifest.jsonl"
-#: Other formats that are read but not written become TIFF.
-_NEAREST_WRITTEN = {".jpe": ".jpg", ".jfif": ".jpg", ".svs": ".ome.tif", "": ".zarr"}
 
 
 class Names(NamedTuple):
@@ -43,9 +41,7 @@ def is_archive(sources: Sequence[str], destination: str) -> bool:
         return True
     # The shell may have expanded a pattern to just one file.
     is_folder = destination.endswith(os.sep) or os.path.isdir(destination)  # noqa: PTH112
-    return not target.name.lower().endswith(formats.WRITTEN_SUFFIXES) and (
-        is_folder or _is_pattern(source)
-    )
+    return not registry.written_as(target.name) and (is_folder or _is_pattern(source))
 
 
 def _local(text: str) -> Path:
@@ -77,7 +73,7 @@ def _walk(path: str, is_folder: bool, excluded: str) -> Iterator[tuple[str, bool
     if f"{path}{os.sep}".startswith(excluded):
         return
     if not is_folder:
-        yield path, name.endswith(formats.READ_SUFFIXES) and not name.startswith(".")
+        yield path, name.endswith(registry.read_suffixes()) and not name.startswith(".")
         return
     try:
         if is_zarr(Path(path)):
@@ -96,10 +92,12 @@ def _walk(path: str, is_folder: bool, excluded: str) -> Iterator[tuple[str, bool
 
 
 def _output_name(name: str, suffix: str | None) -> str:
-    own = max((s for s in formats.READ_SUFFIXES if name.lower().endswith(s)), key=len, default="")
-    if suffix is None and own in formats.WRITTEN_SUFFIXES:
+    own = max(
+        (s for s in registry.read_suffixes() if name.lower().endswith(s)), key=len, default=""
+    )
+    if suffix is None and own in registry.written_suffixes():
         return name
-    return name[: len(name) - len(own)] + (suffix or _NEAREST_WRITTEN.get(own, ".tif"))
+    return name[: len(name) - len(own)] + (suffix or registry.nearest_written(own))
 
 
 def _ignores_case(folder: Path) -> bool:
@@ -132,14 +130,14 @@ def plan_names(sources: Sequence[str], destination: str, suffix: str | None) -> 
     """Mirror ``sources`` below their common folder, and refuse names that collide."""
     if suffix is not None:
         suffix = "." + str(suffix).lstrip(".")
-        if suffix.lower() not in formats.WRITTEN_SUFFIXES:
-            raise InputError(f"format must be one of {', '.join(formats.WRITTEN_SUFFIXES)}")
+        if suffix.lower() not in registry.written_suffixes():
+            raise InputError(f"format must be one of {', '.join(registry.written_suffixes())}")
     folder, *locations = map(_local, [destination, *sources])
     roots, paths = zip(*map(_expand, locations), strict=True)
     root, target = Path(os.path.commonpath(roots)), folder.resolve()
     if target == root:
         raise InputError(f"{folder}: the outputs need a folder other than that of the sources")
-    is_named_as_image = target.name.lower().endswith(formats.WRITTEN_SUFFIXES)
+    is_named_as_image = registry.written_as(target.name)
     if is_zarr(target) or (not target.is_dir() and (target.exists() or is_named_as_image)):
         raise InputError(f"{folder}: is not a folder, which several sources need as destination")
     # Nothing in the destination is a source, unless the sources were all put in a part of it.

@@ -15,6 +15,8 @@ from typing import Any
 from dasksr.core.destination import TEMPORARY, is_zarr
 from dasksr.core.errors import InputError, blaming
 from dasksr.core.location import Location, list_files
+from dasksr.formats.record import START, Seal
+from dasksr.formats.registry import seal_of
 
 FORMAT = 1
 #: In a store, the file that lists the others. In a file, the first key of the record.
@@ -64,20 +66,8 @@ def _list_of(store: Location) -> Location:
     return (store / "0" if is_zarr(store / "0") else store) / _NAME
 
 
-def _ending(start: bytes, record: bytes) -> tuple[bytes, int]:
-    """How a file ends once it has the record, and how many bytes of its old end that replaces."""
-    record += b" " * (len(record) % 2)
-    if start.startswith(b"\x89PNG"):  # A private chunk, which editors must drop, before IEND.
-        chunks = (
-            len(body[4:]).to_bytes(4) + body + zlib.crc32(body).to_bytes(4)
-            for body in (b"dsCK" + record, b"IEND")
-        )
-        return b"".join(chunks), 12
-    if start.startswith(b"\xff\xd8"):  # A comment, before the end-of-image marker.
-        return b"\xff\xfe" + (len(record) + 2).to_bytes(2) + record + b"\xff\xd9", 2
-    if start.startswith(b"RIFF"):
-        return b"dsCK" + len(record).to_bytes(4, "little") + record, 0
-    return b"\0" + record, 0  # TIFF readers follow offsets, and none leads here.
+def _ending(seal: Seal, record: bytes) -> bytes:
+    return seal.ending(record + b" " * (len(record) % 2))
 
 
 def _spans(file: Location, size: int) -> list[Span]:
@@ -100,17 +90,16 @@ def add_checksums(
                 os.fsync(file.fileno())
         return
     with output.open("r+b") as file:
-        start = file.read(4)
-        size = file.seek(-_ending(start, b"")[1], os.SEEK_END)
+        seal = seal_of(output, file.read(START))
+        size = file.seek(-seal.replaces, os.SEEK_END)
         spans = _spans(output, size)
 
         def ending(checksums: Iterable[str]) -> bytes:
             record = header | {"size": size, "crc32": list(checksums)}
-            return _ending(start, json.dumps(record).encode())[0]
+            return _ending(seal, json.dumps(record).encode())
 
-        if start == b"RIFF":  # A WebP file states its own length.
-            file.seek(4)
-            file.write((size + len(ending(["0" * 8] * len(spans))) - 8).to_bytes(4, "little"))
+        if seal.state_length:
+            seal.state_length(file, size + len(ending(["0" * 8] * len(spans))))
         file.seek(size)  # This also flushes.
         file.write(ending((mapping if len(spans) > 1 else map)(checksum, spans)))
 
@@ -155,14 +144,14 @@ def _check_store(store: Location, mapping: Map) -> tuple[dict[str, Any], list[st
 
 def _check_file(output: Location, mapping: Map) -> tuple[dict[str, Any], list[str]]:
     with output.open("rb") as file:
-        start, size = file.read(4), file.seek(0, os.SEEK_END)
+        seal, size = seal_of(output, file.read(START)), file.seek(0, os.SEEK_END)
         file.seek(max(0, size - _TAIL))
         tail = file.read()
     if (position := tail.rfind(f'{{"{_NAME}"'.encode())) < 0:
         raise InputError(f"{output}: {_MISSING}")
     record, length = json.JSONDecoder().raw_decode(tail[position:].decode("latin-1"))
     notes = _known(record, output)
-    ending = _ending(start, tail[position : position + length])[0]
+    ending = _ending(seal, tail[position : position + length])
     if size != record["size"] + len(ending) or not tail.endswith(ending):
         return notes, ["its length or its last bytes have changed"]
     spans = _spans(output, record["size"])

@@ -17,6 +17,7 @@ from dasksr.core.side_cars import (
     split_suffix,
     world_endings,
 )
+from dasksr.formats import registry
 
 #: Any other file of the same stem, such as a shapefile, may be what a side-car belongs to.
 _NOT_OWNERS = {
@@ -24,7 +25,12 @@ _NOT_OWNERS = {
     *PLACING_ENDINGS,
     *RPC_ENDINGS,
     *DESCRIBING_ENDINGS,
-    *(ending for suffix in formats.READ_SUFFIXES for ending in world_endings(suffix)),
+    *(
+        ending
+        for e in registry.built_in()
+        for s in (*e.suffixes, *e.other_suffixes)
+        for ending in world_endings(s)
+    ),
 } - {".hdr"}  # It goes with a raw image, whose name may have no suffix.
 
 

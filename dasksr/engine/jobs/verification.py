@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 
-from dasksr import formats
 from dasksr.core.destination import REPLACED, PathLike, is_zarr
 from dasksr.core.errors import DasksrError, blaming
 from dasksr.core.location import Location, as_location
@@ -12,6 +11,7 @@ from dasksr.engine.archives.names import MANIFEST
 from dasksr.engine.execution.workers import choose_workers
 from dasksr.engine.jobs import checksums
 from dasksr.engine.jobs.unfinished import SUFFIX, Unfinished
+from dasksr.formats import registry
 from dasksr.models.store import holds_model
 
 Faults = dict[str, str | None]
@@ -27,7 +27,7 @@ def _check(output: Location, mapping: checksums.Map = map) -> tuple[str | None, 
 
 
 def _is_named_as_output(name: str) -> bool:
-    return name.lower().endswith(formats.WRITTEN_SUFFIXES)
+    return bool(registry.written_as(name))
 
 
 def _search(folder: Path, faults: Faults) -> tuple[set[Path], list[Path]]:

@@ -4,7 +4,7 @@ import re
 import warnings
 from base64 import b64decode
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from io import BytesIO
@@ -19,17 +19,18 @@ from rasterio.enums import ColorInterp, MaskFlags
 from dasksr.core.errors import InputError, blaming
 from dasksr.core.image import Image, Index, Layout, Reader
 from dasksr.core.location import Location
-from dasksr.core.machine import check_memory, check_space
 from dasksr.core.metadata import geo, ifd
 from dasksr.core.metadata.record import Metadata, Resolution
+from dasksr.core.options import Options
+from dasksr.core.side_cars import side_cars
 from dasksr.core.window import Window
 from dasksr.formats.gdal import jp2_boxes, vrt
 from dasksr.formats.gdal.opener import opener_for
 from dasksr.formats.picture.jpeg_segments import check_ending
-from dasksr.formats.spool import spooling
+from dasksr.formats.reader import FileImage
 from dasksr.imaging.color import ycbcr_to_rgb
 
-_DRIVERS = {"VRT": "VRT", "JPEG 2000": "JP2OpenJPEG", "TIFF": "GTiff", "WebP": "WEBP"}
+_JPEG_2000 = "JP2OpenJPEG"
 _SETTINGS = {
     "GDAL_CACHEMAX": 64 * 1024**2,
     "GDAL_ERROR_ON_LIBJPEG_WARNING": True,
@@ -45,8 +46,7 @@ warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarni
 
 
 @contextmanager
-def _opening(location: Location, format_name: str) -> Iterator[Any]:
-    driver = _DRIVERS.get(format_name, format_name)
+def _opening(location: Location, format_name: str, driver: str) -> Iterator[Any]:
     with opener_for(location) as (path, opener):
         with blaming(location, f"damaged or unreadable {format_name}"), rasterio.Env(**_SETTINGS):
             dataset = rasterio.open(path, driver=driver, opener=opener)
@@ -54,20 +54,34 @@ def _opening(location: Location, format_name: str) -> Iterator[Any]:
             yield dataset
 
 
-class GdalImage(Image):
+def read(format_name: str, driver: str, location: Location, options: Options) -> Image:
+    """With its first two arguments given, the reader of a format that GDAL opens by itself."""
+    image = GdalImage(location, format_name, driver, options.labels)
+    image.files += tuple(side_cars(location) if isinstance(location, Path) else ())
+    return image
+
+
+read_vrt, read_jpeg_2000 = partial(read, "VRT", "VRT"), partial(read, "JPEG 2000", _JPEG_2000)
+
+
+class GdalImage(FileImage):
     def __init__(
         self,
         location: Location,
         format_name: str,
+        driver: str,
         labels: bool | None,
         known: Metadata | None = None,
     ) -> None:
         """``known`` is what the format's own reader found, such as EXIF, which GDAL would lose."""
-        self._location = location.absolute()
+        self.location, self._driver = location.absolute(), driver
         #: What turns the stored values into those that are enlarged.
         self._steps: list[Callable[[np.ndarray], np.ndarray]] = []
-        members = vrt.members(location, set()) if format_name == "VRT" else []
-        with _opening(location, format_name) as dataset, blaming(location, "cannot be read"):
+        members = vrt.members(location, set()) if driver == "VRT" else []
+        with (
+            _opening(location, format_name, driver) as dataset,
+            blaming(location, "cannot be read"),
+        ):
             if len({*dataset.dtypes}) != 1 or len({*map(str, dataset.nodatavals)}) != 1:
                 raise InputError(f"{location}: its bands differ in dtype or nodata value")
             if not all(dataset.mask_flag_enums):
@@ -90,18 +104,21 @@ class GdalImage(Image):
             metadata = replace(metadata, bits=bits if bits and is_shallow else None)
             if meanings[0] == ColorInterp.palette:
                 layout, metadata = self._with_palette(dataset, layout, metadata, labels)
-            elif format_name == "JPEG 2000":
+            elif driver == _JPEG_2000:
                 layout, metadata = self._with_jp2_colors(dataset, layout, metadata)
             if MaskFlags.per_dataset in dataset.mask_flag_enums[0] and not layout.alpha:
                 layout = layout.with_mask()
             self._has_mask = dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
-            self._rows, columns = dataset.block_shapes[0]
+            self.band_rows, columns = dataset.block_shapes[0]
             # A VRT does not say how its sources are stored, and a PNG has no tiles.
-            is_tiled = format_name == "TIFF" and self._rows == columns <= 1024
-            is_small = format_name == "JPEG 2000" and self._rows * columns <= 256**2
+            is_tiled = driver == "GTiff" and self.band_rows == columns <= 1024
+            is_small = driver == _JPEG_2000 and self.band_rows * columns <= 256**2
             self.random_access = is_tiled or is_small
-        super().__init__(str(location), format_name, layout, metadata)
-        self.files = (self._location, *members)
+        super().__init__(location, format_name, layout, metadata)
+        self.files = (self.location, *members)
+        if not self.random_access:
+            band = layout.nbytes // layout.bounds.bottom * self.band_rows
+            self.held = "a row of its blocks", 3 * band
 
     def _with_palette(
         self, dataset: Any, layout: Layout, metadata: Metadata, labels: bool | None
@@ -118,7 +135,7 @@ class GdalImage(Image):
     def _with_jp2_colors(
         self, dataset: Any, layout: Layout, metadata: Metadata
     ) -> tuple[Layout, Metadata]:
-        with self._location.open("rb") as file:
+        with self.location.open("rb") as file:
             space, profile = jp2_boxes.read_colors(file)
             check_ending(file)
         bits = _stated_bits(dataset) or 8 * layout.dtype.itemsize
@@ -141,39 +158,26 @@ class GdalImage(Image):
                 metadata, self.may_hold_classes = replace(metadata, bits=None), False
         return layout, replace(metadata, icc_profile=profile)
 
-    def check_room(self) -> None:
-        if not self.random_access:
-            check_space(self.name, self.layout.nbytes, None)
-            band = self.layout.nbytes // self.layout.bounds.bottom * self._rows
-            check_memory(self.name, "a row of its blocks", 3 * band)
+    def decoder(self, closing: ExitStack) -> Reader:
+        dataset = closing.enter_context(_opening(self.location, self.format_name, self._driver))
 
-    @contextmanager
-    def open(self) -> Iterator[Reader]:
-        self.check_room()
-        with _opening(self._location, self.format_name) as dataset:
+        def decode(_index: Index, window: Window) -> np.ndarray:
+            ranges = (window.top, window.bottom), (window.left, window.right)
+            with rasterio.Env(**_SETTINGS):
+                try:
+                    pixels = np.moveaxis(dataset.read(window=ranges), 0, -1)
+                except rasterio.RasterioIOError as error:  # Its own message says nothing.
+                    raise error.__cause__ or error from None
+                for step in self._steps:
+                    pixels = step(pixels)
+                if self.layout.alpha == "mask":
+                    mask = dataset.read_masks(1, window=ranges) != 0
+                    pixels = np.dstack([pixels, mask * pixels.dtype.type(self.layout.opaque)])
+                elif self._has_mask:  # It has alpha too, which takes the mask in.
+                    pixels[..., -1] *= dataset.read_masks(1, window=ranges) != 0
+            return np.ascontiguousarray(pixels)
 
-            def decode(_index: Index, window: Window) -> np.ndarray:
-                ranges = (window.top, window.bottom), (window.left, window.right)
-                problem = f"damaged or unreadable {self.format_name}"
-                with blaming(self.name, problem), rasterio.Env(**_SETTINGS):
-                    try:
-                        pixels = np.moveaxis(dataset.read(window=ranges), 0, -1)
-                    except rasterio.RasterioIOError as error:  # Its own message says nothing.
-                        raise error.__cause__ or error from None
-                    for step in self._steps:
-                        pixels = step(pixels)
-                    if self.layout.alpha == "mask":
-                        mask = dataset.read_masks(1, window=ranges) != 0
-                        pixels = np.dstack([pixels, mask * pixels.dtype.type(self.layout.opaque)])
-                    elif self._has_mask:  # It has alpha too, which takes the mask in.
-                        pixels[..., -1] *= dataset.read_masks(1, window=ranges) != 0
-                return np.ascontiguousarray(pixels)
-
-            if self.random_access:
-                yield decode
-            else:
-                with spooling(self.name, self.layout, decode, self._rows) as read:
-                    yield read
+        return decode
 
 
 def _stated_bits(dataset: Any) -> int:
@@ -262,9 +266,14 @@ def _copy_items(source: Any, target: Any, band: int) -> None:
         target.update_tags(band, domain, **items)
 
 
-def read_side_cars(path: Location, format_name: str) -> tuple[Metadata, float | None, bool]:
+def read_side_cars(
+    path: Location, format_name: str, driver: str
+) -> tuple[Metadata, float | None, bool]:
     """With the files beside it: an image's metadata, its nodata, and whether it has a palette."""
-    with _opening(path, format_name) as dataset, blaming(path, "has an unreadable side-car"):
+    with (
+        _opening(path, format_name, driver) as dataset,
+        blaming(path, "has an unreadable side-car"),
+    ):
         is_indexed = dataset.colorinterp[0] == ColorInterp.palette
         return _metadata(path, dataset), _nodata(dataset), is_indexed
 

@@ -1,36 +1,35 @@
 """Reading HEIC and other HEIF files, with libheif."""
 
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from typing import IO, Any
 
 import numpy as np
 import pillow_heif
 
 from dasksr.core.errors import blaming
-from dasksr.core.image import Image, Index, Layout, Reader
+from dasksr.core.image import Index, Layout, Reader
 from dasksr.core.location import Location
-from dasksr.core.machine import check_memory
 from dasksr.core.metadata import exif, stale, xmp
 from dasksr.core.metadata.record import Metadata, Resolution
+from dasksr.core.options import Options
 from dasksr.core.window import Window
 from dasksr.formats.picture import png_chunks
-from dasksr.formats.picture.depth import to_16_bits
+from dasksr.formats.picture.depth import stretch
+from dasksr.formats.reader import FileImage
 
-_DAMAGED = "damaged or unsupported HEIF"
 #: H.273's primaries and transfer curves that viewers show as sRGB. 2 is "unspecified".
 _SRGB_PRIMARIES, _SRGB_CURVES = (1, 2), (1, 2, 6, 13)
 
 
-class HeifImage(Image):
+class HeifImage(FileImage):
     """The primary image. libheif crops, turns and mirrors it as the file says."""
 
-    may_hold_classes = False
+    may_hold_classes = is_spooled = False
+    fault = "damaged or unsupported"
 
-    def __init__(self, location: Location) -> None:
-        self._location = location.absolute()
-        with blaming(location, _DAMAGED), location.open("rb") as file:
+    def __init__(self, location: Location, _options: Options) -> None:
+        with blaming(location, f"{self.fault} HEIF"), location.open("rb") as file:
             heif = _open(file)
             _check_ending(file, heif)
             metadata = _read_metadata(heif)
@@ -44,24 +43,20 @@ class HeifImage(Image):
             {"A": "straight", "a": "premultiplied"}.get(kind[-1]),
             joined="always",
         )
-        super().__init__(str(location), "HEIF", layout, metadata)
-
-    def check_room(self) -> None:
+        super().__init__(location, "HEIF", layout, metadata)
         # Cameras' files were measured to take two to three times their pixels.
-        check_memory(self.name, "this HEIF", 4 * self.layout.nbytes)
+        self.held = "this HEIF", 4 * layout.nbytes
 
-    @contextmanager
-    def open(self) -> Iterator[Reader]:
-        self.check_room()
-        with blaming(self.name, _DAMAGED), self._location.open("rb") as file:
+    def decoder(self, closing: ExitStack) -> Reader:
+        with self.location.open("rb") as file:
             shape = (*self.layout.bounds.shape, self.layout.channels)
             whole = np.asarray(_open(file)).reshape(shape)
 
         def read(_index: Index, window: Window) -> np.ndarray:
             pixels = whole[window.slices]
-            return to_16_bits(pixels, self._bits) if self._bits > 8 else pixels
+            return stretch(pixels, self._bits, np.uint16) if self._bits > 8 else pixels
 
-        yield read
+        return read
 
 
 def _open(file: IO[bytes]) -> Any:

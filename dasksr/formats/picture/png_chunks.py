@@ -138,6 +138,11 @@ def code_points(primaries: int, curve: int) -> bytes:
     return _chunk(b"cICP", bytes([primaries, curve, 0, 1]))
 
 
+def ending_with(record: bytes) -> bytes:
+    """A private chunk, which editors must drop, and IEND."""
+    return _chunk(b"dsCK", record) + _chunk(b"IEND", b"")
+
+
 def with_profile(png: bytes, profile: bytes) -> bytes:
     """For a file that has none."""
     at = len(SIGNATURE) + 25  # After IHDR.

@@ -1,8 +1,8 @@
 """Reading PNG, JPEG and WebP."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,11 @@ import numpy as np
 from dasksr.core.errors import blaming
 from dasksr.core.image import Image, Index, Layout, Reader
 from dasksr.core.location import Location
-from dasksr.core.machine import check_memory, check_space
+from dasksr.core.options import Options
 from dasksr.core.window import Window
 from dasksr.formats.picture import jpeg_segments, png_chunks, vips, webp_chunks
-from dasksr.formats.spool import spooling
+from dasksr.formats.reader import FileImage
+from dasksr.formats.side_cars import SideCars
 
 _METADATA_READERS = {
     "PNG": png_chunks.read_metadata,
@@ -23,12 +24,25 @@ _METADATA_READERS = {
 _FIELDS = {"n-pages", "interlaced", "bits-per-sample", "icc-profile-data", "loop", "delay"}
 
 
-class PictureImage(Image):
-    in_order = True
+def _read(format_name: str, location: Location, options: Options) -> Image:
+    beside = SideCars(location, format_name, format_name.upper())
+    is_map = beside.metadata.is_georeferenced
+    image = PictureImage(
+        location, format_name, is_map if options.labels is None else options.labels
+    )
+    # A map's transparent value is its nodata, where libvips would add an alpha band.
+    needs_gdal = is_map and beside.nodata is not None and bool(image.layout.alpha)
+    return beside.applied(image, options, needs_gdal)
+
+
+read_png, read_jpeg, read_webp = (partial(_read, name) for name in ("PNG", "JPEG", "WebP"))
+
+
+class PictureImage(FileImage):
+    in_order, fault = True, "damaged or truncated"
 
     def __init__(self, location: Location, format_name: str, keep_palette: bool) -> None:
-        self._location, self._damaged = location.absolute(), f"damaged or truncated {format_name}"
-        with blaming(location, self._damaged), location.open("rb") as file:
+        with blaming(location, f"{self.fault} {format_name}"), location.open("rb") as file:
             # First, since libvips would unpack the metadata with no limit.
             metadata = _METADATA_READERS[format_name](file)
             image = vips.Stream(format_name, location).image
@@ -54,26 +68,12 @@ class PictureImage(Image):
             labels=bool(metadata.palette),
             joined="always" if color == "rgb" else None,
         )
-        super().__init__(str(location), format_name, layout, metadata)
-        self._decodes_whole = format_name == "WebP" or bool(fields.get("interlaced"))
+        super().__init__(location, format_name, layout, metadata)
+        if format_name == "WebP" or fields.get("interlaced"):
+            self.held = f"this {format_name}", 3 * layout.nbytes // (frames or (1,))[0]
 
-    def check_room(self) -> None:
-        frame = self.layout.nbytes // (self.layout.frames or (1,))[0]
-        if self._decodes_whole:
-            check_memory(self.name, f"this {self.format_name}", 3 * frame)
-        check_space(self.name, frame, None)
-
-    @contextmanager
-    def open(self) -> Iterator[Reader]:
-        self.check_room()
-        decoder = _Decoder(self)
-
-        def decode(index: Index, window: Window) -> np.ndarray:
-            with blaming(self.name, self._damaged):
-                return decoder.read(index, window)
-
-        with spooling(self.name, self.layout, decode, in_order=self.in_order) as read:
-            yield read
+    def decoder(self, closing: ExitStack) -> Reader:
+        return _Decoder(self).read
 
 
 class _Decoder:
@@ -85,7 +85,7 @@ class _Decoder:
     def _start(self) -> vips.Stream:
         image, start = self._image, b""
         options: dict[str, Any] = {"n": -1} if image.layout.frames else {}
-        with image._location.open("rb") as file:
+        with image.location.open("rb") as file:
             if image.format_name == "JPEG":
                 # libjpeg only warns of missing data, and makes it grey.
                 start, options["fail_on"] = jpeg_segments.tidy_header(file), "warning"
@@ -95,7 +95,7 @@ class _Decoder:
                 start, bits = png_chunks.header_as_grey(file)
                 self._step = 255 // (2**bits - 1)  # libvips stretches grey to 8 bits.
             skip = file.tell() if start else 0
-        return vips.Stream(image.format_name, image._location, start, skip, **options)
+        return vips.Stream(image.format_name, image.location, start, skip, **options)
 
     def read(self, index: Index, window: Window) -> np.ndarray:
         above = index[0] * self._image.layout.bounds.bottom if index else 0

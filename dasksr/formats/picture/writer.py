@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from io import BytesIO
-from pathlib import Path
 from typing import IO, Any
 
 import imagecodecs
@@ -24,7 +23,6 @@ from dasksr.formats.picture.webp_chunks import chunk
 from dasksr.formats.spool import Raw
 from dasksr.formats.spooled_writer import SpooledWriter
 
-_BAND_BYTES = 1024**2
 #: The memory that libwebp takes for each pixel, measured for lossless encoding.
 _WEBP_BYTES = 36
 _HAS_XMP, _HAS_EXIF, _HAS_ALPHA, _HAS_PROFILE = 4, 8, 16, 32
@@ -42,53 +40,54 @@ def _as_shown(
 
 class PictureWriter(SpooledWriter):
     def __init__(self, output: Output, draft: Draft) -> None:
-        layout, metadata = output.layout, output.metadata
-        if output.format_name == "WebP":
-            check_memory(output.location, "a WebP", layout.nbytes // layout.channels * _WEBP_BYTES)
         super().__init__(output, draft)
+        layout, metadata = output.layout, output.metadata
         bits = None if layout.labels or metadata.palette else metadata.bits
         self.encode = partial(_as_shown, bits, bool(layout.alpha and output.options.quality))
 
-    def finish(self) -> None:
-        output, layout = self._output, self._output.layout
-        with Path(str(self._draft.path)).open("wb") as file:
-            if output.format_name == "PNG":
-                png_chunks.write(file, layout, output.metadata, self._bands())
-            elif output.format_name == "WebP":
-                file.write(_with_metadata(_encode_webp(self._as_vips(), output), output))
-            else:  # The codec's own header is swapped for one with all the metadata.
-                with self._plain_jpeg(output.options.quality or 95) as plain:
-                    file.write(jpeg_segments.new_header(plain, layout, output.metadata))
-                    shutil.copyfileobj(plain, file)
+    def as_vips(self) -> Any:
+        """Of 8-bit pixels. Frames lie one below the other."""
+        layout = self.output.layout
+        width, channels = layout.bounds.right, layout.channels
+        image = vips.load_raw(self.spool_path, layout.nbytes // (width * channels), width, channels)
+        return image.copy(interpretation={"bands": "b-w", "rgb": "srgb"}.get(layout.color, "cmyk"))
+
+
+class PngWriter(PictureWriter):
+    def write(self, file: IO[bytes]) -> None:
+        png_chunks.write(file, self.output.layout, self.output.metadata, self.strips())
+
+
+class JpegWriter(PictureWriter):
+    def write(self, file: IO[bytes]) -> None:
+        """The codec's own header is swapped for one with all the metadata."""
+        with self._plain(self.output.options.quality) as plain:
+            file.write(jpeg_segments.new_header(plain, self.output.layout, self.output.metadata))
+            shutil.copyfileobj(plain, file)
 
     @contextmanager
-    def _plain_jpeg(self, quality: int) -> Iterator[IO[bytes]]:
+    def _plain(self, quality: Any) -> Iterator[IO[bytes]]:
         """libvips needs little memory. imagecodecs gives the same pixels in a third of the time."""
-        layout = self._output.layout
+        layout = self.output.layout
         if layout.nbytes <= SMALL and layout.color != "cmyk":
-            pixels = self._spool.read((0,) * len(layout.frames), layout.bounds)
+            pixels = self.read((0,) * len(layout.frames), layout.bounds)
             subsampling = "444" if quality >= 90 else "420"
             yield BytesIO(imagecodecs.jpeg8_encode(pixels, quality, subsampling=subsampling))
             return
-        with (self._draft.scratch / "encoded").open("w+b", buffering=0) as plain:
+        with (self.scratch / "encoded").open("w+b", buffering=0) as plain:
             target = pyvips.Target.new_to_descriptor(plain.fileno())
-            self._as_vips().jpegsave_target(target, Q=quality, keep="none")
+            self.as_vips().jpegsave_target(target, Q=quality, keep="none")
             yield plain
 
-    def _bands(self) -> Iterator[np.ndarray]:
-        layout = self._output.layout
-        height, width = layout.bounds.shape
-        step = 1 + _BAND_BYTES * height // layout.nbytes
-        for top in range(0, height, step):
-            band = Window(top, 0, min(top + step, height), width)
-            yield self._spool.read((0,) * len(layout.frames), band)
 
-    def _as_vips(self) -> Any:
-        """Frames lie one below the other."""
-        layout = self._output.layout
-        width, channels = layout.bounds.right, layout.channels
-        image = vips.load_raw(self._path, layout.nbytes // (width * channels), width, channels)
-        return image.copy(interpretation={"bands": "b-w", "rgb": "srgb"}.get(layout.color, "cmyk"))
+class WebpWriter(PictureWriter):
+    def __init__(self, output: Output, draft: Draft) -> None:
+        pixels = output.layout.nbytes // output.layout.channels
+        check_memory(output.location, "a WebP", pixels * _WEBP_BYTES)
+        super().__init__(output, draft)
+
+    def write(self, file: IO[bytes]) -> None:
+        file.write(_with_metadata(_encode_webp(self.as_vips(), self.output), self.output))
 
 
 def _encode_webp(image: Any, output: Output) -> bytes:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from pathlib import Path
+from typing import IO
 
 import numpy as np
 
@@ -21,25 +21,24 @@ _STRIP_BYTES = 1024**2
 class ImageJWriter(SpooledWriter):
     """Uncompressed planes follow one another with no gap, as ImageJ expects."""
 
-    def finish(self) -> None:
-        output, lead_in = self._output, ifd.lead_in(self._output.metadata.exif, 2**20)
+    def write(self, file: IO[bytes]) -> None:
+        output, lead_in = self.output, ifd.lead_in(self.output.metadata.exif, 2**20)
         strips, start = _strips(output), len(lead_in)
         sizes = np.zeros((*output.layout.frames, len(strips)), np.int64)
         # ImageJ needs its own tags in the first 2 GB. Their length does not depend on the sizes.
         first = start + len(ifd.pack(list(_directories(output, 0, sizes)), start, placed=start))
-        with Path(str(self._draft.path)).open("wb") as file:
-            file.seek(first)
-            for index in np.ndindex(output.layout.frames):
-                for number, strip in enumerate(strips):
-                    sizes[*index, number] = file.write(self._compressed(index, *strip))
-            file.seek(0)
-            file.write(ifd.header(start, big=False) + lead_in[8:])
-            file.write(ifd.pack(list(_directories(output, first, sizes)), start, placed=start))
+        file.seek(first)
+        for index in np.ndindex(output.layout.frames):
+            for number, strip in enumerate(strips):
+                sizes[*index, number] = file.write(self._compressed(index, *strip))
+        file.seek(0)
+        file.write(ifd.header(start, big=False) + lead_in[8:])
+        file.write(ifd.pack(list(_directories(output, first, sizes)), start, placed=start))
 
     def _compressed(self, index: Index, channels: slice, window: Window) -> bytes:
-        pixels = self._spool.read(index, window)[..., channels]
+        pixels = self.read(index, window)[..., channels]
         data = pixels.astype(pixels.dtype.newbyteorder("<"), copy=False).tobytes()
-        return compress(data, str(self._output.options.compression))
+        return compress(data, str(self.output.options.compression))
 
 
 def _is_planar(output: Output) -> bool:

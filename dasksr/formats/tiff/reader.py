@@ -1,8 +1,7 @@
 """Reading TIFF by window: scans, GeoTIFF, OME-TIFF, ImageJ stacks and slides."""
 
 import uuid
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import IO, Any
 
@@ -13,18 +12,18 @@ from dasksr.core.errors import InputError, blaming
 from dasksr.core.gaps import exact_number
 from dasksr.core.image import Image, Index, Layout, Reader
 from dasksr.core.location import Location
-from dasksr.core.machine import check_memory, check_space
 from dasksr.core.metadata.geo import NODATA_TAG, unread_side_cars
 from dasksr.core.metadata.ifd import SHORT, numbers
 from dasksr.core.metadata.record import SAMPLES, Metadata
+from dasksr.core.options import Options
 from dasksr.core.window import Window
-from dasksr.formats.spool import spooling
+from dasksr.formats.reader import FileImage
+from dasksr.formats.side_cars import SideCars
 from dasksr.formats.tiff import pages as tiff_pages
 from dasksr.formats.tiff.stack import Stack, find_stack
 from dasksr.formats.tiff.tiles import flip_lab_signs
 from dasksr.imaging.color import ycbcr_to_rgb
 
-_DAMAGED = "damaged or truncated TIFF"
 _COLORS = {
     PHOTOMETRIC.MINISBLACK: "bands",
     PHOTOMETRIC.MINISWHITE: "bands",
@@ -42,12 +41,21 @@ _BILEVEL = {PHOTOMETRIC.MINISBLACK: _BLACK + _WHITE, PHOTOMETRIC.MINISWHITE: _WH
 _MIRRORED = 128
 
 
-class TiffImage(Image):
+def read(location: Location, options: Options) -> Image:
+    beside = SideCars(location, "TIFF", "GTiff")
+    image = TiffImage(location, options.series, options.labels, beside.metadata.is_georeferenced)
+    has_palette_beside = beside.is_indexed and image.is_grey
+    return beside.applied(image, options, image.needs_gdal or has_palette_beside)
+
+
+class TiffImage(FileImage):
+    fault = "damaged or truncated"
+
     def __init__(
         self, location: Location, series: int | None, labels: bool | None, is_placed: bool
     ) -> None:
         """``is_placed`` says that a side-car file georeferences it."""
-        with blaming(location, _DAMAGED):
+        with blaming(location, f"{self.fault} TIFF"):
             stack, page = find_stack(location, series)
             metadata = stack.metadata
             if metadata.is_georeferenced:
@@ -74,7 +82,7 @@ class TiffImage(Image):
             layout = replace(layout, nodata=nodata, labels=bool(labels))
             if (stack.mask or (text and nodata is None)) and not layout.alpha:
                 layout, metadata = layout.with_mask(), replace(metadata, axes=None)
-        super().__init__(str(location), "TIFF", layout, metadata)
+        super().__init__(location, "TIFF", layout, metadata)
         self.files, self._stack = stack.files, replace(stack, metadata=Metadata())
         is_lossy = page.compression in tiff_pages.JPEGS
         self.may_hold_classes = not is_lossy and (self._is_data or page.bitspersample in (8, 16))
@@ -86,10 +94,11 @@ class TiffImage(Image):
         # Every window would decode its strips across the whole width, so strips are spooled.
         self.random_access = page.is_tiled and not tiff_pages.needs_libtiff(page)
         is_streamed = tiff_pages.is_raw(page) or tiff_pages.needs_libtiff(page)
-        self._held_whole = 0 if is_streamed else 3 * tiff_pages.segment_bytes(page)
+        held = 0 if is_streamed else 3 * tiff_pages.segment_bytes(page)
         if tiff_pages.needs_libtiff(page):  # It holds a strip, but does not decompress it at once.
-            self._held_whole = max(page.databytecounts)
-        self._rows = 1 if is_streamed or page.is_tiled else page.rowsperstrip
+            held = max(page.databytecounts)
+        self.held = "a strip or tile", held
+        self.band_rows = 1 if is_streamed or page.is_tiled else page.rowsperstrip
         self.in_order = tiff_pages.needs_libtiff(page)
 
     def _describe(
@@ -136,27 +145,8 @@ class TiffImage(Image):
             layout = replace(layout, joined="network")  # tifffile calls any three planes RGB.
         return layout, replace(metadata, axes=(*stack.axes, *axes))
 
-    def check_room(self) -> None:
-        check_memory(self.name, "a strip or tile", self._held_whole)
-        if not self.random_access:
-            check_space(self.name, self.layout.nbytes // len(self._stack.pages), None)
-
-    @contextmanager
-    def open(self) -> Iterator[Reader]:
-        self.check_room()
-        with ExitStack() as files:
-            decoder = _Decoder(self, files)
-
-            def decode(index: Index, window: Window) -> np.ndarray:
-                with blaming(self.name, _DAMAGED):
-                    number = int(np.ravel_multi_index(index, self.layout.frames)) if index else 0
-                    return decoder.read(number, window)
-
-            if self.random_access:
-                yield decode
-            else:
-                with spooling(self.name, self.layout, decode, self._rows, self.in_order) as read:
-                    yield read
+    def decoder(self, closing: ExitStack) -> Reader:
+        return _Decoder(self, closing.enter_context(ExitStack())).read
 
 
 class _Decoder:
@@ -171,8 +161,9 @@ class _Decoder:
             self._opened = location, self._closing.enter_context(location.open("rb"))
         return self._opened[1]
 
-    def read(self, number: int, window: Window) -> np.ndarray:
+    def read(self, index: Index, window: Window) -> np.ndarray:
         image, stack = self._image, self._image._stack
+        number = int(np.ravel_multi_index(index, image.layout.frames)) if index else 0
         which, offset, shift, position = stack.pages[number].tolist()
         location = stack.files[which]
         page, file = tiff_pages.read_header(location, offset, image._token), self._open(location)

@@ -20,7 +20,7 @@ _IMAGEJ_BLOCKS = ("Info", "Labels", "Ranges", "LUTs", "Properties")
 
 def is_ome(output: Output) -> bool:
     """A plain TIFF keeps a source's OME-XML, and differs only in having no pyramid by default."""
-    return output.format_name == "OME-TIFF" or bool(output.metadata.ome_xml)
+    return output.format.name == "OME-TIFF" or bool(output.metadata.ome_xml)
 
 
 def has_page_per_channel(output: Output) -> bool:
@@ -79,7 +79,7 @@ def describe_stack(output: Output, level: int = 0) -> ifd.Directory:
     if is_ome(output):
         xml = ome.write_xml(layout, metadata, has_page_per_channel(output), notes)
         return {exif.DESCRIPTION: ifd.text(xml)}
-    if output.format_name == "COG":
+    if output.format.name == "COG":
         return {}
     if metadata.imagej:
         return _imagej_fields(output)

@@ -40,7 +40,7 @@ class TiffWriter(TiledWriter):
 
     def __init__(self, output: Output, draft: Draft) -> None:
         layout, metadata, options = output.layout, output.metadata, output.options
-        self._output, self._is_cog = output, output.format_name == "COG"
+        self._output, self._is_cog = output, output.format.name == "COG"
         self._page_per_channel = tiff_tags.has_page_per_channel(output)
         is_interleaved = layout.channel_axis in (None, len(layout.shape) - 1)
         must_interleave = self._is_cog or options.compression == "jpeg" or tiff_tags.is_ome(output)
@@ -53,7 +53,7 @@ class TiffWriter(TiledWriter):
             output.levels,
             depth=(chunk // TILE).bit_length(),
             compression=str(options.compression),
-            quality=options.quality or 90,
+            quality=options.quality or 0,
             planar=self._page_per_channel or not (is_interleaved or must_interleave),
             has_mask=output.has_mask_band,
             bits=bits,

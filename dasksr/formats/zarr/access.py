@@ -36,9 +36,16 @@ def _array(store: Any, header: Any) -> Any:
     config: Any = {"write_empty_chunks": True}  # The writer has a quicker test for them.
     array = zarr.AsyncArray(header, StorePath(store), config)
     # A remote store's connections belong to Zarr's loop. A notebook's main thread has its own.
-    if isinstance(store, FsspecStore) or asyncio._get_running_loop():
+    if isinstance(store, FsspecStore) or _has_loop():
         return zarr.Array(array)
     return _OnThisThread(array)
+
+
+def _has_loop() -> bool:
+    try:
+        return bool(asyncio.get_running_loop())
+    except RuntimeError:
+        return False
 
 
 class _LoopWithoutPool(asyncio.SelectorEventLoop):

@@ -31,7 +31,7 @@ class Level(NamedTuple):
 class Headers:
     def __init__(self, output: Output) -> None:
         self._output, layout, metadata = output, output.layout, output.metadata
-        version, is_ome = output.options.ome_version or "0.5", output.format_name == "OME-Zarr"
+        version, is_ome = str(output.options.ome_version), output.format.name == "OME-Zarr"
         attributes = _attributes(output, layout)
         is_placed = metadata.is_georeferenced or any(name in attributes for name in GEO_ATTRIBUTES)
         # GDAL takes any fill value for nodata, and only version 2 may have none. That version also

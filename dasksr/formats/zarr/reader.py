@@ -5,8 +5,7 @@ import math
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,18 +17,18 @@ import zarr
 from dasksr.core.axes import letter_of
 from dasksr.core.destination import is_zarr
 from dasksr.core.errors import InputError, blaming
-from dasksr.core.image import Image, Index, Layout, Reader
+from dasksr.core.image import Index, Layout, Reader
 from dasksr.core.location import Location
-from dasksr.core.machine import check_memory
 from dasksr.core.metadata import cf, ngff
 from dasksr.core.metadata.record import SAMPLES, Metadata
 from dasksr.core.options import Options
 from dasksr.core.window import Window
+from dasksr.formats.reader import FileImage
 from dasksr.formats.zarr.access import array_at, store_at
 
 #: Attributes that viewers read a pixel's size from. Programs differ in the order of their axes.
 _PIXEL_SIZES = ("resolution", "voxel_size", "pixelResolution")
-_DEEP, _DAMAGED = 8, "damaged or unreadable Zarr store"
+_DEEP = 8
 #: The attribute in which an output records what its channels mean, and what made it.
 RECORD = "dasksr"
 #: The coordinate system and transform as GeoZarr names them, and the system as GDAL does.
@@ -40,7 +39,9 @@ def _node(location: Location) -> Any:
     return zarr.open(store_at(location), mode="r")
 
 
-class ZarrImage(Image):
+class ZarrImage(FileImage):
+    is_spooled = False
+
     def __init__(self, location: Location, options: Options) -> None:
         name, format_name = str(location), "Zarr"
         with blaming(name, "damaged Zarr store"):
@@ -72,7 +73,7 @@ class ZarrImage(Image):
             is_labels = layout.labels or "image-label" in metadata.ngff
             plain = replace(layout, nodata=_declared_nodata(node), labels=is_labels)
             layout = cf.declared(plain, attributes)
-        super().__init__(name, format_name, layout, metadata)
+        super().__init__(location, format_name, layout, metadata)
         self._place, self._header = place, node.metadata
         self._chunk = replace(layout, shape=node.chunks)
         # Read plane by plane, a chunk that is many planes deep would be decoded as many times.
@@ -81,29 +82,22 @@ class ZarrImage(Image):
         self.random_access = (
             depth < _DEEP or slab > shutil.disk_usage(tempfile.gettempdir()).free / 2
         )
+        self.held = "a chunk", 2 * self._chunk.nbytes
 
-    def check_room(self) -> None:
-        check_memory(self.name, "a chunk", 2 * self._chunk.nbytes)
+    def decoder(self, closing: ExitStack) -> Reader:
+        # A store that a worker cannot see would read as empty chunks.
+        header = ".zarray" if self._header.zarr_format == 2 else "zarr.json"
+        if not (self._place / header).is_file():
+            raise FileNotFoundError("it is not there")
+        array = array_at(self._place, self._header)
+        if self.random_access:
+            return partial(self.layout.read, array)
+        file = closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        return _Slab(array, self.layout, self._chunk, file).read
 
-    @contextmanager
-    def open(self) -> Iterator[Reader]:
-        with ExitStack() as closing:
-            with blaming(self.name, _DAMAGED):
-                # A store that a worker cannot see would read as empty chunks.
-                header = ".zarray" if self._header.zarr_format == 2 else "zarr.json"
-                if not (self._place / header).is_file():
-                    raise FileNotFoundError("it is not there")
-                array = array_at(self._place, self._header)
-            decode: Reader = partial(self.layout.read, array)
-            if not self.random_access:
-                file = closing.enter_context(tempfile.TemporaryFile())
-                decode = _Slab(array, self.layout, self._chunk, file).read
-
-            def read(index: Index, window: Window) -> np.ndarray:
-                with blaming(self.name, _DAMAGED):
-                    return decode(index, window)
-
-            yield read
+    @property
+    def problem(self) -> str:
+        return f"{self.fault} Zarr store"
 
 
 class _Slab:
