@@ -22,7 +22,7 @@ from common import parse_arguments, print_table, race, read_pixels, run_command
 import dasksr
 from dasksr.core.window import Window
 from dasksr.engine.execution.cluster import start_local
-from dasksr.formats.tiff.codec import deflate_tile
+from dasksr.formats.tiff.codec import compress, predicted_tile
 from dasksr.models import BUILTIN_NAMES, DEFAULT_MODEL
 
 CORES = len(os.sched_getaffinity(0))
@@ -109,7 +109,11 @@ def bare_model(model, planes):
 def bare_codec(sources, results):
     for path in sources:
         tifffile.imread(path, maxworkers=CORES)
-    on_all_cores(lambda frame, tile: deflate_tile(frame[tile.slices], 256), results, 256)
+
+    def deflate(frame, tile):
+        return compress(predicted_tile(frame[tile.slices], 256), "deflate")
+
+    on_all_cores(deflate, results, 256)
 
 
 def time_case(case, name, client, start_up, rounds):

@@ -22,8 +22,8 @@ DISPLAY = {_ORIENTATION, _ACROSS, _DOWN, _UNIT}
 #: All else that a photograph's block holds, but for TIFF's own tags, GeoTIFF's and DNG's mark.
 _PRIVATE = {*range(40_000, 2**16)} - {*geo.TAGS, geo.NODATA_TAG, 50706}
 _IN_BLOCKS = DESCRIPTIVE | DISPLAY | _PRIMARIES | _PRIVATE
-#: The largest block that a JPEG holds.
-_LARGEST_BLOCK = 65_500
+#: The most that is put in one of a JPEG's segments.
+JPEG_SEGMENT = 65_500
 
 
 def _number(fields: ifd.Directory, code: int, default: int) -> Any:
@@ -81,7 +81,7 @@ def block(metadata: Metadata, size: tuple[int, int], is_jpeg: bool = False) -> b
     # A maker note's numbers are in the byte order of the file that it came from.
     order = note.order if (note := ifd.maker_note(fields)) else "<"
     others = len(ifd.pack([fields], 2**16, placed=2**16))
-    lead_in = ifd.lead_in(fields, _LARGEST_BLOCK - others, order)
+    lead_in = ifd.lead_in(fields, JPEG_SEGMENT - others, order)
     start = len(lead_in)
     directories = ifd.pack([fields], start, placed=start, order=order)
     return ifd.header(start, big=False, order=order) + lead_in[8:] + directories

@@ -24,7 +24,7 @@ def fit_picture(output: Output) -> Output:
 
 def _fit_jpeg(output: Output) -> Output:
     """Each kind of metadata has one segment."""
-    metadata, most = output.metadata, jpeg_segments.LONGEST
+    metadata, most = output.metadata, exif.JPEG_SEGMENT
     block = exif.block(metadata, output.layout.bounds.shape, True) if metadata.exif else b""
     return fit_picture(output).keeping(
         exif=len(block) <= most,

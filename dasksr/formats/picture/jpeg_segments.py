@@ -11,8 +11,6 @@ from dasksr.core.metadata.budget import Budget
 from dasksr.core.metadata.record import Metadata, Resolution
 from dasksr.core.metadata.xmp import unread_video
 
-#: The most that is put in one segment.
-LONGEST = 65_500
 _START, _END, _SCAN = b"\xff\xd8", b"\xff\xd9", 0xDA
 #: Each is a marker, and what its data starts with.
 _JFIF, _EXIF, _COMMENT = (0xE0, b"JFIF\0"), (0xE1, b"Exif\0\0"), (0xFE, b"")
@@ -125,7 +123,9 @@ def new_header(file: IO[bytes], layout: Layout, metadata: Metadata) -> bytes:
         across, down, unit = across * 2.54, down * 2.54, 2
     density = struct.pack(">BHH", unit - 1, max(round(across), 1), max(round(down), 1))
     profile = metadata.icc_profile or b""
-    parts = [profile[at : at + LONGEST] for at in range(0, len(profile), LONGEST)]
+    parts = [
+        profile[at : at + exif.JPEG_SEGMENT] for at in range(0, len(profile), exif.JPEG_SEGMENT)
+    ]
     segments = [
         (_JFIF, b"" if layout.color == "cmyk" else b"\1\1" + density + b"\0\0"),
         (_EXIF, exif.block(metadata, layout.bounds.shape, is_jpeg=True)),

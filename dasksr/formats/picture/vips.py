@@ -42,7 +42,8 @@ class Stream:
         load = getattr(pyvips.Image, f"{format_name.lower()}load_source")
         with self._passing_on_errors():
             self.image = load(source, access="sequential", **({"fail_on": "error"} | options))
-        self.image._references.append(source)  # As pyvips does, to keep the callbacks alive.
+        # As pyvips does, to keep the callbacks alive. Its public way would choose the loader.
+        self.image._references.append(source)
 
     @contextmanager
     def _passing_on_errors(self) -> Iterator[None]:

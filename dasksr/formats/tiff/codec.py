@@ -40,8 +40,3 @@ def compress(data: bytes, compression: str) -> bytes:
     if compression == "zstd":
         return bytes(imagecodecs.zstd_encode(data, level=1))
     return bytes(imagecodecs.lzw_encode(data)) if compression == "lzw" else data
-
-
-def deflate_tile(pixels: np.ndarray, side: int) -> bytes:
-    """What the defaults make of a tile."""
-    return compress(predicted_tile(pixels, side), "deflate")
