@@ -4,8 +4,8 @@ from graphlib import TopologicalSorter
 
 import pytest
 
-#: Packages that still hold a cycle.
-EXEMPT = ("dasksr.engine.arrays.", "dasksr.formats.")
+#: The one package that still holds a cycle.
+EXEMPT = "dasksr.engine.arrays."
 
 
 def test_no_modules_import_each_other():

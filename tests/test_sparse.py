@@ -96,7 +96,7 @@ def patch_by_patch(method, pair, low_patch_at, shape):
         for x in range(0, sums.shape[1] - size + 1, scale):
             window = low_patch_at(y, x)
             features = (window - window.mean()).reshape(1, -1) @ pair["analysis"]
-            if method.name == "sparse":
+            if isinstance(method, methods.Sparse):
                 code = orthogonal_mp(
                     pair["atoms"].T, features[0], n_nonzero_coefs=method.settings.sparsity
                 )

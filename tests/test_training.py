@@ -144,3 +144,17 @@ def test_neighbor_says_that_its_last_step_is_silent(examples, caplog, monkeypatc
     with caplog.at_level("INFO", "dasksr"), pytest.raises(InterruptedError):
         dasksr.train(examples, pairs=3000, clusters=20)
     assert "Fitting 3,000 pairs. The last step shows no progress" in caplog.text
+
+
+@pytest.mark.slow
+def test_the_command_takes_any_setting_by_name(examples, cli, tmp_path):
+    tifffile.imwrite(tmp_path / "sharp.tif", examples[0])
+    arguments = "train", "sharp.tif", "--out=m.zarr", "--method=sparse", "--pairs=500"
+    for wrong, cause in (
+        ("seed=1", "a setting of sparse must be"),
+        ("atoms=x", "must be a number"),
+    ):
+        assert cause in cli(*arguments, "--set", wrong).stderr
+    assert cli(*arguments, "--set=atoms=8", "--set=taper=False").returncode == 0
+    settings = dasksr.load_model(tmp_path / "m.zarr").settings
+    assert (settings["atoms"], settings["taper"]) == (8, False)
