@@ -126,8 +126,7 @@ def _show_report(report: "dasksr.Report", dst: str, start: float, tolerance: flo
 def _show_archive(
     reports: "list[dasksr.FileReport]", dst: str, start: float, tolerance: float | None
 ) -> None:
-    from dasksr.engine.archives.names import MANIFEST
-    from dasksr.formats.folders import kinds_in_words
+    from dasksr.formats.folders import MANIFEST, kinds_in_words
 
     done, limit = (
         [r for r in reports if r.status == "done"],

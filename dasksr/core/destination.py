@@ -1,17 +1,20 @@
 """Writing a file or a store so that it appears whole or not at all."""
 
 import os
+import posixpath
 import re
 import shutil
 import tempfile
 import uuid
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from dasksr.core.digest import digest
 from dasksr.core.errors import InputError, MissingFileError, blaming
 from dasksr.core.location import Location, Url
 from dasksr.core.permissions import copy_inner_permissions, copy_permissions
@@ -23,9 +26,12 @@ UNFINISHED = "dasksr-unfinished"
 ZARR_HEADERS = ("zarr.json", ".zarray", ".zgroup")
 #: A store that is being replaced has this added to its name, for a moment.
 REPLACED = ".dasksr-replaced"
+#: So has an unfinished job's folder, or its draft at a URL.
+PARTIAL = ".dasksr-partial"
 #: The name of a file that `put_files` has not finished.
 TEMPORARY = re.compile(r"\.[0-9a-f]{32}")
 _REQUESTS_AT_ONCE = 32
+_IS_A_FOLDER = "is a folder, and only a Zarr store is ever replaced"
 
 
 class Draft(NamedTuple):
@@ -41,12 +47,28 @@ def is_zarr(path: Location) -> bool:
     return any((path / name).is_file() for name in ZARR_HEADERS)
 
 
-def check_destination(path: Location, overwrite: bool, sources: Iterable[Location] = ()) -> None:
-    """Refuse a destination that cannot be written, or whose writing would lose something."""
-    if isinstance(path, Url):
-        return _check_url(path, overwrite, [s for s in sources if isinstance(s, Url)])
-    with blaming(path, "cannot be written"):
-        target = path.resolve()
+class LocalDestination:
+    """A draft is renamed into its place."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @property
+    def _short_name(self) -> str:
+        return self.path.name if len(os.fsencode(self.path.name)) < 200 else digest(self.path.name)
+
+    @property
+    def work_folder(self) -> Path:
+        return self.path.absolute().parent / f".{self._short_name}{PARTIAL}"
+
+    def prepare(self, is_store: bool) -> bool:
+        """For a new job. Returns whether its draft is built in the destination itself."""
+        if self.path.exists() and not self.path.stat().st_mode & 0o077:
+            self.work_folder.chmod(0o700)  # The replacement of a private output is private too.
+        return False
+
+    def is_taken(self, sources: Iterable[Location]) -> bool:
+        path, target = self.path, self.path.resolve()
         for source in (source.resolve() for source in sources if isinstance(source, Path)):
             if source.exists() and target.exists() and target.samefile(source):
                 raise InputError(f"{path}: the destination is the source")
@@ -59,165 +81,193 @@ def check_destination(path: Location, overwrite: bool, sources: Iterable[Locatio
         if not os.access(path.parent, os.W_OK):
             raise InputError(f"{path}: the folder {path.parent} is not writable")
         if path.is_dir() and not is_zarr(path):
-            raise InputError(f"{path}: is a folder, and only a Zarr store is ever replaced")
-        if os.path.lexists(path) and not overwrite:
-            raise InputError(f"{path}: already exists (use --overwrite to replace it)")
+            raise InputError(f"{path}: {_IS_A_FOLDER}")
+        return os.path.lexists(path)
+
+    def files_beside(self, names: Sequence[str]) -> list[str]:
+        """Those of ``names`` that are there. Many are tried for each file of an archive."""
+        folder = str(self.path.parent)
+        return [name for name in names if os.path.isfile(f"{folder}/{name}")]  # noqa: PTH113
+
+    def put_files(self, files: dict[str, bytes]) -> None:
+        """Into a draft. Each appears whole, since a stray task may repeat one that is recorded."""
+        for name, data in files.items():
+            (file := self.path / name).parent.mkdir(parents=True, exist_ok=True)
+            (hidden := file.with_name(f".{uuid.uuid4().hex}")).write_bytes(data)
+            hidden.replace(file)
+
+    def receive(self, draft: Location, is_taken: bool, stale: Sequence[str]) -> None:
+        new, path = Path(str(draft)), self.path
+        if is_store := new.is_dir():
+            for at, _, names in os.walk(new):  # A worker may have been killed while it wrote.
+                for name in filter(TEMPORARY.fullmatch, names):
+                    Path(at, name).unlink(missing_ok=True)
+        else:
+            with new.open("r+b") as file:
+                os.fsync(file.fileno())
+        if is_alike := is_taken and (path.is_dir() if is_store else path.is_file()):
+            mode = path.stat().st_mode
+            if is_store:
+                copy_inner_permissions(path, new)
+            copy_permissions(path, new, extra=0o200)  # What is read-only could not be moved.
+        # Only a file can replace a file in one step.
+        takes_two_steps = is_taken and (is_store or path.is_dir())
+        with ExitStack() as undo:
+            for number, old in enumerate(filter(os.path.lexists, map(path.with_name, stale))):
+                undo.callback(old.replace(new.with_name(f"stale-{number}")).replace, old)
+            if takes_two_steps:
+                undo.callback(self.recover)
+                path.rename(self._aside())
+            new.replace(path)
+            undo.pop_all()
+        if is_alike and not mode & 0o200:
+            path.chmod(path.stat().st_mode & ~0o200)
+        if takes_two_steps:
+            self.recover()
+
+    def _aside(self) -> Path:
+        """Beside the destination, since users are told that they may delete a draft's folder."""
+        return self.path.with_name(self._short_name + REPLACED)
+
+    def recover(self) -> None:
+        """Put back a store that was moved aside for a replacement, or delete it if that arrived."""
+        if not os.path.lexists(self.path) and os.path.lexists(old := self.work_folder / "old"):
+            old.rename(self.path)  # Where 0.3.0 put it.
+        if not os.path.lexists(old := self._aside()):
+            return
+        is_folder = old.is_dir() and not old.is_symlink()
+        if not os.path.lexists(self.path) and (is_zarr(old) or not is_folder):
+            old.rename(self.path)
+        elif is_folder:
+            with suppress(OSError):
+                for folder, _, _ in os.walk(old):
+                    Path(folder).chmod(0o700)
+                for name in ZARR_HEADERS:  # First, so that half of it is never put back.
+                    (old / name).unlink(missing_ok=True)
+            shutil.rmtree(old, ignore_errors=True)
+        else:
+            old.unlink()
 
 
-def _check_url(url: Url, overwrite: bool, sources: list[Url]) -> None:
-    with blaming(url, "cannot be written"):
-        system, path = url.locate()
-        for source in sources:
-            other_system, other = source.locate()
-            pair = [f"{name.rstrip('/')}/" for name in (path, other)]
-            if system.protocol == other_system.protocol and max(pair).startswith(min(pair)):
+class RemoteDestination:
+    """An object appears whole or not at all. A store gets its metadata last."""
+
+    def __init__(self, url: Url) -> None:
+        self.url = url
+
+    @cached_property
+    def _system(self) -> Any:
+        return self.url.locate()[0]
+
+    @cached_property
+    def _path(self) -> str:
+        return self.url.locate()[1].rstrip("/")
+
+    @property
+    def work_folder(self) -> Path:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        return cache.absolute() / "dasksr" / (digest(str(self.url.resolve())) + PARTIAL)
+
+    def prepare(self, is_store: bool) -> bool:
+        """Object stores cannot rename, so a new store is built in place."""
+        if not is_store:  # Find out before the work, and not after it, if an upload is allowed.
+            (probe := Url(f"{self.url.text}.{UNFINISHED}")).write_bytes(b"")
+            probe.unlink()
+        return is_store and not (self.url.is_file() or is_zarr(self.url))
+
+    def recover(self) -> None:
+        """Nothing is ever moved aside here."""
+
+    def _each(self, call: Callable[[str], Any], names: Sequence[str]) -> list[Any]:
+        """fsspec's calls for many files, such as ``rm``, take a name with [, * or ? for a pattern.
+
+        So only those for one file are used, several at once where the file system allows it.
+        """
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE if self._system.async_impl else 1) as pool:
+            batches = (names[at : at + 1000] for at in range(0, len(names), 1000))
+            return [result for batch in batches for result in pool.map(call, batch)]
+
+    def is_taken(self, sources: Iterable[Location]) -> bool:
+        url = self.url
+        for other in (RemoteDestination(s) for s in sources if isinstance(s, Url)):
+            pair = f"{self._path}/", f"{other._path}/"
+            if self._system.protocol == other._system.protocol and max(pair).startswith(min(pair)):
                 raise InputError(f"{url}: the destination is, holds or lies in the source")
-        if url.is_file() or is_zarr(url):
-            if not overwrite:
-                raise InputError(f"{url}: already exists (use --overwrite to replace it)")
-        elif url.exists() and not (url / UNFINISHED).is_file():
-            raise InputError(f"{url}: is a folder, and only a Zarr store is ever replaced")
+        if (kind := url.kind()) == "file" or (kind and is_zarr(url)):
+            return True
+        if kind and not (url / UNFINISHED).is_file():
+            raise InputError(f"{url}: {_IS_A_FOLDER}")
+        return False
+
+    def files_beside(self, names: Sequence[str]) -> list[str]:
+        paths = [posixpath.join(posixpath.dirname(self._path), name) for name in names]
+        return list(compress(names, self._each(self._system.isfile, paths)))
+
+    def put_files(self, files: dict[str, bytes]) -> None:
+        self._system.pipe({f"{self._path}/{name}": data for name, data in files.items()})
+
+    def receive(self, draft: Location, is_taken: bool, stale: Sequence[str]) -> None:
+        for name in stale:
+            (self.url.parent / name).unlink()
+        if isinstance(draft, Path):
+            if is_taken and is_zarr(self.url):
+                self.remove()
+            self._system.put_file(str(draft), self._path)
+        elif draft != self.url:
+            self._move_from(RemoteDestination(draft))
+
+    def _move_from(self, draft: "RemoteDestination") -> None:
+        def copy(name: str) -> None:
+            self._system.cp_file(f"{draft._path}/{name}", f"{self._path}/{name}")
+
+        self.remove()
+        (self.url / UNFINISHED).write_bytes(b"")
+        names = [name.removeprefix(f"{draft._path}/") for name in self._system.find(draft._path)]
+        for last in (False, True):
+            self._each(copy, [name for name in names if (name in ZARR_HEADERS) == last])
+        (self.url / UNFINISHED).unlink()
+        draft.remove()
+
+    def remove(self) -> None:
+        """An object or a store. A half-removed store looks unfinished, and never whole."""
+        if (kind := self.url.kind()) == "file":
+            self.url.unlink()
+        elif kind:
+            (self.url / UNFINISHED).write_bytes(b"")
+            for name in ZARR_HEADERS:
+                (self.url / name).unlink(missing_ok=True)
+            paths = set(self._system.find(self._path)) - {f"{self._path}/{UNFINISHED}"}
+            self._each(self._system.rm_file, sorted(paths))
+            (self.url / UNFINISHED).unlink()
 
 
-def check_writable(url: Url) -> None:
-    """Find out before the work, and not after it, whether an upload is allowed."""
-    probe = Url(f"{url.text}.{UNFINISHED}")
-    probe.write_bytes(b"")
-    probe.unlink()
+def destination_at(path: Location) -> LocalDestination | RemoteDestination:
+    return LocalDestination(path) if isinstance(path, Path) else RemoteDestination(path)
 
 
-def for_each_name(system: Any, call: Callable[[str], Any], names: Sequence[str]) -> list[Any]:
-    """fsspec's calls for many files, such as ``rm``, take a name with [, * or ? for a pattern.
-
-    So only those for one file are used, several at once where the file system allows it.
-    """
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE if system.async_impl else 1) as pool:
-        batches = (names[at : at + 1000] for at in range(0, len(names), 1000))
-        return [result for batch in batches for result in pool.map(call, batch)]
-
-
-def remove(url: Url) -> None:
-    """Remove an object or a store. A half-removed store looks unfinished, and never whole."""
-    system, path = url.locate()
-    if url.is_file():
-        url.unlink()
-    elif url.exists():
-        (url / UNFINISHED).write_bytes(b"")
-        for name in ZARR_HEADERS:
-            (url / name).unlink(missing_ok=True)
-        marker = f"{path.rstrip('/')}/{UNFINISHED}"
-        for_each_name(system, system.rm_file, [f for f in system.find(path) if f != marker])
-        (url / UNFINISHED).unlink()
+def check_destination(path: Location, overwrite: bool, sources: Iterable[Location] = ()) -> bool:
+    """Whether something is there. What cannot be written, or would lose something, is refused."""
+    with blaming(path, "cannot be written"):
+        if (is_taken := destination_at(path).is_taken(sources)) and not overwrite:
+            raise InputError(f"{path}: already exists (use --overwrite to replace it)")
+    return is_taken
 
 
 def publish(draft: Location, path: Location, overwrite: bool, stale: Sequence[str] = ()) -> None:
-    """Put a finished draft in its place, and remove the ``stale`` files of that file system.
+    """Put a finished draft in its place, and remove the ``stale`` files beside that.
 
     A store that was built in its place is there already.
     """
-    if draft != path:
-        check_destination(path, overwrite)  # The job may have taken hours.
+    is_taken = draft != path and check_destination(path, overwrite)  # Hours may have passed.
     with blaming(path, "cannot be written"):
-        if isinstance(path, Path):
-            return _rename(Path(str(draft)), path, stale)
-        system = path.locate()[0]
-        for_each_name(system, system.rm_file, stale)
-        if draft != path:
-            _upload(draft, path)
-
-
-def _rename(new: Path, path: Path, stale: Sequence[str]) -> None:
-    if is_store := new.is_dir():
-        for at, _, names in os.walk(new):  # A worker may have been killed while it wrote.
-            for name in filter(TEMPORARY.fullmatch, names):
-                Path(at, name).unlink(missing_ok=True)
-    else:
-        with new.open("r+b") as file:
-            os.fsync(file.fileno())
-    exists = os.path.lexists(path)
-    if is_alike := exists and (path.is_dir() if is_store else path.is_file()):
-        mode = path.stat().st_mode
-        if is_store:
-            copy_inner_permissions(path, new)
-        copy_permissions(path, new, extra=0o200)  # What is read-only could not be moved.
-    # Only a file can replace a file in one step.
-    takes_two_steps = exists and (is_store or path.is_dir())
-    with ExitStack() as undo:
-        for number, name in enumerate(filter(os.path.lexists, stale)):
-            undo.callback(Path(name).replace(new.with_name(f"stale-{number}")).replace, name)
-        if takes_two_steps:
-            undo.callback(recover, path)
-            path.rename(_aside(path))
-        new.replace(path)
-        undo.pop_all()
-    if is_alike and not mode & 0o200:
-        path.chmod(path.stat().st_mode & ~0o200)
-    if takes_two_steps:
-        recover(path)
-
-
-def _aside(path: Path) -> Path:
-    """Beside the destination, since users are told that they may delete a draft's folder."""
-    name = os.fsencode(path.name)
-    return path.with_name(f"{path.name if len(name) < 200 else zlib.crc32(name)}{REPLACED}")
-
-
-def recover(path: Path) -> None:
-    """Put back a store that was moved aside for a replacement, or delete it if that arrived."""
-    if not os.path.lexists(old := _aside(path)):
-        return
-    is_folder = old.is_dir() and not old.is_symlink()
-    if not os.path.lexists(path) and (is_zarr(old) or not is_folder):
-        old.rename(path)
-    elif is_folder:
-        with suppress(OSError):
-            for folder, _, _ in os.walk(old):
-                Path(folder).chmod(0o700)
-            for name in ZARR_HEADERS:  # First, so that half of it is never put back.
-                (old / name).unlink(missing_ok=True)
-        shutil.rmtree(old, ignore_errors=True)
-    else:
-        old.unlink()
-
-
-def _upload(draft: Location, url: Url) -> None:
-    system, path = url.locate()
-    if isinstance(draft, Path):
-        if is_zarr(url):
-            remove(url)
-        system.put_file(str(draft), path)  # An object appears whole or not at all.
-        return
-    remove(url)
-    (url / UNFINISHED).write_bytes(b"")
-    root = draft.locate()[1].rstrip("/")
-    names = [name.removeprefix(f"{root}/") for name in system.find(root)]
-
-    def copy(name: str) -> None:
-        system.cp_file(f"{root}/{name}", f"{path.rstrip('/')}/{name}")
-
-    for last in (False, True):
-        for_each_name(system, copy, [name for name in names if (name in ZARR_HEADERS) == last])
-    (url / UNFINISHED).unlink()
-    remove(draft)
-
-
-def put_files(root: Location, files: dict[str, bytes]) -> None:
-    """Into a draft. Each appears whole, since a stray task may repeat one that is recorded."""
-    if isinstance(root, Url):
-        system, path = root.locate()
-        system.pipe({f"{path.rstrip('/')}/{name}": data for name, data in files.items()})
-        return
-    for name, data in files.items():
-        (file := root / name).parent.mkdir(parents=True, exist_ok=True)
-        (hidden := file.with_name(f".{uuid.uuid4().hex}")).write_bytes(data)
-        hidden.replace(file)
+        destination_at(path).receive(draft, is_taken, stale)
 
 
 @contextmanager
 def staged(path: Path, overwrite: bool) -> Iterator[Path]:
     """Yield a path in a hidden folder beside ``path``. Move it into place if the block succeeds."""
     with blaming(path, "cannot be written"):
-        recover(path)
+        LocalDestination(path).recover()
         check_destination(path, overwrite)
         folder = Path(tempfile.mkdtemp(".partial", ".dasksr-", path.parent)).absolute()
     try:

@@ -1,7 +1,7 @@
 """Where an image is: a local path, or a URL that fsspec can open."""
 
 import os
-from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
@@ -33,8 +33,15 @@ class Url:
     def suffix(self) -> str:
         return PurePosixPath(self.name).suffix
 
+    @property
+    def parent(self) -> "Url":
+        return Url(UrlParts.of(self.text).parent)
+
     def absolute(self) -> "Url":
         return self
+
+    def resolve(self) -> "Url":
+        return Url(self.text.rstrip("/"))
 
     def for_fsspec(self) -> tuple[str, dict[str, Any]]:
         """A URL without secrets, which libraries may quote, and options that hold them."""
@@ -69,22 +76,32 @@ class Url:
             except ImportError as error:
                 raise InputError(f"{self}: {error} (for S3, install dasksr[s3])") from None
 
-    def exists(self) -> bool:
+    def kind(self) -> str | None:
+        """In fsspec's words, such as "file" or "directory". None if nothing is there."""
         system, path = self.locate()
-        return system.exists(path)
+        with suppress(FileNotFoundError):  # fsspec's own tests would hide a dead server too.
+            return system.info(path)["type"]
+        return None
+
+    def exists(self) -> bool:
+        return self.kind() is not None
 
     def is_file(self) -> bool:
+        return self.kind() == "file"
+
+    def iterdir(self) -> "list[Url]":
         system, path = self.locate()
-        try:
-            return system.info(path)["type"] == "file"
-        except FileNotFoundError:  # fsspec's own isfile would hide a refusal or a dead server.
-            return False
+        return [self / PurePosixPath(entry).name for entry in system.ls(path, detail=False)]
 
     def open(self, mode: str = "rb") -> IO[bytes]:
         system, path = self.locate()
         file = system.open(path, mode, block_size=_READ_AHEAD if mode == "rb" else None)
         file._its_system = system  # An archive closes when its file system is collected.
         return file
+
+    def read_bytes(self) -> bytes:
+        system, path = self.locate()
+        return system.cat_file(path)
 
     def write_bytes(self, data: bytes) -> None:
         system, path = self.locate()
@@ -116,25 +133,3 @@ def local_path(where: str | os.PathLike[str]) -> Path:
         scheme = text.partition("://")[0]
         raise InputError(f"{scheme}://...: a local path is needed here, and not a URL")
     return path
-
-
-def list_files(store: Location) -> Iterator[str]:
-    """The names in a store, without hidden files that are not Zarr's, such as ``.DS_Store``."""
-    if isinstance(store, Path):
-        root = str(store)
-        paths: Iterable[str] = (f"{at}/{name}" for at, _, names in os.walk(root) for name in names)
-    else:
-        system, root = store.locate()
-        paths = system.find(root)
-    for path in paths:
-        if not (last := path.rpartition("/")[2]).startswith(".") or last.startswith(".z"):
-            yield path.removeprefix(root).replace(os.sep, "/").lstrip("/")
-
-
-def size_of(path: Path) -> int:
-    """Of a file or a store. One that cannot be reached fails later, with its cause."""
-    try:
-        parts = [path / name for name in list_files(path)] if path.is_dir() else [path]
-        return sum(part.stat().st_size for part in parts)
-    except OSError:
-        return 0

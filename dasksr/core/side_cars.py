@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from dasksr.core.location import Location
+
 #: These follow an image's whole name. GDAL trusts them over the image itself.
 OWN_ENDINGS = (".ovr", ".aux.xml", ".msk", ".msk.ovr", ".ovr.aux.xml", ".aux", ".vat.dbf")
 #: These take the place of its suffix, so images that differ only in that share them.
@@ -27,26 +29,18 @@ def spellings(start: str, endings: Iterable[str]) -> list[str]:
     return names + [f"{start}_RPC.txt"] * ("_rpc.txt" in endings)
 
 
-def _placing_names(whole: str) -> list[str]:
-    stem, suffix = split_suffix(whole)
+def side_cars(image: Location, describing: bool = False) -> list[Path]:
+    """The files beside a local image that georeference it or mask it.
+
+    With ``describing``, also the others that have a say in its output.
+    """
+    if not isinstance(image, Path):
+        return []
+    stem, suffix = split_suffix(whole := os.path.abspath(image))  # noqa: PTH100
     names = spellings(stem, (*world_endings(suffix), *PLACING_ENDINGS, *RPC_ENDINGS))
-    return [*names, f"{whole}.aux.xml", *spellings(whole, [".msk"])]
-
-
-def _existing(names: Iterable[str], whole: str) -> list[Path]:
+    names += [f"{whole}.aux.xml", *spellings(whole, [".msk"])]
+    if describing:
+        names += [*spellings(stem, DESCRIBING_ENDINGS), f"{whole}.xml", f"{whole}.vat.dbf"]
     # Many names are tried for each file of an archive, and `access` is the quickest way.
-    return [Path(n) for n in dict.fromkeys(names) if os.access(n, os.F_OK) and n != whole]
-
-
-def side_cars(path: Path) -> list[Path]:
-    """The files beside an image that georeference it or mask it."""
-    whole = os.path.abspath(path)  # noqa: PTH100
-    return _existing(_placing_names(whole), whole)
-
-
-def all_side_cars(path: Path) -> list[Path]:
-    """Those, and the other files beside an image that have a say in its output."""
-    whole = os.path.abspath(path)  # noqa: PTH100
-    names = spellings(split_suffix(whole)[0], DESCRIBING_ENDINGS)
-    names += [f"{whole}.xml", f"{whole}.vat.dbf", *_placing_names(whole)]
-    return [file for file in _existing(names, whole) if file.is_file()]
+    found = (Path(n) for n in dict.fromkeys(names) if os.access(n, os.F_OK) and n != whole)
+    return list(filter(Path.is_file, found))

@@ -1,6 +1,7 @@
 """Parting a URL into what may be shown, and the login and query that may be secret."""
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from dasksr.core.errors import InputError
@@ -14,6 +15,7 @@ _URL = re.compile(
     (?P<scheme> \w{{2,}} ) :// (?P<authority> [^/?\#]* ) (?P<path> [^?\#]* ) (?P<query> .* )""",
     re.VERBOSE | re.DOTALL | re.IGNORECASE,
 )
+_MEMBER = re.compile("://(.*?)::")
 _HOST = re.compile(r"(\[[\w:.%]+\]|[\w.-]+)(:\d*)?")
 _PLAINLY_A_HOST = re.compile(r"(localhost|\d+(\.\d+){3}|\[.*\])(:\d+)?")
 #: What may follow "?" in an object's name: more of the name, up to a suffix, or a version.
@@ -76,13 +78,21 @@ class UrlParts(NamedTuple):
 
     def joined(self, name: str) -> str:
         """The whole URL of ``name`` in this folder."""
+        if self.is_web and not _MEMBER.search(self.chain):
+            name = name.replace("?", "%3F").replace("#", "%23").replace("@", "%40")
+        return self._moved(lambda path: f"{path.rstrip('/')}/{name}")
+
+    @property
+    def parent(self) -> str:
+        return self._moved(lambda path: path.rstrip("/").rpartition("/")[0])
+
+    def _moved(self, move: Callable[[str], str]) -> str:
+        """The whole URL, with another innermost path."""
         chain, path = self.chain, self.path
-        if member := re.search("://(.*?)::", chain):
-            inside = f"{member[1].rstrip('/')}/{name}".lstrip("/")
-            chain = chain[: member.start(1)] + inside + chain[member.end(1) :]
+        if member := _MEMBER.search(chain):
+            chain = chain[: member.start(1)] + move(member[1]).lstrip("/") + chain[member.end(1) :]
         else:
-            escaped = name.replace("?", "%3F").replace("#", "%23").replace("@", "%40")
-            path = f"{path.rstrip('/')}/{escaped if self.is_web else name}"
+            path = move(path)
         login = f"{self.login}@" if self.login else ""
         return f"{chain}{self.scheme}://{login}{self.host}{path}{self.query}"
 

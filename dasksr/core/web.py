@@ -22,6 +22,7 @@ import urllib3
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 from urllib3.exceptions import HTTPError, MaxRetryError, ProtocolError, ReadTimeoutError
 
+from dasksr.core.destination import ZARR_HEADERS
 from dasksr.core.errors import DasksrError, InputError, StorageError
 
 RETRY = urllib3.Retry(
@@ -39,7 +40,6 @@ RETRY = urllib3.Retry(
 #: Without range requests, each task fetches the whole file.
 MOST_WITHOUT_RANGES = 32 * 1024**2
 _LEFT_AS_IT_IS = "/%:@!$&'()*+,;="
-_ZARR_HEADERS = ("zarr.json", ".zarray", ".zgroup")
 
 # urllib3 logs each URL with its query.
 _is_asking = ContextVar("is_asking", default=False)
@@ -133,10 +133,10 @@ class WebFileSystem(AbstractFileSystem):
         folder, _, name = path.rpartition("/")
         if name == ".zattrs":  # Version 2 does need it.
             return self._is_store(folder, ["zarr.json"])
-        others = [other for other in _ZARR_HEADERS if other != name]
-        return name in (*_ZARR_HEADERS, ".zmetadata") and self._is_store(folder, others)
+        others = [other for other in ZARR_HEADERS if other != name]
+        return name in (*ZARR_HEADERS, ".zmetadata") and self._is_store(folder, others)
 
-    def _is_store(self, path: str, headers: Iterable[str] = _ZARR_HEADERS) -> bool:
+    def _is_store(self, path: str, headers: Iterable[str] = ZARR_HEADERS) -> bool:
         answers = (self._ask(f"{path.rstrip('/')}/{name}", most=64) for name in headers)
         return any(answer.body.lstrip().startswith(b"{") for answer in answers)
 
@@ -146,7 +146,7 @@ class WebFileSystem(AbstractFileSystem):
         # For a folder, servers send a listing, a refusal or an empty object.
         is_plain = status == 206 and "html" not in headers.get("Content-Type", "")
         is_doubtful = not is_plain and status != 404 and status not in RETRY.status_forcelist
-        if is_doubtful and not path.endswith(_ZARR_HEADERS) and self._is_store(path):
+        if is_doubtful and not path.endswith(ZARR_HEADERS) and self._is_store(path):
             return {"name": path, "type": "directory", "size": 0}
         if status == 416:  # There is no first byte.
             return {"name": path, "type": "file", "size": 0, "has_ranges": True}

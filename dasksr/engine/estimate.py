@@ -16,7 +16,7 @@ import numpy as np
 
 from dasksr.core.destination import Draft
 from dasksr.core.errors import StorageError
-from dasksr.core.location import size_of
+from dasksr.core.listing import size_of
 from dasksr.core.metadata.record import Metadata
 from dasksr.core.pieces import Piece, cut_pieces
 from dasksr.core.window import Window

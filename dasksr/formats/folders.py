@@ -1,37 +1,88 @@
 """Finding the images in a folder."""
 
+import posixpath
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from dasksr.core.destination import is_zarr
+from dasksr.core.destination import REPLACED, ZARR_HEADERS
+from dasksr.core.errors import StorageError
+from dasksr.core.listing import LocalListing
 from dasksr.formats import registry
 from dasksr.models.store import holds_model
 
+#: A folder with this file holds the outputs of an archive run.
+MANIFEST = "dasksr-manifest.jsonl"
 #: Of skipped files, the most suffixes that are named.
 _MOST_KINDS = 20
 
 
-def find_images(path: Path) -> list[Path]:
-    """The path itself or, for a folder, the images anywhere below it, in order of name."""
-    return sort_out(path)[0]
+def _is_store(listing: LocalListing, name: str) -> bool:
+    """Of a folder. Its suffix will do, since a store may have lost its metadata."""
+    has_header = any(listing.exists(posixpath.join(name, header)) for header in ZARR_HEADERS)
+    return has_header or (name or listing.root.name).lower().endswith(".zarr")
 
 
-def sort_out(path: Path) -> tuple[list[Path], list[Path]]:
-    """What :func:`find_images` gives, and the visible files that it passes over."""
-    if not path.is_dir() or is_zarr(path):
-        return [path], []
-    images, others = [], []
-    for entry in sorted(entry for entry in path.iterdir() if not entry.name.startswith(".")):
-        if entry.is_dir() and not entry.is_symlink() and not is_zarr(entry):
-            found, passed = sort_out(entry)
-            images += found
-            others += passed
-        elif entry.suffix.lower() in registry.read_suffixes() and not holds_model(entry):
-            images.append(entry)
+def is_plain_folder(path: Path) -> bool:
+    return (listing := LocalListing(path)).is_folder("") and not _is_store(listing, "")
+
+
+class Contents:
+    """The files and stores at and below ``starts``, by their names in ``listing``.
+
+    The suffix says what is an image. Hidden folders and links to folders are not entered, and nor
+    are the outputs of an archive run, unless ``of_outputs``.
+    """
+
+    def __init__(
+        self, listing: LocalListing, starts: Iterable[str] = ("",), of_outputs: bool = False
+    ) -> None:
+        self._listing, self._of_outputs = listing, of_outputs
+        self.images: list[str] = []
+        self.others: list[str] = []
+        #: Folders that could not be listed, and why.
+        self.unreadable: dict[str, str] = {}
+        for name in starts:
+            self._add(name, listing.is_folder(name))
+
+    def _add(self, name: str, is_folder: bool) -> None:
+        listing, last = self._listing, posixpath.basename(name).lower()
+        if not is_folder:
+            is_image = last.endswith(registry.read_suffixes()) and not last.startswith(".")
+        elif _is_store(listing, name):
+            is_image = not (last.endswith(REPLACED) or holds_model(listing.root / name))
         else:
-            others.append(entry)
-    return images, others
+            return self._enter(name)
+        (self.images if is_image else self.others).append(name)
+
+    def _enter(self, folder: str) -> None:
+        try:
+            children = self._listing.children(folder)
+        except OSError as error:
+            where = self._listing.root / folder
+            self.unreadable[folder or "."] = f"{where}: cannot be listed ({error.strerror})"
+            return
+        for child, is_folder in sorted(children.items()):
+            name = posixpath.join(folder, child)
+            self._add(name, is_folder and not (child.startswith(".") or self._is_set_apart(name)))
+
+    def _is_set_apart(self, folder: str) -> bool:
+        return not self._of_outputs and self._listing.exists(f"{folder}/{MANIFEST}")
+
+
+def sort_out(path: Path) -> tuple[list[Path], list[str]]:
+    """The path itself or, for a folder, its images in order of name; and what else it shows."""
+    if not is_plain_folder(path):
+        return [path], []
+    found = Contents(LocalListing(path))
+    for why in found.unreadable.values():
+        raise StorageError(why)
+    visible = [name for name in found.others if not posixpath.basename(name).startswith(".")]
+    return [path / name for name in found.images], visible
+
+
+def find_images(path: Path) -> list[Path]:
+    return sort_out(path)[0]
 
 
 def kinds_in_words(names: Iterable[str | Path]) -> str:

@@ -12,8 +12,9 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
+from dasksr.core.destination import PARTIAL
 from dasksr.core.errors import DasksrError, InputError, blaming
-from dasksr.core.location import size_of
+from dasksr.core.listing import size_of
 from dasksr.core.machine import local_cores, local_memory
 from dasksr.engine.archives.files import Archive, Pair
 from dasksr.engine.archives.manifest import FileReport, read_manifest, writing_manifest
@@ -23,7 +24,7 @@ from dasksr.engine.execution.flight import RunLost, is_full_disk, may_pass
 from dasksr.engine.execution.workers import Inline, Workers, choose_workers
 from dasksr.engine.jobs.job import Job
 from dasksr.engine.jobs.request import Request
-from dasksr.engine.jobs.unfinished import SUFFIX, empty, locked
+from dasksr.engine.jobs.unfinished import empty, locked
 from dasksr.engine.plan import Report
 
 #: A file with more output pixels than this is split into tiles, and can be resumed.
@@ -51,7 +52,7 @@ def _upscale_group(
         is_split = job.pixels > _LOPSIDED_PIXELS and (pair in lopsided or job.is_begun)
         if is_split or job.pixels > LARGE_PIXELS:
             return None
-        return job.run_unrecorded(archive.folder / SUFFIX)
+        return job.run_unrecorded(archive.folder / PARTIAL)
 
     outcomes: list[FileReport | str] = []
     for pair in group:
@@ -208,7 +209,7 @@ def run(
     names = plan_names(sources, destination, suffix)
     folder = names.folder
     archive = Archive.of(names, request)
-    scratch = archive.folder / SUFFIX
+    scratch = archive.folder / PARTIAL
     with locked(scratch, folder), blaming(folder, "cannot be written"):
         earlier = _read_earlier(archive)
         reports, pairs = _sort_out(archive, names, earlier)
@@ -236,7 +237,7 @@ def run(
 def _work(archive: Archive, pairs: list[Pair], workers: Workers) -> Any:
     workers.progress.title = f"{archive.root} → {archive.folder}"
     workers.progress.expect(files=len(pairs))
-    workers.check_each(partial(_check_reach, archive.root, archive.folder / SUFFIX))
+    workers.check_each(partial(_check_reach, archive.root, archive.folder / PARTIAL))
     with workers.showing(), _Run(archive, pairs, workers).started() as reports:
         for report in workers.track(reports, len(pairs), "Files", "file"):
             workers.progress.end_file(report.error)

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dasksr.core.digest import digest
 from dasksr.core.errors import DasksrError, InputError, blaming, in_words
-from dasksr.core.location import size_of
+from dasksr.core.listing import size_of
 from dasksr.engine.archives.manifest import FileReport
 from dasksr.engine.archives.names import Names
 from dasksr.engine.jobs import checksums
-from dasksr.engine.jobs.fingerprint import Fingerprint, digest, output_stamp
+from dasksr.engine.jobs.fingerprint import Fingerprint, output_stamp
 from dasksr.engine.jobs.job import Job
 from dasksr.engine.jobs.request import Request
 from dasksr.engine.plan import Report
@@ -79,7 +80,7 @@ class Archive:
         made_by = digest([self.request.digest, job.fingerprint.digest])
         job.notes = {"from": digest(str(source)), "job": made_by}
         with blaming(target, "cannot be written"):
-            job.unfinished.recover()
+            job.unfinished.destination.recover()
         notes = self._notes_of(job)
         if notes.get("job") == made_by:
             report, seconds = Report.from_json(notes["report"]), None

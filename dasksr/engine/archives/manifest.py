@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, get_args, get_origin
 
 from dasksr.core.permissions import copy_permissions
-from dasksr.engine.archives.names import MANIFEST
 from dasksr.engine.jobs.ledger import FORMAT, DamagedRecord, Entry, read_lines
+from dasksr.formats.folders import MANIFEST
 
 
 @dataclass(frozen=True)

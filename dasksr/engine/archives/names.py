@@ -4,18 +4,17 @@ import glob
 import os
 import tempfile
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from dasksr.core.destination import REPLACED, is_zarr
+from dasksr.core.destination import is_zarr
 from dasksr.core.errors import InputError, MissingFileError
+from dasksr.core.listing import LocalListing
 from dasksr.core.location import Url, as_location
 from dasksr.formats import registry
-from dasksr.formats.folders import kinds_in_words
-from dasksr.models.store import holds_model
-
-MANIFEST = "dasksr-manifest.jsonl"
+from dasksr.formats.folders import Contents, is_plain_folder, kinds_in_words
 
 
 class Names(NamedTuple):
@@ -37,7 +36,7 @@ def is_archive(sources: Sequence[str], destination: str) -> bool:
         return True
     if isinstance(source, Url):
         return False
-    if os.path.isdir(source) and not is_zarr(source) and source.suffix != ".zarr":  # noqa: PTH112
+    if is_plain_folder(source):
         return True
     # The shell may have expanded a pattern to just one file.
     is_folder = destination.endswith(os.sep) or os.path.isdir(destination)  # noqa: PTH112
@@ -62,33 +61,9 @@ def _expand(source: Path) -> tuple[Path, list[Path]]:
         if not found:
             raise MissingFileError(f"{source}: no file matches this pattern")
         return root.resolve(), [root.resolve() / name for name in found]
-    if source.is_dir() and not is_zarr(source):
+    if is_plain_folder(source):
         return source.resolve(), [source.resolve()]
     return source.parent.resolve(), [source.parent.resolve() / source.name]
-
-
-def _walk(path: str, is_folder: bool, excluded: str) -> Iterator[tuple[str, bool | OSError]]:
-    """Each path at or below this one, and whether its name says that it is an image."""
-    name = os.path.basename(path).lower()  # noqa: PTH119
-    if f"{path}{os.sep}".startswith(excluded):
-        return
-    if not is_folder:
-        yield path, name.endswith(registry.read_suffixes()) and not name.startswith(".")
-        return
-    try:
-        if is_zarr(Path(path)):
-            yield path, not (name.endswith(REPLACED) or holds_model(Path(path)))
-            return
-        with os.scandir(path) as listing:
-            entries = list(listing)
-    except OSError as error:
-        yield path, error
-        return
-    for entry in entries:
-        is_visible = entry.is_dir(follow_symlinks=False) and not entry.name.startswith(".")
-        # A folder with a manifest holds the outputs of another run.
-        is_entered = is_visible and not os.path.lexists(f"{entry.path}/{MANIFEST}")
-        yield from _walk(entry.path, is_entered, excluded)
 
 
 def _output_name(name: str, suffix: str | None) -> str:
@@ -140,20 +115,15 @@ def plan_names(sources: Sequence[str], destination: str, suffix: str | None) -> 
     is_named_as_image = registry.written_as(target.name)
     if is_zarr(target) or (not target.is_dir() and (target.exists() or is_named_as_image)):
         raise InputError(f"{folder}: is not a folder, which several sources need as destination")
+    listing, skip = LocalListing(root), len(str(root).rstrip(os.sep)) + 1
+    found = Contents(listing, (str(path)[skip:].replace(os.sep, "/") for path in chain(*paths)))
     # Nothing in the destination is a source, unless the sources were all put in a part of it.
-    excluded = "\0" if target in root.parents else f"{target}{os.sep}"
-    found = dict(
-        pair for group in paths for p in group for pair in _walk(str(p), p.is_dir(), excluded)
-    )
-    names, start = Names(root, target, {}, [], {}), len(str(root).rstrip(os.sep)) + 1
-    for path, is_image in sorted(found.items()):
-        name = path[start:].replace(os.sep, "/") or "."
-        if isinstance(is_image, OSError):
-            names.unreadable[name] = f"{path}: cannot be listed ({is_image.strerror})"
-        elif is_image or not os.path.lexists(path):  # A mistyped name must not pass unnoticed.
-            names.outputs[name] = _output_name(name, suffix)
-        else:
-            names.skipped.append(name)
+    inner = f"{target.relative_to(root).as_posix()}/" if root in target.parents else "\0"
+    others = {name for name in found.others if not f"{name}/".startswith(inner)}
+    images = {name for name in found.images if not name.startswith(inner)}
+    images |= {name for name in others if not listing.exists(name)}  # A mistyped name must fail.
+    outputs = {name: _output_name(name, suffix) for name in sorted(images)}
+    names = Names(root, target, outputs, sorted(others - images), found.unreadable)
     if not names.outputs and not names.unreadable:
         others = f" that dasksr reads, only {kinds_in_words(names.skipped)}"
         raise InputError(f"{sources[0]}: no images were found{others if names.skipped else ''}")

@@ -14,7 +14,8 @@ from typing import Any
 
 from dasksr.core.destination import TEMPORARY, is_zarr
 from dasksr.core.errors import InputError, blaming
-from dasksr.core.location import Location, list_files
+from dasksr.core.listing import files_of
+from dasksr.core.location import Location
 from dasksr.formats.record import START, Seal
 from dasksr.formats.registry import seal_of
 
@@ -51,11 +52,15 @@ def _checksum_files(files: list[tuple[str, Location]]) -> list[tuple[str, str]]:
     return [(name, checksum((file, 0, 2**62))) for name, file in files]
 
 
+def _names_in(store: Location) -> Iterator[str]:
+    return (file.name for file in files_of(store) if not file.name.endswith(_NAME))
+
+
 def _store_checksums(
     store: Location, mapping: Map, known: Mapping[str, int]
 ) -> Iterator[tuple[str, str]]:
     yield from ((name, f"{value:08x}") for name, value in known.items())
-    names = (name for name in list_files(store) if name not in known and not name.endswith(_NAME))
+    names = (name for name in _names_in(store) if name not in known)
     files = ((name, store / name) for name in names)
     for checksums in mapping(_checksum_files, iter(lambda: list(islice(files, 64)), [])):
         yield from checksums
@@ -115,10 +120,9 @@ def signature(output: Location) -> str:
 
 def unlisted_files(store: Path) -> Iterator[Path]:
     """Of an intact store, what dasksr did not write and `check` lets pass, such as hidden files."""
-    listed = {store / name for name in list_files(store) if not name.endswith(_NAME)}
-    listing = _list_of(store)
+    listed = {_list_of(store), *(store / name for name in _names_in(store))}
     for path in store.rglob("*"):
-        is_own = path in listed or path == listing or TEMPORARY.fullmatch(path.name)
+        is_own = path in listed or TEMPORARY.fullmatch(path.name)
         if path.is_symlink() or not (is_own or path.is_dir()):
             yield path
 
@@ -132,9 +136,8 @@ def _known(header: dict[str, Any], output: Location) -> dict[str, Any]:
 def _check_store(store: Location, mapping: Map) -> tuple[dict[str, Any], list[str]]:
     if not (listing := _list_of(store)).is_file():
         raise InputError(f"{store}: {_MISSING}")
-    with listing.open("rb") as file:
-        notes = _known(json.loads(file.readline()), store)
-        recorded = dict(map(json.loads, file.read().splitlines()))
+    header, _, lines = listing.read_bytes().partition(b"\n")
+    notes, recorded = _known(json.loads(header), store), dict(map(json.loads, lines.splitlines()))
     faults = []
     for name, found in _store_checksums(store, mapping, {}):
         if (expected := recorded.pop(name, None)) != found:

@@ -1,32 +1,20 @@
 """Telling whether a source has changed, without reading all of it."""
 
 import hashlib
-import json
-import os
 import zlib
 from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from dasksr.core.destination import ZARR_HEADERS
+from dasksr.core.digest import digest
 from dasksr.core.errors import InputError, blaming
-from dasksr.core.location import Location, Url, list_files
-from dasksr.core.side_cars import all_side_cars
+from dasksr.core.listing import File, files_of
+from dasksr.core.location import Location
+from dasksr.core.side_cars import side_cars
 
 #: So many bytes are read at each end of a file.
 _SAMPLE = 65_536
-#: What the file systems of fsspec call an object's size, version and time.
-_REMOTE_FACTS = (
-    *("size", "ETag", "etag", "generation"),
-    *("Last-Modified", "LastModified", "last_modified", "updated", "mtime", "modify"),
-)
 _STORE_HEADERS = (*ZARR_HEADERS, ".zattrs")
-
-Facts = Iterator[tuple[Any, ...]]
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 class Fingerprint:
@@ -42,7 +30,7 @@ class Fingerprint:
     def add(self, files: Iterable[Location]) -> None:
         for file in files:
             if file not in self.stamps:
-                for each in (file, *(all_side_cars(file) if isinstance(file, Path) else ())):
+                for each in (file, *side_cars(file, describing=True)):
                     self.stamps[each] = self.stamps.get(each) or stamp(each)
 
     @property
@@ -61,63 +49,41 @@ class SourceChanged(InputError):
 
 def stamp(location: Location) -> int:
     with blaming(location, "cannot be read"):
-        return _total(_remote(location) if isinstance(location, Url) else _local(location))
+        return _total(_facts(location))
 
 
-def output_stamp(path: Path) -> int:
+def output_stamp(location: Location) -> int:
     """Of sizes and times alone, so that an archive's outputs can be moved."""
-    with blaming(path, "cannot be read"):
-        return _total(_sizes_and_times(path, list_files(path) if path.is_dir() else [""]))
+    with blaming(location, "cannot be read"):
+        return _total(map(tuple, files_of(location)))
 
 
-def _total(facts: Facts) -> int:
+def _total(facts: Iterable[tuple[Any, ...]]) -> int:
     """A sum, since a folder lists its files in any order."""
     return sum(int.from_bytes(hashlib.sha256(ascii(fact).encode()).digest()) for fact in facts)
 
 
-def _ends(file: IO[bytes], size: int) -> tuple[int, int]:
-    first = zlib.crc32(file.read(_SAMPLE))
-    file.seek(max(_SAMPLE, size - _SAMPLE))
-    return first, zlib.crc32(file.read(_SAMPLE)) if size > _SAMPLE else 0
+def _facts(location: Location) -> Iterator[tuple[Any, ...]]:
+    """A store's ends are its metadata, and its first and last chunks."""
+    yield (str(location.resolve()),)  # A URL prints without its signature, which may be renewed.
+    headers: list[File] = []
+    outer: list[File] = []
+    for file in _listed(location):
+        yield tuple(file)
+        if file.name.endswith(_STORE_HEADERS):
+            headers.append(file)
+        else:
+            outer = [min([file, *outer]), max([file, *outer])]
+    for name, size, _ in {*headers, *outer}:
+        if size:
+            with (location / name if name else location).open("rb") as opened:
+                first = opened.read(_SAMPLE)
+                opened.seek(max(len(first), size - _SAMPLE))
+                yield name, zlib.crc32(first + opened.read(_SAMPLE))
 
 
-def _sizes_and_times(path: Path, names: Iterable[str]) -> Facts:
-    for name in names:
-        status = os.stat(f"{path}/{name}" if name else path)  # noqa: PTH116
-        yield name, status.st_size, status.st_mtime_ns
-
-
-def _local(path: Path) -> Facts:
-    yield (os.path.realpath(path),)
-    sampled = [""]
-    outer: list[str] = []
-    if path.is_dir():  # A store's ends are its metadata, and its first and last chunks.
-        sampled = []
-        for name in list_files(path):
-            yield from _sizes_and_times(path, [name])
-            if name.endswith(_STORE_HEADERS):
-                sampled.append(name)
-            else:
-                outer = [min([name, *outer]), max([name, *outer])]
-    for name in sampled + outer:
-        with (path / name if name else path).open("rb") as file:
-            status = os.fstat(file.fileno())
-            yield name, status.st_size, status.st_mtime_ns, _ends(file, status.st_size)
-
-
-def _remote(url: Url) -> Facts:
-    yield (str(url).rstrip("/"),)  # Without its query, since a signature may be renewed.
-    system, path = url.locate()
-    if url.is_file():
-        sampled = [url]
-    elif url.text.startswith("http"):  # A web server lists no files.
-        sampled = [part for name in _STORE_HEADERS if (part := url / name).is_file()]
-    else:
-        sampled = []
-        for name, facts in system.find(path, detail=True).items():
-            yield name.removeprefix(path), *(str(facts.get(key)) for key in _REMOTE_FACTS)
-    for part in sampled:
-        facts = system.info(part.locate()[1])
-        with part.open("rb") as file:
-            ends = _ends(file, facts["size"]) if facts["size"] else None
-        yield part.name, ends, *(str(facts.get(key)) for key in _REMOTE_FACTS)
+def _listed(location: Location) -> Iterable[File]:
+    if not str(location).startswith(("http://", "https://")) or location.is_file():
+        return files_of(location)
+    names = (name for name in _STORE_HEADERS if (location / name).is_file())  # The web has no list.
+    return (file._replace(name=name) for name in names for file in files_of(location / name))

@@ -73,8 +73,7 @@ class Job:
     def overwrite(self) -> bool:
         if self.request.overwrite or self.refreshes is None:
             return self.request.overwrite
-        target = Path(str(self.target))
-        return target.exists() and output_stamp(target) == self.refreshes
+        return self.target.exists() and output_stamp(self.target) == self.refreshes
 
     def check_destination(self) -> None:
         with blaming(self.target, "cannot be written"):
@@ -118,7 +117,7 @@ class Job:
         """``restart`` drops an unfinished job that differs, as ``overwrite`` does."""
         unfinished, begun = self.unfinished, time.monotonic()
         with locked(unfinished.folder, self.target), blaming(self.target, "was not written"):
-            unfinished.recover()
+            unfinished.destination.recover()
             job = self.request.fingerprint(self.fingerprint.digest)
             earlier = self._earlier(job, restart or self.overwrite)
             try:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from dasksr.core.destination import PathLike
+from dasksr.core.digest import digest
 from dasksr.core.options import Options, split_options
-from dasksr.engine.jobs.fingerprint import digest
 from dasksr.engine.jobs.ledger import Entry
 from dasksr.engine.plan import Running
 from dasksr.models import Model, load_model

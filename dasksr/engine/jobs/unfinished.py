@@ -1,6 +1,5 @@
 """Where an unfinished job is kept: a hidden folder with a lock, a ledger and the draft."""
 
-import os
 import shutil
 import uuid
 from collections import Counter
@@ -12,19 +11,24 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from dasksr.core import destination
-from dasksr.core.destination import UNFINISHED, Draft, check_destination, is_zarr
+from dasksr.core.destination import (
+    PARTIAL,
+    UNFINISHED,
+    Draft,
+    RemoteDestination,
+    check_destination,
+    destination_at,
+    publish,
+)
 from dasksr.core.errors import DasksrError, InputError, blaming
 from dasksr.core.location import Location, Url
 from dasksr.engine.execution.flight import RunLost, may_pass
 from dasksr.engine.jobs import checksums
-from dasksr.engine.jobs.fingerprint import digest
 from dasksr.engine.jobs.ledger import DamagedRecord, Entry, Ledger
 from dasksr.engine.jobs.request import is_outdated
 from dasksr.formats.writer import Encoder
 from dasksr.version import __version__
 
-SUFFIX = ".dasksr-partial"
 _LOCK = "lock"
 #: A lock cannot reach other machines through an object store. This file names the latest claim.
 _OWNER = ".dasksr-owner"
@@ -61,11 +65,9 @@ def empty(folder: Path) -> None:
             entry.unlink()
 
 
-def _is_owner(draft: Location, token: str) -> bool:
-    if isinstance(draft, Path):
-        return True
-    with suppress(FileNotFoundError), (draft / _OWNER).open("rb") as file:
-        return file.read().decode() == token
+def _is_owner(store: Url, token: str) -> bool:
+    with suppress(FileNotFoundError):
+        return (store / _OWNER).read_bytes() == token.encode()
     return False
 
 
@@ -79,59 +81,47 @@ class Unfinished:
     """Whatever exists of a job that writes to ``target``. Change it only under its lock."""
 
     def __init__(self, target: Location) -> None:
-        self.target = target
-        if isinstance(target, Url):
-            cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-            self.folder = cache.absolute() / "dasksr" / (digest(str(target).rstrip("/")) + SUFFIX)
-        else:
-            name = target.name if len(os.fsencode(target.name)) < 200 else digest(target.name)
-            self.folder = target.absolute().parent / f".{name}{SUFFIX}"
+        self.target, self.destination = target, destination_at(target)
+        self.folder = self.destination.work_folder
         self.ledger = Ledger(self.folder)
+
+    def _store(self, header: Entry) -> Url | None:
+        """The draft, if it is a store at a URL. Any other lies in the folder, under its lock."""
+        if not (isinstance(self.target, Url) and header["is_store"]):
+            return None
+        return self.target if header["in_place"] else Url(self.target.resolve().text + PARTIAL)
 
     def draft(self, header: Entry) -> Draft:
         # The token keeps the stray tasks of a job that was given up out of the next one's draft.
-        path: Location = self.folder / header["token"]
-        if isinstance(self.target, Url) and header["is_store"]:
-            beside = Url(self.target.text.rstrip("/") + SUFFIX)
-            path = self.target if header["in_place"] else beside
-        return Draft(path, self.folder)
+        return Draft(self._store(header) or self.folder / header["token"], self.folder)
 
     def begin(self, job: Entry, is_store: bool, overwrite: bool) -> Entry:
         """Drop any earlier work, and return the header of a new ledger."""
-        target = self.target
         self.check_free(overwrite)
         self.discard()
-        # Object stores cannot rename. A new store is built in place, and gets its metadata last.
-        in_place = isinstance(target, Url) and not (target.is_file() or is_zarr(target))
         header: Entry = {"dasksr": __version__, "job": job, "token": uuid.uuid4().hex}
-        header |= {"is_store": is_store, "in_place": is_store and in_place}
-        if isinstance(path := self.draft(header).path, Url):
-            check_destination(path, overwrite=True)
-            if (path / UNFINISHED).is_file() and not overwrite:
+        header |= {"is_store": is_store, "in_place": self.destination.prepare(is_store)}
+        if store := self._store(header):
+            check_destination(store, overwrite=True)
+            if (store / UNFINISHED).is_file() and not overwrite:
                 raise InputError(
-                    f"{target}: holds a job that was begun on another machine; "
+                    f"{self.target}: holds a job that was begun on another machine; "
                     "resume it there, or use --overwrite to start again"
                 )
-            destination.remove(path)
-        elif isinstance(target, Path) and target.exists() and not target.stat().st_mode & 0o077:
-            self.folder.chmod(0o700)  # The replacement of a private output is private too.
+            RemoteDestination(store).remove()
         self.ledger.begin(header)
-        if isinstance(path, Url):
-            (path / UNFINISHED).write_bytes(b"")
-            (path / _OWNER).write_bytes(header["token"].encode())
-        elif isinstance(target, Url):
-            destination.check_writable(target)
+        if store:
+            (store / UNFINISHED).write_bytes(b"")
+            (store / _OWNER).write_bytes(header["token"].encode())
         return header
 
     def owns(self, header: Entry) -> bool:
-        return _is_owner(self.draft(header).path, header["token"])
+        return not (store := self._store(header)) or _is_owner(store, header["token"])
 
     def guarded(self, header: Entry, encode: Encoder) -> Encoder:
         """``encode``, but failing from the moment that another machine takes the store over."""
-        path = self.draft(header).path
-        return (
-            encode if isinstance(path, Path) else partial(_as_owner, path, header["token"], encode)
-        )
+        store = self._store(header)
+        return partial(_as_owner, store, header["token"], encode) if store else encode
 
     def _sound_header(self) -> Entry | None:
         with suppress(DamagedRecord):
@@ -142,14 +132,6 @@ class Unfinished:
         header = self._sound_header()
         is_own = bool(header and header["in_place"] and self.owns(header))
         check_destination(self.target, overwrite or is_own)
-
-    def recover(self) -> None:
-        """Mend the destination, if a run was killed while it replaced a store."""
-        if isinstance(self.target, Path):
-            destination.recover(self.target)
-            old = self.folder / "old"  # Where 0.3.0 put it.
-            if os.path.lexists(old) and not os.path.lexists(self.target):
-                old.rename(self.target)
 
     def is_whole(self, header: Entry) -> bool:
         """For a finished job: whether its draft is still there to be published."""
@@ -162,21 +144,20 @@ class Unfinished:
         return True
 
     def publish(self, header: Entry, overwrite: bool, stale: Sequence[str]) -> None:
-        path = self.draft(header).path
-        if isinstance(path, Url):
-            (path / _OWNER).unlink(missing_ok=True)
-        destination.publish(path, self.target, overwrite, stale)
+        if store := self._store(header):
+            (store / _OWNER).unlink(missing_ok=True)
+        publish(self.draft(header).path, self.target, overwrite, stale)
 
     def drop_copied_draft(self, header: Entry) -> None:
         """Remove what is left of a store's draft at a URL, once it is published."""
-        path = self.draft(header).path
-        if isinstance(path, Url) and path != self.target and not (path / _OWNER).is_file():
-            destination.remove(path)
+        store = self._store(header)
+        if store and store != self.target and not (store / _OWNER).is_file():
+            RemoteDestination(store).remove()
 
     def discard(self) -> None:
         header = self._sound_header()
-        if header and isinstance(path := self.draft(header).path, Url) and self.owns(header):
-            destination.remove(path)
+        if header and (store := self._store(header)) and self.owns(header):
+            RemoteDestination(store).remove()
         if not self.ledger.path.is_dir():
             self.ledger.path.unlink(missing_ok=True)  # First, so no record outlives its pixels.
         empty(self.folder)

@@ -1,18 +1,17 @@
 """``dasksr verify``: is an output, or each output of an archive, as it was written?"""
 
-import os
 from pathlib import Path
 
-from dasksr.core.destination import REPLACED, PathLike, is_zarr
+from dasksr.core.destination import PARTIAL, PathLike, is_zarr
 from dasksr.core.errors import DasksrError, blaming
+from dasksr.core.listing import LocalListing
 from dasksr.core.location import Location, as_location
 from dasksr.engine.archives.manifest import read_manifest
-from dasksr.engine.archives.names import MANIFEST
 from dasksr.engine.execution.workers import choose_workers
 from dasksr.engine.jobs import checksums
-from dasksr.engine.jobs.unfinished import SUFFIX, Unfinished
+from dasksr.engine.jobs.unfinished import Unfinished
 from dasksr.formats import registry
-from dasksr.models.store import holds_model
+from dasksr.formats.folders import MANIFEST, Contents, is_plain_folder
 
 Faults = dict[str, str | None]
 
@@ -32,33 +31,14 @@ def _is_named_as_output(name: str) -> bool:
 
 def _search(folder: Path, faults: Faults) -> tuple[set[Path], list[Path]]:
     """The outputs below a folder, finished or not, and the folders that have a manifest."""
-    outputs, archives = set(), []
-
-    def refuse(error: OSError) -> None:
-        faults[error.filename] = f"{error.filename}: cannot be listed ({error.strerror})"
-
-    for at, folders, files in os.walk(folder, onerror=refuse):
-        if MANIFEST in files or MANIFEST in folders:
-            archives.append(Path(at))
-        outputs |= {Path(at, n) for n in files if _is_named_as_output(n) and n[0] != "."}
-        entered = []
-        for name in folders:
-            path = Path(at, name)
-            if name.endswith(SUFFIX) and _is_named_as_output(name.removesuffix(SUFFIX)):
-                outputs.add(Path(at, name[1:].removesuffix(SUFFIX)))
-            elif name.startswith(".") or name.endswith(REPLACED):
-                continue
-            elif not _is_store(path):
-                entered.append(name)
-            elif not holds_model(path):
-                outputs.add(path)
-        folders[:] = entered
-    return outputs, archives
-
-
-def _is_store(path: Path) -> bool:
-    """Even if it has lost its metadata."""
-    return path.suffix.lower() == ".zarr" or (os.access(path, os.X_OK) and is_zarr(path))
+    found = Contents(LocalListing(folder), of_outputs=True)
+    faults |= {str(folder / name): why for name, why in found.unreadable.items()}
+    images, others = ([folder / name for name in names] for names in (found.images, found.others))
+    outputs = {path for path in images if _is_named_as_output(path.name) or is_zarr(path)}
+    for path in others:
+        if path.name.endswith(PARTIAL) and _is_named_as_output(name := path.stem[1:]):
+            outputs.add(path.parent / name)
+    return outputs, [path.parent for path in others if path.name == MANIFEST]
 
 
 def _read_manifest(folder: Path, faults: Faults) -> set[Path]:
@@ -80,7 +60,7 @@ def verify(path: PathLike, progress: bool = False) -> Faults:
     """
     location = as_location(path)
     with choose_workers(None, None, progress) as workers:
-        if not (isinstance(location, Path) and location.is_dir()) or _is_store(location):
+        if not (isinstance(location, Path) and is_plain_folder(location)):
             return {str(location): _check(location, workers.map)[0]}
         faults: Faults = {}
         found, archives = _search(location, faults)

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from imagecodecs import deflate_crc32
 
-from dasksr.core.destination import UNFINISHED, ZARR_HEADERS, Draft, put_files
+from dasksr.core.destination import UNFINISHED, ZARR_HEADERS, Draft, destination_at
 from dasksr.core.errors import blaming
 from dasksr.core.image import Index
 from dasksr.core.location import Location
@@ -52,7 +52,7 @@ class ChunkEncoder(LevelEncoder):
             stored_index = tuple(index[axis] for axis in self.order)
             layout.write(array_in(buffers, header), stored_index, window, pixels)
             files = {posixpath.join(path, key): data.to_bytes() for key, data in buffers.items()}
-            put_files(self.root, files)
+            destination_at(self.root).put_files(files)
         return {name: deflate_crc32(data) for name, data in files.items()}
 
     def names(self, level: int, index: Index, window: Window) -> Iterator[str]:
@@ -68,10 +68,7 @@ class ChunkEncoder(LevelEncoder):
 
 def _checksum_of(file: Location) -> int | None:
     with suppress(FileNotFoundError):
-        if isinstance(file, Path):
-            return deflate_crc32(file.read_bytes())
-        system, path = file.locate()
-        return deflate_crc32(system.cat_file(path))  # In one request.
+        return deflate_crc32(file.read_bytes())
     return None
 
 
@@ -100,7 +97,7 @@ class ZarrWriter(TiledWriter):
             arrays,
             headers.order,
         )
-        put_files(draft.path, {UNFINISHED: b""})
+        destination_at(draft.path).put_files({UNFINISHED: b""})
         super().__init__(draft, encoder, headers.block)
 
     def _keep(
@@ -153,7 +150,7 @@ class ZarrWriter(TiledWriter):
             self._write_labels(name, self.draft.scratch / f"labels-{number}")
         # What marks the root as Zarr comes last.
         for name in sorted(self._headers, key=lambda name: name in ZARR_HEADERS):
-            put_files(self.draft.path, {name: self._headers[name]})
+            destination_at(self.draft.path).put_files({name: self._headers[name]})
         self._wrote(self._headers)
         (self.draft.path / UNFINISHED).unlink(missing_ok=True)
 
