@@ -42,18 +42,15 @@ TILES = 16
 IN_FLIGHT = 12
 LOGGING = """
 import zlib
-from dasksr.engine import passes
-from dasksr.engine import tile
+from dasksr.stages import tile, upscaled
 
-def log_calls(name):
-    def call(recipe, pixels, *arguments):
-        with open("computed.log", "a") as log:
-            print(name, zlib.crc32(pixels.tobytes()), file=log)
-        return getattr(tile, name)(recipe, pixels, *arguments)
-    setattr(passes, name, call)
+def logged(recipe, pixels, *arguments):
+    name = "survey_block" if len(recipe.counts) > 1 else "upscale_block"
+    with open("computed.log", "a") as log:
+        print(name, zlib.crc32(pixels.tobytes()), file=log)
+    return tile.upscale_block(recipe, pixels, *arguments)
 
-log_calls("survey_block")
-log_calls("upscale_block")
+upscaled.upscale_block = logged
 """
 
 

@@ -189,10 +189,10 @@ def test_a_job_for_an_object_store_resumes(name, s3, source, tiles, expected):  
 
 
 def test_two_machines_cannot_mix_their_tiles_in_one_store(s3, source, tiles, tmp_path, monkeypatch):  # noqa: F811
-    url, other, real = f"{s3}/o.zarr", QUICK | {"ibp_iterations": 0}, job.Passes.run
+    url, other, real = f"{s3}/o.zarr", QUICK | {"ibp_iterations": 0}, job.TileRun.run
 
     def meanwhile(*arguments):
-        monkeypatch.setattr(job.Passes, "run", real)
+        monkeypatch.setattr(job.TileRun, "run", real)
         with monkeypatch.context() as elsewhere:
             elsewhere.setenv("XDG_CACHE_HOME", str(tmp_path))
             with pytest.raises(DasksrError, match="begun on another machine"):
@@ -200,7 +200,7 @@ def test_two_machines_cannot_mix_their_tiles_in_one_store(s3, source, tiles, tmp
             interrupt(tiles, source, url, overwrite=True, **other)
         return real(*arguments)
 
-    monkeypatch.setattr(job.Passes, "run", meanwhile)
+    monkeypatch.setattr(job.TileRun, "run", meanwhile)
     with pytest.raises(DasksrError, match="taken it over"):
         dasksr.upscale_file(source, url, **QUICK)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))

@@ -17,10 +17,11 @@ from skimage import color, data
 import dasksr
 from dasksr import DasksrError
 from dasksr.core.image import ArrayImage
+from dasksr.core.options import Options
 from dasksr.core.window import Window
 from dasksr.core.words import time_in_words
-from dasksr.engine.plan import Running
 from dasksr.reports import crops
+from dasksr.stages.upscaled import Upscaled
 
 NAME = "<b>[red]x.png"
 
@@ -64,12 +65,14 @@ def test_crops_are_those_of_a_full_run(scale, models, compare, tmp_path, photo):
 
 def test_a_crop_keeps_the_last_bit_of_floats(photo):
     """Eight bits would hide a conv model's cells lying on another grid."""
-    image, options = ArrayImage(photo.astype("f4")), Running(dasksr.load_model("general"))
-    halo = options.recipe(image.layout).halo(options.counts)
+    image, model = ArrayImage(photo.astype("f4")), dasksr.load_model("general")
+    halo = Upscaled(image, model, Options()).halo
     for start in (61, 62):
         (crop,) = crops.find_crops(image, [0, 1, 2], 64, halo, Window(start, start, 90, 90)).crops
         expected = dasksr.upscale(image.array)[2 * start : 180, 2 * start : 180]
-        assert np.array_equal(crops.enlarge_by_model(options, image.layout, crop), expected)
+        assert np.array_equal(
+            crops.enlarge_by_model(model, Options(), image.layout, crop), expected
+        )
 
 
 def test_the_detail_of_a_huge_source_is_found_and_all_of_it_is_timed(compare, tmp_path):

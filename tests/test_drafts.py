@@ -10,8 +10,8 @@ import zarr
 from conftest import read_pixels
 
 import dasksr
-from dasksr.engine import passes
 from dasksr.reports.describe import describe
+from dasksr.stages import upscaled
 
 QUICK = {"model": "fast", "tile": 128, "workers": 1}
 
@@ -19,7 +19,10 @@ QUICK = {"model": "fast", "tile": 128, "workers": 1}
 @pytest.fixture
 def run(monkeypatch, tmp_path):
     """Runs a job, or ``limit`` tiles of it, and returns its report and the tiles it computed."""
-    real, pixels = passes.upscale_block, np.random.default_rng(0).integers(0, 255, (8, 3072), "u1")
+    real, pixels = (
+        upscaled.upscale_block,
+        np.random.default_rng(0).integers(0, 255, (8, 3072), "u1"),
+    )
     tifffile.imwrite(tmp_path / "in.tif", pixels)
     tifffile.imwrite(tmp_path / "imagej.tif", pixels, imagej=True)
 
@@ -32,7 +35,7 @@ def run(monkeypatch, tmp_path):
             computed.append(1)
             return real(*arguments)
 
-        monkeypatch.setattr(passes, "upscale_block", counted)
+        monkeypatch.setattr(upscaled, "upscale_block", counted)
         return dasksr.upscale_file(tmp_path / source, target, **QUICK), len(computed)
 
     return run

@@ -23,12 +23,13 @@ from PIL import Image
 
 import dasksr
 from dasksr import DasksrError, formats
-from dasksr.engine import passes
+from dasksr.core.options import Options
 from dasksr.engine.execution import flight, pool, workers
 from dasksr.engine.jobs import job, unfinished
-from dasksr.engine.plan import Plan, Running
+from dasksr.engine.tiling import Tiling
 from dasksr.formats.zarr.writer import ZarrWriter
 from dasksr.reports.describe import describe
+from dasksr.stages import upscaled
 
 QUICK = {"model": "sparse", "boundary_iterations": 0, "tile": 128, "workers": 1}
 #: Eight tiles or more in every format.
@@ -63,8 +64,7 @@ def tiles(monkeypatch):
 
         return call
 
-    for name in ("survey_block", "upscale_block"):
-        monkeypatch.setattr(passes, name, counted(getattr(passes, name)))
+    monkeypatch.setattr(upscaled, "upscale_block", counted(upscaled.upscale_block))
     monkeypatch.setattr(flight, "PAUSES", (0.01,))
     return Tiles
 
@@ -181,7 +181,7 @@ def test_a_changed_job_is_not_mixed_with_the_old(change, cause, source, tiles, t
         dasksr.upscale_file(source, target, **QUICK | change)
     assert describe(str(target))["tiles_done"] == 3
     dasksr.upscale_file(source, target, overwrite=True, **QUICK | change)
-    assert tiles.count == total / (2 if "scale" in change else 1)
+    assert tiles.count == total * (0.75 if "scale" in change else 1)  # Blocks lie on the output.
 
 
 def test_a_changed_chunk_of_a_store_is_noticed(tiles, tmp_path):
@@ -226,8 +226,8 @@ def test_a_second_run_is_turned_away(source, expected, cli, monkeypatch, tmp_pat
 
 
 def test_a_source_that_changes_during_the_job_fails_it(source, monkeypatch, tmp_path):
-    real = passes.upscale_block
-    monkeypatch.setattr(passes, "upscale_block", lambda *given: source.touch() or real(*given))
+    real = upscaled.upscale_block
+    monkeypatch.setattr(upscaled, "upscale_block", lambda *given: source.touch() or real(*given))
     with pytest.raises(DasksrError, match="changed while it was being upscaled"):
         dasksr.upscale_file(source, tmp_path / "o.tif", **QUICK)
     assert names(tmp_path) == ["in.tif"]
@@ -263,7 +263,7 @@ def test_an_output_too_large_for_the_disk_is_refused_first(source, tiles, monkey
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=200_000))
     with pytest.raises(DasksrError, match=r"o\.tif: needs about .* of disk space, and 200 kB"):
         dasksr.upscale_file(source, tmp_path / "o.tif", **QUICK)
-    assert tiles.count == 0 and names(tmp_path) == ["in.tif"]
+    assert tiles.count <= 2 * 7 and names(tmp_path) == ["in.tif"]  # Only the samples were made.
     tifffile.imwrite(source, np.zeros((600, 600, 3), np.uint8))  # This one compresses to fit.
     dasksr.upscale_file(source, tmp_path / "o.tif", labels=True)
 
@@ -306,14 +306,17 @@ def test_a_newer_ledger_is_left_alone(source, tiles, tmp_path):
     assert ledger.read_text() == text
 
 
+def enlarged(path, model, scale=2, **options):
+    model = dasksr.load_model(model, scale)
+    return upscaled.Upscaled(formats.open_image(path), model, Options(**options))
+
+
 def test_the_tile_follows_the_memory_limit(tmp_path, monkeypatch):
     zarr.create_array(path := tmp_path / "in.zarr", shape=(9000, 9000, 3), dtype="u1")
-    options, chosen = Running(dasksr.load_model("sparse", 4)), []
+    image, chosen = enlarged(path, "sparse", 4), []
     for limit in (4e9, 0.8e9, 0.4e9):
         monkeypatch.setattr(pool, "local_memory", lambda limit=limit: limit)
-        chosen.append(
-            Plan.of(formats.open_image(path), options, WRITER, workers.Threads(4)).recipe.tile
-        )
+        chosen.append(Tiling.of(image, WRITER, workers.Threads(4)).image.tile)
     assert chosen == [512, 256, 128]
     with pytest.raises(DasksrError, match=r"tiles of 4096 need .* GB.*400\.0 MB.*smaller --tile"):
         dasksr.upscale_file(path, tmp_path / "o.tif", tile=4096)
@@ -322,11 +325,11 @@ def test_the_tile_follows_the_memory_limit(tmp_path, monkeypatch):
 
 def test_a_cluster_gets_longer_tasks_while_each_core_has_many(tmp_path):
     zarr.create_array(path := tmp_path / "in.zarr", shape=(32768, 32768, 3), dtype="u1")
-    image, options, sides = formats.open_image(path), Running(dasksr.load_model("sparse")), []
+    image, sides = enlarged(path, "sparse"), []
     for cores, memory in ((8, 8e9), (32, 8e9), (128, 8e9), (8, 1e9)):
         cluster = SimpleNamespace(is_remote=True, cores=cores, memory=(memory, 4))
-        sides.append(Plan.of(image, options, WRITER, cluster).side)
-    assert sides == [2048, 1024, 512, 1024]
+        sides.append(Tiling.of(image, WRITER, cluster).side)
+    assert sides == [4096, 2048, 1024, 2048]
 
 
 def test_the_first_format_of_records_still_opens(tiles, tmp_path, caplog):
@@ -347,7 +350,7 @@ def test_the_stated_memory_covers_a_real_tile(tmp_path):
     tifffile.imwrite(path := tmp_path / "in.tif", np.tile(IMAGE[:, :300], (25, 1, 1)))
     model = dasksr.load_model(scale=4)
     dasksr.upscale(IMAGE[:, :12], model=model)
-    plan = Plan.of(formats.open_image(path), Running(model), WRITER, workers.Threads(1))
+    plan = Tiling.of(enlarged(path, model, 4), WRITER, workers.Threads(1))
     tracemalloc.start()
     dasksr.upscale_file(path, tmp_path / "o.tif", model=model, workers=1)
     assert tracemalloc.get_traced_memory()[1] < plan.memory(1) - plan.memory(0)
@@ -381,12 +384,12 @@ def test_a_tiff_whose_table_of_tiles_cannot_fit_is_refused(tmp_path):
 
 def test_any_of_a_million_tasks_follows_from_its_number(tmp_path):
     zarr.create_array(path := tmp_path / "in.zarr", shape=(2, 2, 63_999, 64_000), dtype="u1")
-    image, options = formats.open_image(path), Running(dasksr.load_model("sparse"), 128)
+    image = enlarged(path, "sparse", tile=128)
     tracemalloc.start()
-    plan = Plan.of(image, options, WRITER, workers.Threads(1))
+    plan = Tiling.of(image, WRITER, workers.Threads(1))
     assert len(plan) == 10**6 and tracemalloc.get_traced_memory()[1] < 10**7
     tracemalloc.stop()
-    assert plan.block(10**6 - 1) == ((1, 1), (63_872, 63_872, 63_999, 64_000))
+    assert plan.block(10**6 - 1) == ((1, 1), (127_744, 127_744, 127_998, 128_000))
     for number in np.random.default_rng(0).integers(0, 10**6, 100):
         assert plan.number(*plan.block(number)) == number
 

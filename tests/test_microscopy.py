@@ -16,7 +16,7 @@ from ome_zarr_models import open_ome_zarr
 from scipy import constants
 
 from dasksr import DasksrError, upscale, upscale_file
-from dasksr.core.image import Layout
+from dasksr.core.layout import Layout
 from dasksr.core.metadata import ngff, ome
 
 

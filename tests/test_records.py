@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import threading
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -20,8 +20,8 @@ from PIL import Image
 
 import dasksr
 from dasksr import DasksrError
-from dasksr.engine import passes
 from dasksr.engine.jobs import request
+from dasksr.stages import upscaled
 
 MANIFEST, LEDGER = Path("out/dasksr-manifest.jsonl"), Path(".o.tif.dasksr-partial/ledger.jsonl")
 WORLD = "10\n0\n0\n-10\n500005\n3999995\n"
@@ -49,7 +49,7 @@ def upscale(source, **options):
 
 def interrupt(source, monkeypatch):
     """Leave a job with three tiles done."""
-    real, left = passes.upscale_block, [1, 2, 3]
+    real, left = upscaled.upscale_block, [1, 2, 3]
 
     def call(*arguments):
         if not left:
@@ -57,7 +57,7 @@ def interrupt(source, monkeypatch):
         return left.pop() and real(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(passes, "upscale_block", call)
+        patch.setattr(upscaled, "upscale_block", call)
         upscale(source)
 
 
@@ -155,14 +155,14 @@ def test_a_web_source_is_known_by_its_time_and_not_by_its_signature(web, monkeyp
 
 def test_a_web_source_that_is_replaced_during_the_job_fails_it(web, monkeypatch):
     flat("a.tif", 50, (16, 2048)), flat("b.tif", 200, (16, 2048))
-    real = passes.upscale_block
+    real = upscaled.upscale_block
 
     def replacing(*arguments):
         if Path("b.tif").exists():
             Path("b.tif").replace("a.tif")
         return real(*arguments)
 
-    monkeypatch.setattr(passes, "upscale_block", replacing)
+    monkeypatch.setattr(upscaled, "upscale_block", replacing)
     with pytest.raises(DasksrError, match=r"a\.tif: changed while it was being upscaled"):
         upscale(f"{web}/a.tif")
     assert [path.name for path in Path().iterdir()] == ["a.tif"]
@@ -172,11 +172,12 @@ def test_each_setting_has_a_fingerprint_of_its_own_that_survives_json():
     @dataclass(frozen=True)
     class Reading:
         option: Any = None
+        ibp_iterations: Any = None
+        ibp_tolerance: Any = None
 
     values = [None, False, True, 0, 0.5, np.float32(2), np.nan, -np.inf, 2**64 - 1, 2**64 - 2]
     values += ["auto", (), (1,), (1, 2), (2, 1), (0.0, np.inf), (np.int64(3), None)]
-    asked = request.Request.of(2, "fast")
-    jobs = [replace(asked, reading=Reading(value)).fingerprint("") for value in values]
+    jobs = [request.job_record(dasksr.load_model("fast"), Reading(value)) for value in values]
     for number, job in enumerate(jobs):
         stored = json.loads(json.dumps(job, allow_nan=False))
         same = [at for at, other in enumerate(jobs) if not request.differences(stored, other)]

@@ -21,7 +21,7 @@ import zarr
 
 from dasksr import DasksrError, formats
 from dasksr.core.destination import Draft
-from dasksr.core.image import Layout
+from dasksr.core.layout import Layout
 from dasksr.core.metadata import ome
 from dasksr.core.metadata.record import Metadata
 from dasksr.core.options import Options

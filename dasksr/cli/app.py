@@ -18,6 +18,7 @@ from typer import Option
 
 import dasksr
 from dasksr.cli import display, inspection, learning, upscale
+from dasksr.cli.options import GroupedCommand
 
 _ENDINGS = (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM))
 _GRACE_SECONDS = 5
@@ -74,7 +75,7 @@ _COMMANDS: dict[Callable[..., None], list[str]] = {
     inspection.info: ["info scene.tif", "info sparse --scale 3 --plot atoms.png"],
 }
 for command, lines in _COMMANDS.items():
-    app.command(epilog=_examples(*lines))(command)
+    app.command(cls=GroupedCommand, epilog=_examples(*lines))(command)
 
 
 class _Notices(logging.Handler):

@@ -1,43 +1,32 @@
 """``dasksr info`` and ``dasksr compare``."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import dasksr
-from dasksr.cli import display, formats
-from dasksr.cli.options import (
-    AsJson,
-    BoundaryIterations,
-    ChannelAxis,
-    Halo,
-    IbpIterations,
-    ModelNames,
-    Overwrite,
-    Scale,
-    WhiteLevel,
-    Workers,
-    given,
-)
+from dasksr.cli import display
+from dasksr.cli.options import MODEL, SOURCE, AsJson, ModelNames, Overwrite, Scale, given, taking
 from dasksr.core.location import as_location
 from dasksr.core.words import time_in_words
 
 
+@taking("channel_axis")
 def info(
     path: Annotated[str, Argument(help="An image, a model, or a built-in model's name.")],
     scale: Scale = None,
-    channel_axis: ChannelAxis = None,
     as_json: AsJson = False,
     plot: Annotated[
         Path | None, Option(help="Draw a model's atoms or filters in this .png, .pdf or .svg.")
     ] = None,
     overwrite: Overwrite = False,
+    **keywords: Any,
 ) -> None:
     """Describe an image or a model."""
     from dasksr.reports.describe import describe
 
-    facts = describe(path, scale, channel_axis)
+    facts = describe(path, scale, **keywords)
     if plot:
         if facts["kind"] != "model":
             raise dasksr.DasksrError(f"{as_location(path)}: is not a model, so it has no plot")
@@ -47,6 +36,7 @@ def info(
         (display.warn if as_json else display.say)(f"Wrote {plot}")
 
 
+@taking(*{*SOURCE, *MODEL, "workers"} - {"region", "bands", "ibp_tolerance"})
 def compare(
     src: Annotated[str, Argument(help="An image of any size, or its URL.")],
     model: ModelNames = None,
@@ -60,19 +50,7 @@ def compare(
     bands: Annotated[
         str | None, Option(metavar="R,G,B", help="One to three bands to show. [default: 1,2,3]")
     ] = None,
-    workers: Workers = None,
-    ibp_iterations: IbpIterations = None,
-    boundary_iterations: BoundaryIterations = None,
-    halo: Halo = None,
-    white_level: WhiteLevel = None,
-    channel_axis: ChannelAxis = None,
-    alpha: formats.Alpha = False,
-    no_alpha: formats.NoAlpha = False,
-    color: formats.Color = None,
-    range: formats.Range = None,
-    nodata: formats.Nodata = None,
-    labels: formats.Labels = None,
-    series: formats.Series = None,
+    **keywords: Any,
 ) -> None:
     """Write a page that compares models on your image.
 

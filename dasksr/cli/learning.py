@@ -9,22 +9,16 @@ from typer import Option
 import dasksr
 from dasksr.cli import display
 from dasksr.cli.options import (
+    MODEL,
     PSF_HELP,
     AsJson,
-    BoundaryIterations,
-    Halo,
-    IbpIterations,
     Images,
     ModelName,
     ModelNames,
     Overwrite,
     Scale,
-    Scheduler,
-    Search,
-    Weights,
-    WhiteLevel,
-    Workers,
     given,
+    taking,
 )
 from dasksr.core.destination import check_destination
 from dasksr.core.errors import blaming, check_choice
@@ -51,6 +45,7 @@ def demo(
     display.say(f"PSNR at x{scale}: {model} {ours:.2f} dB, Lanczos {plain:.2f} dB")
 
 
+@taking("boundary_iterations", "weights", "workers", "scheduler")
 def train(
     images: Images,
     out: Annotated[Path, Option(help="Where to save the model, such as model.zarr.")],
@@ -64,14 +59,12 @@ def train(
         int | None, Option(help="Training pairs. [default: 50000; JKC 500000]")
     ] = None,
     patch_size: Annotated[int | None, Option(help="In output pixels.")] = None,
-    boundary_iterations: BoundaryIterations = None,
     scheme: Annotated[int | None, Option(help="neighbor: 1, 2 or 3. [default: 3]")] = None,
     clusters: Annotated[
         int | None, Option(help="neighbor: 0 turns JKC off. [default: 450]")
     ] = None,
     prototypes: Annotated[int | None, Option(help="neighbor: per cluster. [default: 14]")] = None,
     neighbors: Annotated[int | None, Option(help="neighbor: K, up to 16. [default: 15]")] = None,
-    weights: Weights = None,
     atoms: Annotated[int | None, Option(help="sparse: dictionary size. [default: 1000]")] = None,
     sparsity: Annotated[int | None, Option(help="sparse: atoms per patch. [default: 3]")] = None,
     minutes: Annotated[float | None, Option(help="conv: the time budget. [default: 10]")] = None,
@@ -95,9 +88,8 @@ def train(
             "--set", metavar="NAME=VALUE", help="Any setting of the method. Repeat it for several."
         ),
     ] = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
     overwrite: Overwrite = False,
+    **keywords: Any,
 ) -> None:
     """Make a model from your own images, scale and PSF. A stopped conv training resumes."""
     options = given(locals(), "out", "overwrite", "setting")
@@ -120,6 +112,7 @@ def train(
     display.say(f"Wrote {out}: {model!r}, {kind.summary.format(**model.training)}")
 
 
+@taking(*{*MODEL} - {"ibp_tolerance"}, "workers", "scheduler")
 def evaluate(
     images: Images,
     model: ModelNames = None,
@@ -130,14 +123,7 @@ def evaluate(
         Path | None, Option(help="Draw quality, cost and error maps in this .png, .pdf or .svg.")
     ] = None,
     overwrite: Overwrite = False,
-    ibp_iterations: IbpIterations = None,
-    boundary_iterations: BoundaryIterations = None,
-    weights: Weights = None,
-    search: Search = None,
-    halo: Halo = None,
-    white_level: WhiteLevel = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
+    **keywords: Any,
 ) -> None:
     """Score models beside bicubic and Lanczos.
 

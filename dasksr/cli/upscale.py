@@ -6,48 +6,39 @@ import time
 from collections import Counter
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
 import dasksr
-from dasksr.cli import display, formats
+from dasksr.cli import display
 from dasksr.cli.options import (
-    BoundaryIterations,
-    ChannelAxis,
-    Halo,
-    IbpIterations,
+    MODEL,
+    OUTPUT,
+    RUNNING,
+    SOURCE,
     ModelName,
     Overwrite,
     Scale,
-    Scheduler,
-    Search,
-    Weights,
-    WhiteLevel,
-    Workers,
     given,
+    taking,
 )
 from dasksr.core.location import as_location
 from dasksr.core.words import size_in_words
 
 
+@taking(*SOURCE, *MODEL, *OUTPUT, *RUNNING)
 def upscale(
+    # Text, because a Path would turn the two slashes of a URL into one.
     src: Annotated[
-        list[str],  # Text, because a Path would turn the two slashes of a URL into one.
-        Argument(
-            help="A PNG, JPEG, WebP, HEIC, TIFF, SVS, JPEG 2000, VRT or Zarr image, or its URL. "
-            "Or a folder, a pattern or several paths, with a folder as DST."
-        ),
+        list[str], Argument(help="An image or its URL. Or a folder, a pattern or several paths.")
     ],
-    dst: formats.Destination,
+    dst: Annotated[
+        str,
+        Argument(help="Its suffix picks the format, as .tif, .png or .ome.zarr do. Or a folder."),
+    ],
     scale: Scale = None,
     model: ModelName = "general",
-    tile: Annotated[int | None, Option(help="The side of a tile, in input pixels.")] = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-    dashboard: Annotated[
-        bool, Option("--dashboard", help="Run on a local Dask cluster, to watch its dashboard.")
-    ] = False,
     overwrite: Overwrite = False,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Print the size, memory and time, and write nothing.")
@@ -55,41 +46,15 @@ def upscale(
     format: Annotated[
         str | None, Option(help="For a folder: the outputs' suffix. [default: each source's]")
     ] = None,
-    ibp_iterations: IbpIterations = None,
-    ibp_tolerance: Annotated[
-        float | None, Option(help="Use the fewest iterations that reach this RMS error.")
-    ] = None,
-    boundary_iterations: BoundaryIterations = None,
-    weights: Weights = None,
-    search: Search = None,
-    halo: Halo = None,
-    white_level: WhiteLevel = None,
-    channel_axis: ChannelAxis = None,
-    alpha: formats.Alpha = False,
-    no_alpha: formats.NoAlpha = False,
-    color: formats.Color = None,
-    range: formats.Range = None,
-    nodata: formats.Nodata = None,
-    bands: formats.Bands = None,
-    labels: formats.Labels = None,
-    region: formats.Region = None,
-    series: formats.Series = None,
-    dtype: formats.Dtype = None,
-    compression: formats.Compression = None,
-    quality: formats.Quality = None,
-    pyramid: formats.Pyramid = None,
-    cog: formats.Cog = False,
-    ome_version: formats.OmeVersion = None,
-    shard: formats.Shard = False,
-    strip_metadata: formats.StripMetadata = False,
+    **keywords: Any,
 ) -> None:
     """Enlarge an image, or many. If it is stopped, the same command resumes."""
     options = given(locals() | {"progress": True}, "src", "dst", "dry_run")
     from dasksr.engine.archives.names import is_archive
 
-    start = time.perf_counter()
-    if scheduler or dashboard:  # Dask leaves garbage for each task, and start-up is slow anyway.
-        gc.set_threshold(20_000)
+    start, ibp_tolerance = time.perf_counter(), keywords["ibp_tolerance"]
+    if keywords["scheduler"] or keywords["dashboard"]:
+        gc.set_threshold(20_000)  # Dask leaves garbage for each task, and starts slowly anyway.
     has_many = is_archive(src, dst)
     if format and not has_many:
         raise dasksr.DasksrError(
@@ -98,7 +63,7 @@ def upscale(
     if dry_run:
         _show_estimate(dasksr.estimate(src, dst, **options))
     elif has_many:
-        options["processes"] = dashboard or None
+        options["processes"] = keywords["dashboard"]
         _show_archive(dasksr.upscale_files(src, dst, **options), dst, start, ibp_tolerance)
     else:
         _show_report(dasksr.upscale_file(src[0], dst, **options), dst, start, ibp_tolerance)

@@ -1,6 +1,7 @@
-"""What a user can choose about reading and writing files."""
+"""All that a user can choose about one image, but for the model."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -8,46 +9,54 @@ import numpy as np
 from dasksr.core.errors import InputError, check_choice, check_range
 from dasksr.core.gaps import exact_number
 
+_RANGES = {
+    "series": (0, 10**6),
+    "tile": (1, 16_384),
+    "ibp_iterations": (0, 100),
+    "quality": (1, 100),
+}
 _DTYPES = ("uint8", "uint16", "uint32", "int8", "int16", "int32", "float32", "float64")
 
 
 @dataclass(frozen=True)
 class Options:
-    #: These two describe a Zarr array. Other formats declare their own.
+    """:func:`dasksr.upscale` and :func:`dasksr.upscale_file` explain each."""
+
+    # What the source holds, and which part of it is taken.
     channel_axis: int | None = None
     alpha: bool = False
-    #: Whether the values are classes. By default the file decides.
     labels: bool | None = None
-    #: Left, top, width and height, in pixels as they are stored. "X,Y,W,H" is read too.
     region: Any = None
-    #: Which of a file's images. By default the first, and the run reports the others as dropped.
     series: int | None = None
-    #: What the pixels are converted to as they are read, and so the output's dtype.
     dtype: Any = None
-    #: "rgb" joins the first three channels as colour, and "bands" keeps them apart.
     color: str | None = None
-    #: Whether a last channel that is marked as alpha is a band like any other.
     no_alpha: bool = False
-    #: The least and greatest value of the output. "LOW,HIGH" is read too.
     range: Any = None
-    #: The value that marks missing data, in place of what the source says.
     nodata: Any = None
-    #: The bands to enlarge, counted from 1. "4,3,2" is read too.
     bands: Any = None
+
+    # How it is enlarged.
+    tile: int | None = None
+    ibp_iterations: int | None = None
+    ibp_tolerance: float | None = None
 
     # How the output is written. None leaves the choice to the format.
     compression: str | None = None
     quality: int | None = None
     pyramid: bool | None = None
-    #: The same as a name that ends in .cog.tif.
     cog: bool = False
     ome_version: str | None = None
     shard: bool = False
     strip_metadata: bool = False
+    overwrite: bool = False
 
     def __post_init__(self) -> None:
-        if self.quality is not None:
-            check_range("quality", self.quality, 1, 100)
+        for name, (low, high) in _RANGES.items():
+            if (value := getattr(self, name)) is not None:
+                check_range(name, value, low, high)
+        tolerance = self.ibp_tolerance
+        if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= tolerance < np.inf):
+            raise InputError(f"ibp_tolerance must be a number, zero or more, not {tolerance!r}")
         if self.ome_version is not None:
             object.__setattr__(self, "ome_version", str(self.ome_version))
             check_choice("ome_version", self.ome_version, ("0.5", "0.4"))
@@ -71,19 +80,10 @@ class Options:
             object.__setattr__(self, "bands", bands)
         if self.region is not None:
             object.__setattr__(self, "region", _four_numbers(self.region))
-        if self.series is not None:
-            check_range("series", self.series, 0, 1_000_000)
         if self.dtype is not None:
             name = self.dtype if isinstance(self.dtype, str) else np.dtype(self.dtype).name
             check_choice("dtype", name, _DTYPES)
             object.__setattr__(self, "dtype", name)
-
-
-def split_options(given: dict[str, Any]) -> tuple[Options, dict[str, Any]]:
-    """Sort keyword arguments. Those that are no options come last."""
-    rest = dict(given)
-    known = {field.name: rest.pop(field.name) for field in fields(Options) if field.name in rest}
-    return Options(**known), rest
 
 
 def _numbers(given: Any) -> tuple[Any, ...]:

@@ -1,16 +1,19 @@
 """Windows of an image, packed so that a task can get at their pixels wherever it runs."""
 
+import threading
+import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
-from dasksr.core.image import Image, Index
+from dasksr.core.image import Block, Fetch, Image, Reader
+from dasksr.core.layout import Index
+from dasksr.core.residual import Tally
 from dasksr.core.window import Window
-
-#: A window of one frame.
-Block = tuple[Index, Window]
 
 
 @dataclass(frozen=True)
@@ -19,20 +22,42 @@ class Piece:
     block: Window
     #: The block with its halo.
     window: Window
-    #: The window's pixels, or an image that the task can read them from. None if the task has it.
-    source: np.ndarray | Image | None
+    #: None on the way to a task that has it already.
+    image: Image | None
+    #: The pixels of those of its sources that a task cannot read for itself.
+    supplies: tuple[np.ndarray, ...]
 
     @property
     def core(self) -> Window:
         """Where the block lies in what :meth:`read` returns."""
         return self.block.within(self.window)
 
-    def read(self) -> np.ndarray:
-        if isinstance(self.source, np.ndarray):
-            return self.source
-        assert self.source is not None
-        with self.source.open() as read:
-            return read(self.index, self.window)
+    def read(self, tally: Tally | None = None) -> np.ndarray:
+        supplies = iter(self.supplies)
+
+        def fetch(leaf: Image, index: Index, window: Window) -> np.ndarray:
+            return read_once(leaf, index, window) if leaf.random_access else next(supplies)
+
+        assert self.image is not None
+        return self.image.pull(self.index, self.window, fetch, tally)
+
+
+def read_once(image: Image, index: Index, window: Window) -> np.ndarray:
+    with image.open() as read:
+        return read(index, window)
+
+
+def cut_from(pixels: np.ndarray, place: Window) -> Fetch:
+    """To pull from pixels that are at hand, and that lie at ``place`` in their image."""
+    return lambda _leaf, _index, window: pixels[window.within(place).slices]
+
+
+@contextmanager
+def fetching() -> Iterator[Fetch]:
+    """Each image is opened when it is first read, and stays open."""
+    with ExitStack() as closing:
+        reader = lru_cache(None)(lambda leaf: closing.enter_context(leaf.open()))
+        yield lambda leaf, index, window: reader(leaf)(index, window)
 
 
 def split_frames(image: Image, area: Window, side: int) -> list[Block]:
@@ -40,8 +65,40 @@ def split_frames(image: Image, area: Window, side: int) -> list[Block]:
     return [(index, window) for index in np.ndindex(image.layout.frames) for window in windows]
 
 
-def cut_pieces(image: Image, blocks: Iterable[Block], halo: int, bounds: Window) -> Iterator[Piece]:
-    with nullcontext() if image.random_access else image.open() as read:
+def cut_pieces(
+    image: Image, blocks: Iterable[Block], halo: int = 0, bounds: Window | None = None
+) -> Iterator[Piece]:
+    with fetching() as fetch:
         for index, block in blocks:
-            window = block.grown(halo, bounds)
-            yield Piece(index, block, window, image if read is None else read(index, window))
+            window = block.grown(halo, bounds or image.layout.bounds)
+            held = (need for need in image.leaves(index, window) if not need[0].random_access)
+            yield Piece(index, block, window, image, tuple(fetch(*need) for need in held))
+
+
+class KeptOpen(Image):
+    """Lets any thread read an image that is decoded in order. Each process decodes it once."""
+
+    random_access = True
+
+    def __init__(self, source: Image) -> None:
+        super().__init__(source.name, source.format_name, source.layout, source.metadata)
+        self.files, self._source, self._lock = source.files, source, threading.Lock()
+        self._closing = ExitStack()
+        self._read: Reader | None = None
+        weakref.finalize(self, self._closing.close)
+
+    @classmethod
+    def of(cls, source: Image) -> Image:
+        return source if source.random_access else cls(source)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KeptOpen, (self._source,)
+
+    @contextmanager
+    def open(self) -> Iterator[Reader]:
+        def read(index: Index, window: Window) -> np.ndarray:
+            with self._lock:
+                self._read = self._read or self._closing.enter_context(self._source.open())
+                return self._read(index, window)
+
+        yield read

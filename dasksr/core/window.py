@@ -49,8 +49,14 @@ class Window(NamedTuple):
 
     def within(self, outer: "Window") -> "Window":
         """The same pixels, counted from the corner of ``outer``."""
-        top, left = outer.top, outer.left
-        return Window(self.top - top, self.left - left, self.bottom - top, self.right - left)
+        return self.moved(-outer.top, -outer.left)
+
+    def moved(self, down: int, across: int) -> "Window":
+        return Window(self.top + down, self.left + across, self.bottom + down, self.right + across)
+
+    def reduced(self, step: int) -> "Window":
+        """The squares of ``step`` pixels that start inside it."""
+        return Window(*(-(-edge // step) for edge in self))
 
     def scaled(self, scale: int) -> "Window":
         return Window(*(edge * scale for edge in self))

@@ -1,12 +1,11 @@
 """What a job will cost, from a few of its tiles, really computed and really encoded."""
 
-import math
 import shutil
 import statistics
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -16,16 +15,17 @@ import numpy as np
 
 from dasksr.core.destination import Draft
 from dasksr.core.errors import StorageError
+from dasksr.core.image import Block
 from dasksr.core.listing import size_of
 from dasksr.core.metadata.record import Metadata
 from dasksr.core.pieces import Piece, cut_pieces
-from dasksr.core.window import Window
+from dasksr.core.residual import Residual, Tally
 from dasksr.core.words import size_in_words
 from dasksr.engine.execution.workers import Workers
-from dasksr.engine.plan import Plan, Running
+from dasksr.engine.tiling import Tiling
 from dasksr.formats.output import Output
 from dasksr.formats.writer import Writer
-from dasksr.stages.tile import Recipe, survey_block, upscale_block
+from dasksr.stages.upscaled import Upscaled
 
 SAMPLES = 7
 _SAMPLE_SIDE = 512
@@ -58,79 +58,77 @@ class _Cost(NamedTuple):
     owner_seconds: float
 
 
-def _measure(recipe: Recipe, options: Running, output: Output, piece: Piece) -> _Cost:
-    most, (top, left, _, _) = options.most_iterations, piece.core
-    corner = Window(top, left, top + 1, left + 1)
-    pixels, _ = upscale_block(recipe, piece.read(), corner, most)  # This loads the kernels.
-    shape = (*piece.block.scaled(recipe.model.scale).shape, pixels.shape[2])
-    layout = replace(output.layout, shape=shape, channel_axis=2)
+def _measure(image: Upscaled, output: Output, piece: Piece) -> _Cost:
+    piece = replace(piece, image=image)
+    shape = piece.read(Tally(piece.block)).shape  # This loads the kernels.
+    layout = replace(output.layout, shape=shape, channel_axis=2, band_axis=None, class_bands=())
     sample = replace(output, layout=layout, metadata=Metadata(software="sample"))
-    with tempfile.TemporaryDirectory() as folder:
-        draft = Draft(Path(folder, "new"), Path(folder))
-        with closing(sample.open(draft)) as writer:
-            start, source = time.perf_counter(), piece.read()
-            if options.ibp_tolerance is not None:
-                survey_block(recipe, source, piece.core, most)
-            pixels, _ = upscale_block(recipe, source, piece.core, most)
-            encoded = writer.encode((), layout.bounds, pixels)
-            handed = time.perf_counter()
-            writer.place((), layout.bounds, encoded)
-            placed = time.perf_counter()
-            writer.finish()
+    with _trial_writer(sample) as (writer, path):
+        start = time.perf_counter()
+        pixels = piece.read(Tally(piece.block))
+        if image.needs_survey:  # That was the survey.
+            replace(piece, image=image.settled([Residual()])).read(Tally(piece.block))
+        encoded = writer.encode((), layout.bounds, pixels)
+        handed = time.perf_counter()
+        writer.place((), layout.bounds, encoded)
+        placed = time.perf_counter()
+        writer.finish()
         # A tiled format only adds its headers at the end. The others are encoded there.
         owner = (placed if writer.chunk > 1 else time.perf_counter()) - handed
-        stored = size_of(Path(folder, "new"))
-    return _Cost(*np.divide([stored, handed - start, owner], math.prod(shape[:2])))
+        writer.close()
+        return _Cost(*np.divide([size_of(path), handed - start, owner], layout.pixels))
 
 
-def sample_pieces(plan: Plan, count: int = SAMPLES) -> Iterator[Piece]:
-    # Steps of the golden ratio spread over rows, columns and frames alike.
-    numbers = sorted({int((0.5 + 0.618034 * n) % 1 * len(plan)) for n in range(count)})
-    side = min(max(plan.recipe.tile, 256), _SAMPLE_SIDE)
-    blocks = [(index, next(block.split(side))) for index, block in map(plan.block, numbers)]
-    image, halo = plan.image, plan.recipe.halo(plan.options.counts)
-    return cut_pieces(image, blocks, halo, image.layout.bounds)
-
-
-def _costs(plan: Plan, output: Output, workers: Workers, pieces: Iterable[Piece]) -> list[_Cost]:
-    # Without its metadata, which may hold whole images, or be slow to send.
-    task = partial(_measure, plan.recipe, plan.options, replace(output, metadata=Metadata()))
-    return list(workers.map(task, pieces, "sample"))
-
-
-def writer_like(output: Output) -> Writer:
-    """One that is closed already, and only tells how the real one would take its blocks."""
+@contextmanager
+def _trial_writer(output: Output) -> Iterator[tuple[Writer, Path]]:
     with (
         tempfile.TemporaryDirectory() as folder,
-        closing(output.open(Draft(Path(folder, "new"), Path(folder)))) as writer,
+        closing(output.open(Draft(path := Path(folder, "new"), Path(folder)))) as writer,
     ):
-        return writer
+        yield writer, path
 
 
-def predict(plan: Plan, output: Output, workers: Workers, samples: Iterable[Piece]) -> Estimate:
-    pixels = math.prod(output.layout.shape) // output.layout.channels
-    stored, shared, alone = np.mean(_costs(plan, output, workers, samples), axis=0) * pixels
+def sample_blocks(tiling: Tiling, count: int = SAMPLES) -> list[Block]:
+    # Steps of the golden ratio spread over rows, columns and frames alike.
+    numbers = sorted({int((0.5 + 0.618034 * n) % 1 * len(tiling)) for n in range(count)})
+    side = min(max(tiling.image.tile, 256), _SAMPLE_SIDE) * tiling.image.model.scale
+    return [(index, next(block.split(side))) for index, block in map(tiling.block, numbers)]
+
+
+def _costs(image: Upscaled, output: Output, workers: Workers, blocks: list[Block]) -> list[_Cost]:
+    pieces = (replace(piece, image=None) for piece in cut_pieces(image, blocks))
+    return list(workers.map(partial(_measure, image, output), pieces, "sample"))
+
+
+def predict(
+    image: Upscaled, output: Output, workers: Workers, samples: int | list[Block] = SAMPLES
+) -> Estimate:
+    """From a number of blocks that are spread over the image, or from these blocks."""
+    with _trial_writer(output) as (writer, _):
+        tiling, pixels = Tiling.of(image, writer, workers), output.layout.pixels
+    blocks = sample_blocks(tiling, samples) if isinstance(samples, int) else samples
+    stored, shared, alone = np.mean(_costs(tiling.image, output, workers, blocks), axis=0) * pixels
     return Estimate(
         shape=output.shape,
         files=1,
         megapixels=pixels / 1e6,
-        tiles=len(plan),
+        tiles=len(tiling),
         output_bytes=round(stored),
         disk_bytes=output.disk_bytes(stored),
-        memory_bytes=plan.memory(workers.memory[1]),
+        memory_bytes=tiling.memory(workers.memory[1]),
         cores=workers.cores,
-        seconds=float(shared / min(workers.cores, len(plan)) + alone),
+        seconds=float(shared / min(workers.cores, len(tiling)) + alone),
     )
 
 
-def check_disk(plan: Plan, output: Output, workers: Workers, folder: Path) -> None:
+def check_disk(tiling: Tiling, output: Output, workers: Workers, folder: Path) -> None:
     """Refuse an output that will not fit. It is sampled only if it might not."""
     free, layout = shutil.disk_usage(folder).free, output.layout
     if output.disk_bytes(layout.nbytes * 1.4) > free:
         # The median, so that a few busy tiles of an empty image do not get it refused.
-        costs = _costs(plan, output, workers, sample_pieces(plan))
+        costs = _costs(tiling.image, output, workers, sample_blocks(tiling))
         each = statistics.median(cost.stored_bytes for cost in costs)
-        needed = output.disk_bytes(each * math.prod(layout.shape) / layout.channels)
+        needed = output.disk_bytes(each * layout.pixels)
         if needed > free:
             raise StorageError(
                 f"{output.location}: needs about {size_in_words(needed)} of disk space, "

@@ -1,7 +1,6 @@
 """Opening and creating image files, and all that another package needs to add a format."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -64,16 +63,12 @@ def open_declared(location: Location, options: Options) -> Image:
     return image
 
 
-@contextmanager
-def create_image(
-    location: Path, layout: Layout, metadata: Metadata, overwrite: bool
-) -> Iterator[Writer]:
-    """Write an image in the format that its name asks for. It appears when the block succeeds."""
-    output = Output.plan(location, layout, metadata, Options())
+def write_image(path: Path, image: Image, overwrite: bool) -> None:
+    """Write a small image from this thread, in the format that its name asks for."""
+    output = Output.plan(path, image.layout, image.metadata, Options())
     with (
-        staged(location, overwrite) as new,
-        blaming(location, "was not written"),
+        staged(path, overwrite) as new,
+        blaming(path, "was not written"),
         closing(output.open(Draft(new, new.parent))) as writer,
     ):
-        yield writer
-        writer.finish()
+        writer.write_all(image)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from dasksr.core.image import Index, Layout
+from dasksr.core.image import Image, Index, Layout
+from dasksr.core.pieces import split_frames
 from dasksr.core.window import Window
 
 #: Runs on a worker. It turns a finished block into whatever `Writer.place` takes.
@@ -47,6 +48,15 @@ class Writer(ABC):
         Otherwise return False, and nothing is taken in. This comes before any `place`.
         """
         return False
+
+    def write_all(self, image: Image) -> None:
+        """Place a whole image from this thread, and finish."""
+        with image.open() as read:
+            for index, window in split_frames(
+                image, image.layout.bounds, self.chunk * -(-512 // self.chunk)
+            ):
+                self.place(index, window, self.encode(index, window, read(index, window)))
+        self.finish()
 
     def sync(self) -> None:
         """Make all that was placed survive a power cut."""

@@ -12,7 +12,6 @@ from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.resampling import Filter, Interpolator, bicubic, lanczos
 
 DEFAULT_ITERATIONS = 20
-MAX_ITERATIONS = 100
 #: The root sum of squares of the weights that may be cut from a filter.
 _CUT = 2e-3
 

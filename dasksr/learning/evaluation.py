@@ -4,16 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import cycle
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
 from dasksr.core.destination import PathLike
 from dasksr.core.errors import InputError
-from dasksr.core.image import Image, Index
+from dasksr.core.image import Image
+from dasksr.core.keywords import ModelKeywords, sort_keywords, spelled_out
+from dasksr.core.layout import Index
+from dasksr.core.options import Options
 from dasksr.core.pieces import Piece, cut_pieces, split_frames
 from dasksr.engine.execution.workers import Workers, choose_workers
-from dasksr.engine.plan import Running
 from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.metrics import SSIM_RADIUS, decibels
 from dasksr.imaging.validity import with_gaps_as_nan
@@ -27,27 +29,46 @@ _TIMED_BLOCKS = 8
 _MAPS_AT_EACH_END = 2
 
 
+@spelled_out
 def evaluate(
     images: Any,
     model: Model | PathLike = DEFAULT_MODEL,
     scale: int | None = None,
     psf: Any = None,
     *,
-    ibp_iterations: int | None = None,
     workers: int | None = None,
     client: Any = None,
     progress: bool = False,
-    **settings: Any,
+    **keywords: Unpack[ModelKeywords],
 ) -> dict[str, Any]:
-    """Degrade sharp images by ``psf`` (the model's own by default), enlarge them and score them.
+    """Degrade sharp images, enlarge them again, and score them beside bicubic and Lanczos.
 
-    Returns PSNR and SSIM for ``bicubic``, ``lanczos`` and ``model``: for each image under
-    ``"images"``, and averaged under ``"mean"``. Other parameters are as in :func:`upscale`.
+    Parameters
+    ----------
+    images
+        Files, folders or arrays.
+    psf
+        How they are degraded, as in :func:`train`. By default as the model expects.
+    model, scale, workers, client, progress, **keywords
+        As in :func:`upscale`.
+
+    Returns
+    -------
+    dict
+        PSNR and SSIM for ``bicubic``, ``lanczos`` and ``model``: for each image under
+        ``"images"``, and averaged under ``"mean"``.
+
+    Examples
+    --------
+    >>> from skimage import data
+    >>> mean = dasksr.evaluate(data.coins())["mean"]
+    >>> mean["model"]["psnr"] > mean["lanczos"]["psnr"]
+    True
     """
-    options = Running(load_model(model, scale).with_settings(**settings), None, ibp_iterations)
-    sources = open_sources(images)
+    options, settings = sort_keywords(keywords)
+    loaded, sources = load_model(model, scale).with_settings(**settings), open_sources(images)
     with choose_workers(workers, client, progress) as chosen:
-        return score_models(sources, [options], psf, chosen).tables()[0]
+        return score_models(sources, [loaded], options, psf, chosen).tables()[0]
 
 
 class ErrorMap(NamedTuple):
@@ -106,10 +127,15 @@ def gain_over_lanczos(scores: np.ndarray) -> np.ndarray:
 
 
 def score_models(
-    images: list[Image], models: list[Running], psf: Any, workers: Workers, details: bool = False
+    images: list[Image],
+    models: list[Model],
+    options: Options,
+    psf: Any,
+    workers: Workers,
+    details: bool = False,
 ) -> Evaluation:
     """All are given the same input, degraded by ``psf`` or else by the first model's PSF."""
-    first = models[0].model
+    first = models[0]
     degradation = first.degradation if psf is None else read_degradation(psf, first.scale)
     trials = [_trial(image, first.scale, details) for image in images]
     side = _BLOCK_SIDE * first.scale
@@ -119,13 +145,13 @@ def score_models(
 
     def jobs() -> Iterator[tuple[Trial, Piece, bool]]:
         for image, trial, own in zip(images, trials, blocks, strict=True):
-            halo = max(trial.halo(options, degradation) for options in models)
+            halo = max(trial.halo(model, options, degradation) for model in models)
             yield from ((trial, p, next(timed)) for p in cut_pieces(image, own, halo, trial.area))
 
     scores: list[np.ndarray] = []
     costs: list[np.ndarray] = []
     maps: list[ErrorMap] = []
-    task = partial(score_piece, models, degradation)
+    task = partial(score_piece, models, options, degradation)
     with workers.running(task, jobs(), total, "Scoring") as results:
         for number, (image, trial, own) in enumerate(zip(images, trials, blocks, strict=True)):
             layers = 2 + len(INTERPOLATIONS) + len(models)
@@ -143,8 +169,7 @@ def score_models(
                 del maps[_MAPS_AT_EACH_END:-_MAPS_AT_EACH_END]
         next(results, None)  # This ends the progress bar.
     per_megapixel = 1e6 * np.sum(costs, 0)[1:] / np.sum(costs, 0)[0] if costs else None
-    loaded = [options.model for options in models]
-    return Evaluation(images, loaded, degradation, np.array(scores), per_megapixel, maps)
+    return Evaluation(images, models, degradation, np.array(scores), per_megapixel, maps)
 
 
 def _trial(image: Image, scale: int, is_mapped: bool) -> Trial:
@@ -169,7 +194,7 @@ def _peak(image: Image) -> float:
     if image.layout.dtype.itemsize == 1:
         return 255.0
     low, high, bounds = np.inf, -np.inf, image.layout.bounds
-    for piece in cut_pieces(image, split_frames(image, bounds, 2048), 0, bounds):
+    for piece in cut_pieces(image, split_frames(image, bounds, 2048)):
         values = with_gaps_as_nan(piece.read(), image.layout)
         low = np.fmin.reduce(values, None, initial=low)
         high = np.fmax.reduce(values, None, initial=high)

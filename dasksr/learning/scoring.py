@@ -10,16 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dasksr.core.image import Index, Layout
-from dasksr.core.pieces import Piece
+from dasksr.core.image import ArrayImage
+from dasksr.core.layout import Index, Layout
+from dasksr.core.options import Options
+from dasksr.core.pieces import Piece, cut_from
 from dasksr.core.window import Window
-from dasksr.engine.plan import Running
 from dasksr.imaging.color import luma
 from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.metrics import SSIM_RADIUS, ssim_map
 from dasksr.imaging.resampling import bicubic, each_band, lanczos, repeat_pixels
 from dasksr.imaging.validity import fill_invalid, to_dtype, with_gaps_as_nan
-from dasksr.stages.tile import Recipe, upscale_block
+from dasksr.models import Model
+from dasksr.stages.upscaled import Upscaled
 
 #: The contenders that come before the models.
 INTERPOLATIONS = {"bicubic": bicubic, "lanczos": lanczos}
@@ -44,7 +46,7 @@ class Trial:
 
     def cells(self, window: Window) -> Window:
         """Those that a window of pixels touches."""
-        return Window(*(edge // self.cell for edge in window.snapped(self.cell)))
+        return window.snapped(self.cell).reduced(self.cell)
 
     def cell_sums(self, plane: np.ndarray, window: Window) -> np.ndarray:
         """``plane`` holds the pixels in ``window``."""
@@ -54,21 +56,20 @@ class Trial:
             plane = np.add.reduceat(plane, starts, axis)
         return plane
 
-    def recipe(self, options: Running) -> Recipe:
-        """For the pixels that `with_gaps_as_nan` returns, with each block as one tile."""
-        shape = (*self.area.shape, self.layout.color_channels)
+    def upscaled(self, model: Model, options: Options) -> Upscaled:
+        """Of the degraded pixels of one frame, as `with_gaps_as_nan` returns them."""
+        shape = (*self.area.reduced(model.scale).shape, self.layout.color_channels)
         joined = "always" if self.layout.joins_colors() else "network"
         floats = Layout(shape, np.dtype(np.float32), 2, self.layout.color, joined=joined)
         floats = replace(floats, clip_range=self.layout.limits)
-        model = options.model
         if (unit := model.upscaler.unit(self.layout.dtype)) != 1:
             model = model.with_settings(white_level=unit)  # As for the image's own dtype.
-        return Recipe(model, floats, tile=max(shape))
+        # Each block is one tile.
+        return Upscaled(ArrayImage(np.empty(0), floats), model, replace(options, tile=1024))
 
-    def halo(self, options: Running, degradation: Degradation) -> int:
+    def halo(self, model: Model, options: Options, degradation: Degradation) -> int:
         """In pixels of the sharp image."""
-        reach = self.recipe(options).halo(options.counts) + degradation.radius + SSIM_RADIUS
-        return reach * degradation.scale
+        return (self.upscaled(model, options).halo + degradation.radius + SSIM_RADIUS) * model.scale
 
     def as_stored(self, pixels: np.ndarray) -> np.ndarray:
         """Round and clip as saving would, but keep the gaps."""
@@ -94,23 +95,23 @@ class Scored(NamedTuple):
 
 
 def score_piece(
-    models: Sequence[Running], degradation: Degradation, job: tuple[Trial, Piece, bool]
+    models: Sequence[Model],
+    options: Options,
+    degradation: Degradation,
+    job: tuple[Trial, Piece, bool],
 ) -> Scored:
     (trial, piece, is_timed), scale = job, degradation.scale
     sharp = with_gaps_as_nan(piece.read(), trial.layout)
     recorded = trial.as_stored(degradation(sharp))
-    core = Window(*(edge // scale for edge in piece.core))
+    core = piece.core.reduced(scale)
     needed = core.grown(SSIM_RADIUS, Window.covering(recorded.shape))
     shown = needed.scaled(scale)
     filled = each_band(lambda band: fill_invalid(band, np.isnan(band), 3), recorded)
-    origin = piece.window.top // scale, piece.window.left // scale
-
-    def by_model(recipe: Recipe, iterations: int) -> np.ndarray:
-        return upscale_block(recipe, recorded, needed, iterations, False, origin)[0]
-
+    fetch = cut_from(recorded, piece.window.reduced(scale))
+    wanted = shown.moved(*piece.window[:2])
     plain = (partial(make(scale), wanted=needed) for make in INTERPOLATIONS.values())
     contenders = [partial(each_band, interpolate, filled) for interpolate in plain]
-    contenders += [partial(by_model, trial.recipe(o), o.most_iterations) for o in models]
+    contenders += [partial(trial.upscaled(m, options).pull, (), wanted, fetch) for m in models]
     gaps = repeat_pixels(np.isnan(recorded[needed.slices]), scale)
     truth = trial.scored_planes(np.where(gaps, np.nan, sharp[shown.slices]))
 

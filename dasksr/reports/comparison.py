@@ -3,10 +3,10 @@
 import base64
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import imagecodecs
 import numpy as np
@@ -14,20 +14,20 @@ import numpy as np
 from dasksr.core.destination import PathLike, check_destination, staged
 from dasksr.core.errors import InputError, blaming
 from dasksr.core.image import Image
+from dasksr.core.keywords import FileKeywords, sort_keywords, spelled_out
 from dasksr.core.location import as_location, local_path
-from dasksr.core.options import Options, split_options
-from dasksr.core.pieces import Piece
+from dasksr.core.options import Options
 from dasksr.core.window import Window
 from dasksr.core.words import printable, time_in_words
 from dasksr.engine import estimate
-from dasksr.engine.execution.workers import Workers, choose_workers
-from dasksr.engine.plan import Plan, Running
+from dasksr.engine.execution.workers import choose_workers
 from dasksr.formats.picture import png_chunks
 from dasksr.learning.contenders import Models, listed, load_contenders
-from dasksr.models import DEFAULT_MODEL
-from dasksr.reports.crops import Search, enlarge_by_lanczos, enlarge_by_model, find_crops
+from dasksr.models import DEFAULT_MODEL, Model
+from dasksr.reports.crops import Crop, Search, enlarge_by_lanczos, enlarge_by_model, find_crops
 from dasksr.reports.look import Look, frame_in_words
 from dasksr.stages import opening
+from dasksr.stages.upscaled import Upscaled
 
 #: Of an enlarged region. More would make the page slow to open.
 MAX_SHOWN_PIXELS = 4096**2
@@ -48,17 +48,15 @@ class Comparison:
     notes: tuple[str, ...]
 
 
+@spelled_out
 def compare(
     src: PathLike,
     out: PathLike | None = None,
     models: Models = DEFAULT_MODEL,
     scale: int | None = None,
     *,
-    bands: Any = None,
-    overwrite: bool = False,
-    ibp_iterations: int | None = None,
     workers: int | None = None,
-    **settings: Any,
+    **keywords: Unpack[FileKeywords],
 ) -> Comparison:
     """Write an HTML page that shows Lanczos against each model, on a few crops of an image.
 
@@ -72,36 +70,52 @@ def compare(
         One or several: built-in names, paths or `Model` objects.
     bands
         One to three numbers from 1, of the bands to show. By default the first three.
-    **settings
-        ``region`` shows that window, in place of the most detailed ones. For this, the other
-        settings and the other parameters, see :func:`dasksr.upscale_file`.
+    region
+        The window to show, in place of the most detailed ones.
+    scale, workers, **keywords
+        As in :func:`upscale_file`.
+
+    Returns
+    -------
+    Comparison
+        The page's path, its crops, and each model's time for the whole image.
+
+    Examples
+    --------
+    >>> page = dasksr.compare("scene.tif", "page.html", ["general", "fast"])
+    >>> list(page.seconds)
+    ['general', 'fast']
     """
     source, models = as_location(src), listed(models)
     path = local_path(out or f"{Path(source.absolute().name).stem}-compare.html")
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{path}: the name must end in .html")
-    reading, settings = split_options(settings)
-    writing = reading
-    image = opening.open_source(source, reading)
+    options, settings = sort_keywords(keywords | {"bands": None})
+    image = opening.open_source(source, options)
     loaded = load_contenders(models, scale, **settings)
     model_files = [file for model in loaded.values() for file in model.files]
-    check_destination(path, overwrite, [*image.files, *model_files])
-    choices = {name: Running(model, None, ibp_iterations) for name, model in loaded.items()}
+    check_destination(path, options.overwrite, [*image.files, *model_files])
     scale = next(iter(loaded.values())).scale
-    region, image.area = image.area if reading.region else None, image.layout.bounds
+    whole = replace(options, region=None, ibp_tolerance=None)
+    region = options.region and Upscaled(image, next(iter(loaded.values())), options).area
     if region and math.prod(region.scaled(scale).shape) > MAX_SHOWN_PIXELS:
         side = math.isqrt(MAX_SHOWN_PIXELS) // scale
         raise InputError(f"{source}: at x{scale}, a page shows a region of up to {side} x {side}")
 
-    look = Look(image, bands)
-    halo = max(options.recipe(image.layout).halo(options.counts) for options in choices.values())
+    look = Look(image, keywords.get("bands"))
+    enlarged = {name: Upscaled(image, model, whole) for name, model in loaded.items()}
+    halo = max(each.halo for each in enlarged.values())
     with choose_workers(workers, None, False) as chosen:
         search = find_crops(image, look.channels, min(256, 1024 // scale), halo, region)
-        look.fit([crop.read()[crop.core.slices] for crop in search.crops])
-        draw = partial(_draw_sides, look, scale, list(choices.values()))
-        drawn = list(chosen.map(draw, search.crops))
-        predict = partial(_predict_seconds, image, writing, search.samples, chosen)
-        seconds = {name: predict(options) for name, options in choices.items()}
+        look.fit([crop.pixels[crop.core.slices] for crop in search.crops])
+        drawn = list(
+            chosen.map(partial(_draw_sides, look, [*loaded.values()], whole), search.crops)
+        )
+        samples = [(index, window.scaled(scale)) for index, window in search.samples]
+        seconds = {}
+        for name, each in enlarged.items():
+            output = opening.plan_output(Path("whole.tif"), each, whole)
+            seconds[name] = estimate.predict(each, output, chosen, samples).seconds
 
     notes = (*_search_notes(image, search, region), *look.notes())
     regions = tuple(_as_region(crop.block) for crop in search.crops)
@@ -116,12 +130,12 @@ def compare(
             for name, model in loaded.items()
         ],
         "crops": [
-            {"region": region, "frame": frame_in_words(image, crop.index), "sides": sides}
+            {"region": region, "frame": frame_in_words(image, crop.frame), "sides": sides}
             for region, crop, sides in zip(regions, search.crops, drawn, strict=True)
         ],
         "notes": notes,
     }
-    _write_page(path, facts, overwrite)
+    _write_page(path, facts, options.overwrite)
     return Comparison(path, scale, regions, seconds, chosen.cores, notes)
 
 
@@ -129,32 +143,20 @@ def _as_region(window: Window) -> tuple[int, int, int, int]:
     return window.left, window.top, window.shape[1], window.shape[0]
 
 
-def _draw_sides(look: Look, scale: int, choices: list[Running], crop: Piece) -> list[str]:
+def _draw_sides(look: Look, models: list[Model], options: Options, crop: Crop) -> list[str]:
     """The input, Lanczos and each model, as data URLs."""
 
     def as_url(pixels: np.ndarray) -> str:
-        shown = look(pixels, crop.index)
+        shown = look(pixels, crop.frame)
         shown = shown[..., :3] if shown[..., 3].min() == 255 else shown
         png = bytes(imagecodecs.png_encode(shown.copy()))
         if look.profile:  # The browser applies it.
             png = png_chunks.with_profile(png, look.profile)
         return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
-    sides = [crop.read()[crop.core.slices], enlarge_by_lanczos(scale, look.layout, crop)]
-    sides += [enlarge_by_model(options, look.layout, crop) for options in choices]
+    sides = [crop.pixels[crop.core.slices], enlarge_by_lanczos(models[0].scale, look.layout, crop)]
+    sides += [enlarge_by_model(model, options, look.layout, crop) for model in models]
     return [*map(as_url, sides)]
-
-
-def _predict_seconds(
-    image: Image,
-    writing: Options,
-    samples: list[Piece],
-    workers: Workers,
-    options: Running,
-) -> float:
-    output = opening.plan_output(Path("whole.tif"), image, options.model, writing)
-    plan = Plan.of(image, options, estimate.writer_like(output), workers)
-    return estimate.predict(plan, output, workers, samples).seconds
 
 
 def _search_notes(image: Image, search: Search, region: Window | None) -> list[str]:

@@ -4,16 +4,19 @@ import math
 import time
 from dataclasses import dataclass, replace
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
-from dasksr.core.image import Image, Layout
-from dasksr.core.pieces import Block, Piece
+from dasksr.core.image import ArrayImage, Block, Image
+from dasksr.core.layout import Index, Layout
+from dasksr.core.options import Options
+from dasksr.core.pieces import cut_from
 from dasksr.core.window import Window
-from dasksr.engine.plan import Running
 from dasksr.imaging.resampling import lanczos, repeat_pixels
 from dasksr.imaging.validity import fill_invalid, to_dtype, with_gaps_as_nan
-from dasksr.stages.tile import upscale_block
+from dasksr.models import Model
+from dasksr.stages.upscaled import Upscaled
 
 _CROPS = 4
 _WINDOWS = 64
@@ -25,14 +28,24 @@ _SEARCH_SECONDS = 10
 _TIMED_WINDOWS = 6
 
 
+class Crop(NamedTuple):
+    frame: Index
+    block: Window
+    #: The block with its halo, and their pixels.
+    window: Window
+    pixels: np.ndarray
+
+    @property
+    def core(self) -> Window:
+        return self.block.within(self.window)
+
+
 @dataclass(frozen=True)
 class Search:
-    """What was found. Each piece holds its pixels, with their halo."""
-
     #: The most detailed first, with only the channels that were asked for.
-    crops: list[Piece]
-    #: With every channel, and picked whatever they hold, so that they cost what the image does.
-    samples: list[Piece]
+    crops: list[Crop]
+    #: Picked whatever they hold, so that they cost what the image does.
+    samples: list[Block]
     #: How many windows were looked at.
     windows: int
     #: If that left out the lower part of the image: the number of rows above it.
@@ -41,13 +54,15 @@ class Search:
 
 
 def narrowed(layout: Layout, channels: list[int]) -> Layout:
-    """Of one frame with only these channels. The others have no effect on them."""
+    """With only these channels. The others have no effect on them."""
     classes = layout.class_bands
     if layout.band_axis is None:
         classes = tuple(new for new, old in enumerate(channels) if old in classes)
     joined = layout.joined or ("always" if layout.joins_colors() else "network")
-    shape = (*layout.bounds.shape, len(channels))
-    return replace(layout, shape=shape, channel_axis=2, class_bands=classes, joined=joined)
+    shape = (*layout.frames, *layout.bounds.shape, len(channels))
+    return replace(
+        layout, shape=shape, channel_axis=len(shape) - 1, class_bands=classes, joined=joined
+    )
 
 
 def find_crops(
@@ -55,29 +70,27 @@ def find_crops(
 ) -> Search:
     """Look at a bounded number of windows, or at ``region`` in a bounded number of frames."""
     blocks, top_rows = _spread_blocks(image, side, halo)
+    # Hundreds of bands make even a small window slow.
     timed = [blocks[number] for number in _spread(len(blocks), _TIMED_WINDOWS)]
+    samples = [
+        (i, next(w.split(side if image.layout.channels <= 16 else side // 4))) for i, w in timed
+    ]
     if region:
         frames = sorted({index for index, _ in blocks})
         count = max(1, _WINDOWS * side**2 // math.prod(region.shape))
         blocks = [(frames[number], region) for number in _spread(len(frames), count)]
     layout, deadline = narrowed(image.layout, channels), time.monotonic() + _SEARCH_SECONDS
-    found: list[tuple[float, Piece]] = []
-    samples: list[Piece] = []
+    found: list[tuple[float, Crop]] = []
     with image.open() as read:
-        for index, block in sorted({*blocks, *timed}):
+        for index, block in sorted(blocks):
             if found and time.monotonic() > deadline:
+                samples = samples[:1]
                 break
             window = block.grown(halo, image.layout.bounds)
-            piece = Piece(index, block, window, read(index, window))
-            if (index, block) in timed or not samples:
-                # Hundreds of bands make even a small window slow.
-                corner = next(block.split(side if image.layout.channels <= 16 else side // 4))
-                samples.append(replace(piece, block=corner))
-            if (index, block) in blocks:
-                piece = replace(piece, source=piece.read()[..., channels])
-                found.append((_detail(piece.read()[piece.core.slices], layout), piece))
+            crop = Crop(index, block, window, read(index, window)[..., channels])
+            found.append((_detail(crop.pixels[crop.core.slices], layout), crop))
     found.sort(key=lambda pair: -pair[0])
-    detailed = [piece for detail, piece in found[: 1 if region else _CROPS] if detail > 0]
+    detailed = [crop for detail, crop in found[: 1 if region else _CROPS] if detail > 0]
     crops = detailed or [found[0][1]]
     return Search(crops, samples, len(found), None if region else top_rows, not detailed)
 
@@ -122,20 +135,20 @@ def _detail(pixels: np.ndarray, layout: Layout) -> float:
     return float(sum(np.nansum(np.abs(np.diff(values, axis=a)), dtype=np.float64) for a in (0, 1)))
 
 
-def enlarge_by_model(options: Running, layout: Layout, crop: Piece) -> np.ndarray:
-    recipe, iterations = options.recipe(layout), options.most_iterations
-    return upscale_block(
-        recipe, crop.read(), crop.core, iterations, False, crop.window[:2], crop.index
-    )[0]
+def enlarge_by_model(model: Model, options: Options, layout: Layout, crop: Crop) -> np.ndarray:
+    image = Upscaled(ArrayImage(np.empty(0), layout), model, options)
+    return image.pull(
+        crop.frame, crop.block.scaled(model.scale), cut_from(crop.pixels, crop.window)
+    )
 
 
-def enlarge_by_lanczos(scale: int, layout: Layout, crop: Piece) -> np.ndarray:
+def enlarge_by_lanczos(scale: int, layout: Layout, crop: Crop) -> np.ndarray:
     """Gaps and labels are treated as for a model, so that only the enlarging differs."""
-    pixels, core, interpolate = crop.read(), crop.core, lanczos(scale)
+    pixels, core, interpolate = crop.pixels, crop.core, lanczos(scale)
     output = repeat_pixels(pixels[core.slices], scale)
     gaps = layout.gaps(pixels)
     repeated = {
-        *layout.class_channels(crop.index),
+        *layout.class_channels(crop.frame),
         *[layout.channels - 1] * (layout.alpha == "mask"),
     }
     for channel in {*range(layout.channels)} - repeated:

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from dasksr import formats
-from dasksr.api import upscale
+from dasksr.api.arrays import upscale
 from dasksr.core.destination import check_destination
-from dasksr.core.image import Layout
-from dasksr.core.metadata.record import Metadata
+from dasksr.core.image import ArrayImage
 from dasksr.imaging.resampling import each_band, lanczos, repeat_pixels
 from dasksr.imaging.validity import to_dtype
 from dasksr.learning.evaluation import evaluate
@@ -39,7 +38,5 @@ def run_demo(path: Path, model: Model, overwrite: bool) -> dict[str, Any]:
     picture = np.hstack(
         [repeat_pixels(small, scale), smooth, upscale(small, model=model), original]
     )
-    layout = Layout.of_array(picture, "demo")
-    with formats.create_image(path, layout, Metadata(software="dasksr demo"), overwrite) as writer:
-        writer.place((), layout.bounds, writer.encode((), layout.bounds, picture))
+    formats.write_image(path, ArrayImage(picture), overwrite)
     return evaluate(original, model)["mean"]

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from dasksr.core.errors import InputError
-from dasksr.core.image import Image, Index
+from dasksr.core.image import Image
+from dasksr.core.layout import Index
 from dasksr.core.metadata.record import Metadata
 from dasksr.core.words import printable
 from dasksr.imaging.validity import with_gaps_as_nan

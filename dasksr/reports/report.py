@@ -4,15 +4,15 @@ import logging
 import os
 from itertools import cycle, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
 from dasksr.core.destination import PathLike
+from dasksr.core.keywords import ModelKeywords, sort_keywords, spelled_out
 from dasksr.core.location import local_path
 from dasksr.core.words import printable
 from dasksr.engine.execution.workers import choose_workers
-from dasksr.engine.plan import Running
 from dasksr.learning.contenders import Models, listed, load_contenders
 from dasksr.learning.evaluation import ErrorMap, Evaluation, gain_over_lanczos, score_models
 from dasksr.learning.scoring import INTERPOLATIONS
@@ -34,6 +34,7 @@ _WIDTH = 12
 log = logging.getLogger(__name__)
 
 
+@spelled_out
 def evaluate_models(
     images: Any,
     models: Models = DEFAULT_MODEL,
@@ -42,19 +43,37 @@ def evaluate_models(
     *,
     report: PathLike | None = None,
     overwrite: bool = False,
-    ibp_iterations: int | None = None,
     workers: int | None = None,
     client: Any = None,
     progress: bool = False,
-    **settings: Any,
+    **keywords: Unpack[ModelKeywords],
 ) -> dict[str, dict[str, Any]]:
-    """Score models on the same input. Returns what :func:`evaluate` does, by each model's name.
+    """Score several models on the same input.
 
-    ``psf`` is by default the first model's, and each model takes the settings that it has.
-    ``report`` names a .png, .pdf or .svg file to draw the results in.
+    Parameters
+    ----------
+    models
+        Built-in names, paths or `Model` objects. Each takes those of the settings that it has.
+    psf
+        By default the first model's.
+    report
+        A .png, .pdf or .svg file to draw the results in. It is replaced only with ``overwrite``.
+    images, scale, workers, client, progress, **keywords
+        As in :func:`evaluate`.
+
+    Returns
+    -------
+    dict
+        What :func:`evaluate` returns, by each model's name.
+
+    Examples
+    --------
+    >>> from skimage import data
+    >>> list(dasksr.evaluate_models(data.coins(), ["general", "fast"]))
+    ['general', 'fast']
     """
-    loaded = load_contenders(listed(models), scale, **settings)
-    choices = [Running(model, None, ibp_iterations) for model in loaded.values()]
+    options, settings = sort_keywords(keywords)
+    loaded = load_contenders(models := listed(models), scale, **settings)
     sources = open_sources(images)
     if report is not None:
         files = [file for image in sources for file in image.files]
@@ -65,7 +84,9 @@ def evaluate_models(
     if psf is None and len(expected) > 1:
         log.warning("warning: the models' PSFs differ, and all are scored under %s", expected[0])
     with choose_workers(workers, client, progress) as chosen:
-        evaluation = score_models(sources, choices, psf, chosen, details=report is not None)
+        evaluation = score_models(
+            sources, [*loaded.values()], options, psf, chosen, details=report is not None
+        )
     if report is not None:
         save_figure(_Drawing(evaluation, list(loaded)).figure(), local_path(report), overwrite)
     return dict(zip(loaded, evaluation.tables(), strict=True))

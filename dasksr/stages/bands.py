@@ -1,7 +1,6 @@
 """An image made of some of another's bands."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -10,12 +9,13 @@ import numpy as np
 
 from dasksr.core.axes import letter_of
 from dasksr.core.errors import InputError
-from dasksr.core.image import Image, Index, Layout, Reader
+from dasksr.core.image import Image
+from dasksr.core.layout import Index, Layout
 from dasksr.core.metadata import geo, ome
 from dasksr.core.metadata.record import Metadata
 from dasksr.core.window import Window
-from dasksr.stages.convert import Derived
 from dasksr.stages.meaning import band_axis
+from dasksr.stages.stage import Need, Stage
 
 
 def find_bands(
@@ -44,7 +44,7 @@ def with_bands(layout: Layout, axis: int, picked: Sequence[int]) -> Layout:
     return replace(layout, shape=shape, color=color, alpha=alpha)
 
 
-class PickedImage(Derived):
+class PickedImage(Stage):
     def __init__(self, source: Image, axis: int, picked: list[int]) -> None:
         old = source.layout
         self._along = old.frame_axes.index(axis) if axis != old.channel_axis else None
@@ -64,16 +64,15 @@ class PickedImage(Derived):
             metadata = replace(metadata, imagej=_imagej(metadata.imagej, old, self._along, picked))
         super().__init__(source, layout, metadata)
 
-    @contextmanager
-    def open(self) -> Iterator[Reader]:
-        with self._source.open() as read:
+    def needs(self, index: Index, window: Window) -> list[Need]:
+        if (at := self._along) is not None:
+            index = (*index[:at], self._picked[index[at]], *index[at + 1 :])
+        return [(self.source, index, window)]
 
-            def read_picked(index: Index, window: Window) -> np.ndarray:
-                if (at := self._along) is None:
-                    return read(index, window).take(self._picked, axis=-1)
-                return read((*index[:at], self._picked[index[at]], *index[at + 1 :]), window)
-
-            yield read_picked
+    def make(
+        self, _index: Index, _window: Window, inputs: list[np.ndarray], _tally: Any
+    ) -> np.ndarray:
+        return inputs[0].take(self._picked, axis=-1) if self._along is None else inputs[0]
 
 
 def _taken(items: Any, picked: Sequence[int]) -> list[Any]:

@@ -1,7 +1,5 @@
 """Changing values as they are read: to another dtype, or to no alpha."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -9,28 +7,14 @@ import numpy as np
 
 from dasksr.core.errors import InputError
 from dasksr.core.gaps import as_marker, find_invalid
-from dasksr.core.image import Image, Layout, Reader
-from dasksr.core.metadata.record import Metadata
+from dasksr.core.image import Image
+from dasksr.core.layout import Index
+from dasksr.core.window import Window
 from dasksr.imaging.validity import to_dtype
+from dasksr.stages.stage import Stage
 
 
-class Derived(Image):
-    def __init__(self, source: Image, layout: Layout, metadata: Metadata) -> None:
-        super().__init__(source.name, source.format_name, layout, metadata)
-        self._source, self.in_order = source, source.in_order
-        self.random_access, self.files, self.area = source.random_access, source.files, source.area
-        self.may_hold_classes = source.may_hold_classes
-
-    def _convert(self, pixels: np.ndarray) -> np.ndarray:
-        return pixels
-
-    @contextmanager
-    def open(self) -> Iterator[Reader]:
-        with self._source.open() as read:
-            yield lambda index, window: self._convert(read(index, window))
-
-
-class OpaqueImage(Derived):
+class OpaqueImage(Stage):
     """Without its alpha channel. Reading fails where that hides anything."""
 
     def __init__(self, source: Image, format_name: str) -> None:
@@ -40,13 +24,16 @@ class OpaqueImage(Derived):
         layout = replace(old, shape=shape, alpha=None)
         super().__init__(source, layout, replace(source.metadata, unread=unread))
 
-    def _convert(self, pixels: np.ndarray) -> np.ndarray:
+    def make(
+        self, _index: Index, _window: Window, inputs: list[np.ndarray], _tally: Any
+    ) -> np.ndarray:
+        (pixels,) = inputs
         if pixels[..., -1].min() < self.layout.opaque:
             raise InputError(f"{self.name}: {self._refusal}")
         return pixels[..., :-1]
 
 
-class ConvertedImage(Derived):
+class ConvertedImage(Stage):
     """A picture keeps its look between 8 and 16 bits. All else keeps its values, or fails."""
 
     def __init__(self, source: Image, dtype: np.dtype) -> None:
@@ -74,8 +61,11 @@ class ConvertedImage(Derived):
         ranges: Any = {"valid_range": valid_range, "clip_range": clip_range}
         super().__init__(source, replace(old, dtype=dtype, joined=joined, **ranges), metadata)
 
-    def _convert(self, pixels: np.ndarray) -> np.ndarray:
-        old, new = self._source.layout, self.layout
+    def make(
+        self, _index: Index, _window: Window, inputs: list[np.ndarray], _tally: Any
+    ) -> np.ndarray:
+        (pixels,) = inputs
+        old, new = self.source.layout, self.layout
         values = pixels * np.float64(self._gain)
         if new.alpha:
             values[..., -1] = pixels[..., -1] * (new.opaque / old.opaque)

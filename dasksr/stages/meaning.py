@@ -11,7 +11,8 @@ import numpy as np
 from dasksr.core.axes import letter_of
 from dasksr.core.errors import DasksrError, InputError
 from dasksr.core.gaps import as_marker
-from dasksr.core.image import Image, Index, Layout, place_in_words
+from dasksr.core.image import Image, place_in_words
+from dasksr.core.layout import Index, Layout
 from dasksr.core.metadata import cf, geo, ome
 from dasksr.core.options import Options
 from dasksr.core.window import Window

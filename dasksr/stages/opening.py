@@ -9,14 +9,10 @@ from dasksr.core.errors import InputError
 from dasksr.core.image import Image
 from dasksr.core.location import Location
 from dasksr.core.options import Options
-from dasksr.core.window import Window
-from dasksr.formats.output import Output
-from dasksr.formats.registry import format_of
-from dasksr.models import Model
+from dasksr.formats.output import Output, format_of
 from dasksr.stages import meaning
 from dasksr.stages.bands import PickedImage, find_bands
 from dasksr.stages.convert import ConvertedImage, OpaqueImage
-from dasksr.version import __version__
 
 
 def open_source(location: Location, options: Options) -> Image:
@@ -33,14 +29,6 @@ def open_source(location: Location, options: Options) -> Image:
     image.layout = meaning.as_told(image.name, image.layout, options)
     if options.labels is None:
         image = _with_classes(location, image, options)
-    if options.region:
-        left, top, width, height = options.region
-        image.area, bounds = Window(top, left, top + height, left + width), image.layout.bounds
-        if image.area.clipped(bounds) != image.area:
-            size = f"{bounds.right} x {bounds.bottom}"
-            raise InputError(f"{location}: the region reaches outside its {size} pixels")
-        if image.metadata.pages:
-            raise InputError(f"{location}: its pages differ, so one region cannot serve them all")
     if options.dtype and options.dtype != image.layout.dtype.name:
         return ConvertedImage(image, np.dtype(options.dtype))
     return image
@@ -67,12 +55,9 @@ def fitted(image: Image, target: Location) -> Image:
     return OpaqueImage(image, written.name)
 
 
-def plan_output(location: Location, image: Image, model: Model, options: Options) -> Output:
-    """What enlarging ``image`` will make. This refuses a format that cannot hold it."""
-    software = f"dasksr {__version__}, {model!r}" + ", nearest neighbour" * image.layout.labels
-    metadata = image.metadata.enlarged(model.scale, image.area, software, image.layout.bounds)
-    layout = image.enlarged_layout(model.scale)
-    limits = format_of(location).limits
+def plan_output(location: Location, image: Image, options: Options) -> Output:
+    """What writing ``image`` will make. This refuses a format that cannot hold it."""
+    layout, limits = image.layout, format_of(location).limits
     if layout.ignores_alpha and limits.is_picture and limits.alphas:  # It has no other place.
         layout = replace(layout, alpha="straight")
-    return Output.plan(location, layout, metadata, options)
+    return Output.plan(location, layout, image.metadata, options)

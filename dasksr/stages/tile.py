@@ -7,13 +7,13 @@ those that the whole image would give.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from dasksr.core.image import Index, Layout
+from dasksr.core.layout import Index, Layout
+from dasksr.core.residual import Residual, Tally
 from dasksr.core.window import Window
 from dasksr.imaging import color, flux
 from dasksr.imaging.backprojection import BackProjection
@@ -41,37 +41,25 @@ np.empty(31 * 1024**2, np.uint8)
 
 
 @dataclass(frozen=True)
-class Residual:
-    """The exact sum of squares of input minus degraded output, over valid values."""
-
-    squares: Fraction = Fraction(0)
-    count: int = 0
-
-    def __add__(self, other: "Residual") -> "Residual":
-        return Residual(self.squares + other.squares, self.count + other.count)
-
-    @property
-    def rms(self) -> float:
-        return math.sqrt(min(self.squares / max(self.count, 1), Fraction(1e308)))
-
-
-@dataclass(frozen=True)
 class Recipe:
-    """All that a task needs besides its pixels. A worker is sent it once."""
+    """One run of a model over pixels of one kind."""
 
     model: Model
     layout: Layout
     #: The side of the windows that the model computes, in input pixels, without their halo.
     tile: int
+    #: The numbers of back-projection iterations to measure. The last one gives the pixels.
+    counts: Sequence[int]
 
     @property
     def model_reach(self) -> int:
         """How far the model looks, or the interpolation of chroma beside it."""
         return max(self.model.halo, _lanczos(self.model.scale).radius)
 
-    def reach(self, counts: Sequence[int]) -> int:
-        """How far an exact output value looks, for any of these numbers of IBP iterations."""
-        projections = (_back_projection(self.model.degradation, count) for count in counts)
+    @cached_property
+    def reach(self) -> int:
+        """How far an exact output value looks."""
+        projections = (_back_projection(self.model.degradation, count) for count in self.counts)
         reach = self.model_reach + max(projection.halo for projection in projections)
         return max(reach, RINGING_REACH) if self.layout.has_alpha else reach
 
@@ -86,9 +74,10 @@ class Recipe:
         cell = math.ceil((flux.CELL - 1) / self.model.scale)
         return 2 * self.refund_radius + cell * (self.layout.dtype.kind != "f")
 
-    def halo(self, counts: Sequence[int]) -> int:
+    @cached_property
+    def halo(self) -> int:
         """The input that a tile needs around it."""
-        layout, reach = self.layout, self.reach(counts)
+        layout, reach = self.layout, self.reach
         if layout.labels:
             return 0
         # Degrading the output again looks a little further, and so does filling a gap.
@@ -107,45 +96,30 @@ class Recipe:
 def upscale_block(
     recipe: Recipe,
     pixels: np.ndarray,
+    place: Window,
+    index: Index,
     core: Window,
-    iterations: int,
-    measure: bool = True,
-    origin: Origin = (0, 0),
-    index: Index = (),
-) -> tuple[np.ndarray, Residual]:
-    """Enlarge ``core`` of (rows, columns, channels) ``pixels``, which include its halo."""
+    tally: Tally | None,
+) -> np.ndarray:
+    """Enlarge ``core``. ``pixels`` include its halo, and lie at ``place`` in their image."""
     scale = recipe.model.scale
     # Bands that lie apart in the source stay so, since they are likely to be stored that way.
     shape = (*core.scaled(scale).shape, pixels.shape[2])
     output = np.empty_like(pixels, shape=shape, subok=False)
-    residual = Residual()
     for window in core.split(recipe.tile):
-        tile = _Tile(recipe, pixels, origin, window, [iterations], measure)
+        tile = _Tile(recipe, pixels, place[:2], window.within(place), tally is not None)
         target, groups = output[window.within(core).scaled(scale).slices], tile.groups(index)
         for channel in {*range(pixels.shape[2])}.difference(*groups):
             target[..., channel] = repeat_pixels(tile.source[..., channel], scale)
         for group in groups:
-            (values,) = tile.stored(group)
+            residuals = []
+            for values in tile.stored(group):
+                if tally:
+                    residuals.append(tile.residual(group, values, tally.window.within(window)))
             tile.write(group, values, target)
-            residual += tile.residual(group, values) if measure else Residual()
-    return output, residual
-
-
-def survey_block(
-    recipe: Recipe,
-    pixels: np.ndarray,
-    core: Window,
-    most: int,
-    origin: Origin = (0, 0),
-    index: Index = (),
-) -> np.ndarray:
-    """The `Residual` that :func:`upscale_block` would give for 0, 1 ... ``most`` iterations."""
-    residuals = np.full(most + 1, Residual())
-    for window in core.split(recipe.tile):
-        tile = _Tile(recipe, pixels, origin, window, range(most + 1), measure=True)
-        for group in tile.groups(index):
-            residuals += [tile.residual(group, values) for values in tile.stored(group)]
-    return residuals
+            if tally:
+                tally.add(residuals)
+    return output
 
 
 class _Tile:
@@ -157,13 +131,12 @@ class _Tile:
         pixels: np.ndarray,
         origin: Origin,
         window: Window,
-        counts: Sequence[int],
         measure: bool,
     ) -> None:
         model, layout = recipe.model, recipe.layout
-        self._recipe, self._model, self._layout, self._counts = recipe, model, layout, counts
-        self._scale, self._reach = model.scale, recipe.reach(counts)
-        around = window.grown(recipe.halo(counts), Window.covering(pixels.shape))
+        self._recipe, self._model, self._layout, self._counts = recipe, model, layout, recipe.counts
+        self._scale, self._reach = model.scale, recipe.reach
+        around = window.grown(recipe.halo, Window.covering(pixels.shape))
         origin, bounds = (origin[0] + around.top, origin[1] + around.left), around.within(around)
         self._marks = () if layout.nodata is None else (layout.nodata, *layout.other_nodata)
         self._pixels = np.ma.getdata(pixels := pixels[around.slices])
@@ -175,7 +148,7 @@ class _Tile:
         if layout.dtype.kind != "f":
             start = [self._scale * edge - flux.CELL_SHIFT for edge in origin]
             rounded = rounded.scaled(self._scale).snapped(flux.CELL, (start[0], start[1]))
-            rounded = Window(*(edge // self._scale for edge in rounded.snapped(self._scale)))
+            rounded = rounded.snapped(self._scale).reduced(self._scale)
         self._exact = rounded.grown(2 * recipe.refund_radius, bounds)
         self._refined = self._exact.grown(self._reach - recipe.model_reach, bounds)
         modelled = self._exact.grown(self._reach, bounds).snapped(model.upscaler.period, origin)
@@ -342,11 +315,13 @@ class _Tile:
                     target[down::scale, across::scale], self.source[..., channels], where=gaps
                 )
 
-    def residual(self, group: range, values: np.ndarray) -> Residual:
-        recorded = self.source[..., group.start : group.stop]
-        degraded = self._model.degradation(values)[self._window.within(self._measured).slices]
-        unseen = self._own_gaps(group)
-        if self._layout.has_alpha and (hidden := self.source[..., -1:] == 0).any():
+    def residual(self, group: range, values: np.ndarray, counted: Window) -> Residual:
+        """Over the part of the tile that lies in ``counted``."""
+        part = tuple(slice(max(span.start, 0), max(span.stop, 0)) for span in counted.slices)
+        recorded = self.source[part][..., group.start : group.stop]
+        degraded = self._model.degradation(values)[self._window.within(self._measured).slices][part]
+        unseen = None if (gaps := self._own_gaps(group)) is None else gaps[part]
+        if self._layout.has_alpha and (hidden := self.source[part][..., -1:] == 0).any():
             unseen = np.broadcast_to(hidden, recorded.shape) | (False if unseen is None else unseen)
         if unseen is not None:
             recorded, degraded = recorded[~unseen], degraded[~unseen]

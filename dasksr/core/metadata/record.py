@@ -126,10 +126,8 @@ class Metadata:
 
     #: Things in the source that no output keeps, in words.
     unread: tuple[str, ...] = ()
-    #: What made the file, and from which part of its source at what scale.
+    #: What made the file.
     software: str = ""
-    area: Window | None = None
-    scale: int = 1
 
     def __post_init__(self) -> None:
         xmp.check_size(self.xmp)
@@ -174,8 +172,6 @@ class Metadata:
             zarr_attributes=geo.enlarged_attributes(self.zarr_attributes, scale, area),
             unread=self.unread + lost,
             software=software,
-            area=area,
-            scale=scale,
         )
 
     def _pixel_grid(self) -> dict[str, Axis]:

@@ -16,16 +16,18 @@ from dasksr.core.destination import PARTIAL
 from dasksr.core.errors import DasksrError, InputError, blaming
 from dasksr.core.listing import size_of
 from dasksr.core.machine import local_cores, local_memory
+from dasksr.core.options import Options
 from dasksr.engine.archives.files import Archive, Pair
 from dasksr.engine.archives.manifest import FileReport, read_manifest, writing_manifest
 from dasksr.engine.archives.names import Names, plan_names
 from dasksr.engine.estimate import SAMPLES, Estimate
+from dasksr.engine.estimate import predict as predict_job
 from dasksr.engine.execution.flight import RunLost, is_full_disk, may_pass
 from dasksr.engine.execution.workers import Inline, Workers, choose_workers
 from dasksr.engine.jobs.job import Job
-from dasksr.engine.jobs.request import Request
 from dasksr.engine.jobs.unfinished import empty, locked
-from dasksr.engine.plan import Report
+from dasksr.models import Model
+from dasksr.stages.upscaled import Report
 
 #: A file with more output pixels than this is split into tiles, and can be resumed.
 LARGE_PIXELS = 8_000_000
@@ -49,8 +51,10 @@ def _upscale_group(
 
     def work(pair: Pair, job: Job) -> Report | None:
         # An earlier run may have split it, with other files or cores.
-        is_split = job.pixels > _LOPSIDED_PIXELS and (pair in lopsided or job.is_begun)
-        if is_split or job.pixels > LARGE_PIXELS:
+        is_split = job.output.layout.pixels > _LOPSIDED_PIXELS and (
+            pair in lopsided or job.is_begun
+        )
+        if is_split or job.output.layout.pixels > LARGE_PIXELS:
             return None
         return job.run_unrecorded(archive.folder / PARTIAL)
 
@@ -165,7 +169,7 @@ class _Run:
 def _read_earlier(archive: Archive) -> dict[str, FileReport]:
     """What a damaged manifest has lost is found again in the outputs themselves."""
     earlier, damage = read_manifest(archive.folder)
-    if damage and not archive.request.overwrite:
+    if damage and not archive.options.overwrite:
         raise InputError(damage)
     return earlier
 
@@ -202,13 +206,14 @@ def run(
     sources: Sequence[str],
     destination: str,
     suffix: str | None,
-    request: Request,
+    model: Model,
+    options: Options,
     choose: Callable[[int], AbstractContextManager[Workers]],
 ) -> list[FileReport]:
     """``choose`` gives the workers for a number of files. It is called only if there is work."""
     names = plan_names(sources, destination, suffix)
     folder = names.folder
-    archive = Archive.of(names, request)
+    archive = Archive.of(names, model, options)
     scratch = archive.folder / PARTIAL
     with locked(scratch, folder), blaming(folder, "cannot be written"):
         earlier = _read_earlier(archive)
@@ -245,17 +250,22 @@ def _work(archive: Archive, pairs: list[Pair], workers: Workers) -> Any:
 
 
 def predict(
-    sources: Sequence[str], destination: str, suffix: str | None, request: Request, workers: Workers
+    sources: Sequence[str],
+    destination: str,
+    suffix: str | None,
+    model: Model,
+    options: Options,
+    workers: Workers,
 ) -> Estimate:
     """For the files that need work. Every header is read, and a few of the files are sampled."""
     names = plan_names(sources, destination, suffix)
-    archive = Archive.of(names, request)
+    archive = Archive.of(names, model, options)
     _, pairs = _sort_out(archive, names, _read_earlier(archive))
     pixels = {}
     for pair in workers.track(pairs, len(pairs), "Reading headers", "file"):
         try:
             if not archive.is_part_of_another(pair, job := archive.open(pair)):
-                pixels[pair] = job.pixels
+                pixels[pair] = job.output.layout.pixels
         except DasksrError as error:
             log.warning("warning: %s", error)
     # Each sample stands for an equal share of the pixels.
@@ -263,8 +273,8 @@ def predict(
     ends, samples = list(accumulate(map(pixels.__getitem__, ordered))), []
     for share in range(SAMPLES if ordered else 0):
         with suppress(DasksrError):
-            pair = ordered[bisect(ends, total * (share + 0.5) / SAMPLES)]
-            samples.append(archive.open(pair).predict(Inline(), samples=1))
+            job = archive.open(ordered[bisect(ends, total * (share + 0.5) / SAMPLES)])
+            samples.append(predict_job(job.image, job.output, Inline(), samples=1))
 
     def overall(field: str) -> float:
         rates = [getattr(sample, field) / sample.megapixels for sample in samples]

@@ -4,20 +4,23 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from dasksr.core.digest import digest
 from dasksr.core.errors import DasksrError, InputError, blaming, in_words
 from dasksr.core.listing import size_of
+from dasksr.core.options import Options
 from dasksr.engine.archives.manifest import FileReport
 from dasksr.engine.archives.names import Names
 from dasksr.engine.jobs import checksums
 from dasksr.engine.jobs.fingerprint import Fingerprint, output_stamp
 from dasksr.engine.jobs.job import Job
-from dasksr.engine.jobs.request import Request
-from dasksr.engine.plan import Report
+from dasksr.engine.jobs.request import job_record
 from dasksr.formats import registry
+from dasksr.models import Model
+from dasksr.stages.upscaled import Report
 
 #: A source and its output, as relative paths.
 Pair = tuple[str, str]
@@ -40,14 +43,21 @@ class Archive:
 
     root: Path
     folder: Path
-    request: Request
+    model: Model
+    options: Options
     #: The sources that may be in sets. Each file of a set opens the whole set, so only one is done.
     ome_files: frozenset[Path]
 
     @classmethod
-    def of(cls, names: Names, request: Request) -> "Archive":
+    def of(cls, names: Names, model: Model, options: Options) -> "Archive":
         ome = (name for name in names.outputs if name.lower().endswith(registry.set_suffixes()))
-        return cls(names.root, names.folder, request, frozenset(names.root / name for name in ome))
+        return cls(
+            names.root, names.folder, model, options, frozenset(names.root / name for name in ome)
+        )
+
+    @cached_property
+    def settings(self) -> str:
+        return digest(job_record(self.model, self.options))
 
     def is_part_of_another(self, pair: Pair, job: Job) -> bool:
         source = self.root / pair[0]
@@ -55,7 +65,7 @@ class Archive:
         return source in members and source != min(members)
 
     def fingerprint(self, pair: Pair, source: Fingerprint) -> str:
-        return digest([self.request.digest, source.digest, output_stamp(self.folder / pair[1])])
+        return digest([self.settings, source.digest, output_stamp(self.folder / pair[1])])
 
     def is_unchanged(self, pair: Pair, earlier: FileReport | None) -> bool:
         if earlier is None or not earlier.fingerprint:
@@ -67,7 +77,7 @@ class Archive:
             return False
 
     def open(self, pair: Pair) -> Job:
-        return Job(self.root / pair[0], self.folder / pair[1], self.request)
+        return Job(self.root / pair[0], self.folder / pair[1], self.model, self.options)
 
     def upscale(self, pair: Pair, run: Callable[[Job], Report | None]) -> FileReport | None:
         """None if ``run`` declines the job."""
@@ -77,7 +87,7 @@ class Archive:
         source, target = self.root / pair[0], self.folder / pair[1]
         # The output itself says what it was made from. So none is orphaned by a crash before its
         # line reached the manifest, and none from another source is taken for this one's.
-        made_by = digest([self.request.digest, job.fingerprint.digest])
+        made_by = digest([self.settings, job.fingerprint.digest])
         job.notes = {"from": digest(str(source)), "job": made_by}
         with blaming(target, "cannot be written"):
             job.unfinished.destination.recover()
@@ -85,7 +95,7 @@ class Archive:
         if notes.get("job") == made_by:
             report, seconds = Report.from_json(notes["report"]), None
         else:
-            if os.path.lexists(target) and not self.request.overwrite:
+            if os.path.lexists(target) and not self.options.overwrite:
                 _check_own(target, notes.get("from") == job.notes["from"])
                 job.refreshes = output_stamp(target)
             with blaming(target, "cannot be written"):
@@ -101,9 +111,9 @@ class Archive:
             output=pair[1],
             source_bytes=size_of(source),
             output_bytes=size_of(target),
-            source_shape=list(job.image.layout.shape),
+            source_shape=list(job.image.original.layout.shape),
             output_shape=list(report.shape),
-            output_pixels=job.pixels,
+            output_pixels=job.output.layout.pixels,
             seconds=seconds,
             back_projection_error=report.back_projection_error,
             ibp_iterations=report.ibp_iterations,

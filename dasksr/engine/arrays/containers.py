@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from dasksr.core.errors import InputError
-from dasksr.core.image import ArrayImage, Layout
+from dasksr.core.image import ArrayImage
+from dasksr.core.layout import Layout
 from dasksr.core.options import Options
 from dasksr.stages.bands import find_bands
 from dasksr.stages.meaning import as_told
@@ -18,12 +19,7 @@ from dasksr.stages.meaning import as_told
 Enlarge = Callable[[ArrayImage], tuple[Any, Any]]
 
 
-def upscale_container(image: Any, told: Options, model: Any, enlarge: Enlarge) -> tuple[Any, Any]:
-    xarray = sys.modules.get("xarray")
-    if xarray and isinstance(image, xarray.DataArray | xarray.Dataset):
-        from dasksr.engine.arrays.xarrays import upscale_xarray
-
-        return upscale_xarray(image, told, model, enlarge)
+def upscale_plain(image: Any, told: Options, enlarge: Enlarge) -> tuple[Any, Any]:
     if isinstance(image, str | os.PathLike):
         raise InputError(f"{image}: this takes an array; for a file, use upscale_file")
     is_lazy = hasattr(image, "dask")

@@ -1,7 +1,9 @@
-"""Upscaling a Dask array without computing it."""
+"""An image as a Dask array. Building it computes nothing."""
 
 import math
-from dataclasses import dataclass
+import uuid
+from functools import reduce
+from itertools import product
 from typing import Any
 
 import dask
@@ -9,84 +11,77 @@ import dask.array as da
 import numpy as np
 from dask.array.overlap import ensure_minimum_chunksize, overlap
 
-from dasksr.core.image import Layout
+from dasksr.core.layout import Index, Layout
+from dasksr.core.pieces import read_once
+from dasksr.core.residual import Tally, added
 from dasksr.core.window import Window
-from dasksr.engine.plan import Report, Running
-from dasksr.stages.tile import Origin, Recipe, Residual, survey_block, upscale_block
+from dasksr.stages.upscaled import Upscaled
 
 Chunks = tuple[tuple[int, ...], ...]
-#: The sides of the blocks that tasks work on, whatever the array's own chunks.
+#: The sides of the blocks that tasks work on, in the source's pixels, whatever its own chunks.
 _LEAST_SIDE, _MOST_SIDE = 256, 1024
 #: Blocks shrink until there are so many, and until each holds no more than so many values.
 _ENOUGH_TASKS, _MOST_VALUES = 16, 4 * 1024**2
 
 
-@dataclass(frozen=True)
-class _Grid:
-    """How an array was cut up, and each chunk padded."""
-
-    recipe: Recipe
-    chunks: Chunks
-    halo: int
-
-    def core(self, block_id: tuple[int, ...]) -> tuple[Window, Origin]:
-        """Where a chunk lies in its padded block, and where that lies in the image.
-
-        Chunks at the top and left have no halo there.
-        """
-        (rows, row), (columns, column) = (
-            (self.chunks[axis], block_id[axis]) for axis in self.recipe.layout.spatial_axes
-        )
-        top, left = self.halo * (row > 0), self.halo * (column > 0)
-        origin = sum(rows[:row]) - top, sum(columns[:column]) - left
-        return Window(top, left, top + rows[row], left + columns[column]), origin
-
-
-def upscale_lazily(
-    array: da.Array, layout: Layout, options: Running, measure: bool
+def to_dask(
+    image: Upscaled, source: da.Array | None = None, measure: bool = False
 ) -> tuple[da.Array, Any]:
-    """The enlarged array and a delayed `Report`. Each chunk becomes one chunk of the result."""
-    recipe, scale = options.recipe(layout), options.model.scale
-    halo = recipe.halo(options.counts)
-    grid = _Grid(recipe, _task_chunks(array.chunks, layout, halo), halo)
-    blocks = array.rechunk(grid.chunks)
-    if depths := {axis: halo for axis in layout.spatial_axes if blocks.numblocks[axis] > 1}:
-        blocks = overlap(blocks, depths, boundary="none", allow_rechunk=False)
+    """The array, and with ``measure`` a delayed `Report`.
 
-    # As a task of its own, the model reaches each worker once and not with every chunk.
-    token = dask.base.tokenize(options.model.hash, repr(layout), recipe.tile, grid.chunks, halo)
-    shared = dask.delayed(grid, name=f"recipe-{token}", traverse=False)
-    one_each = tuple((1,) * count for count in blocks.numblocks)
-    boxes = {"chunks": one_each, "dtype": object, "meta": np.empty((0,) * array.ndim, object)}
+    If the original is the Dask array ``source``, each of its chunks becomes one of the result.
+    Otherwise tasks read the original for themselves.
+    """
+    before, after = image.original.layout, image.layout
+    given = tuple((length,) for length in before.shape) if source is None else source.chunks
+    cuts, token = _task_chunks(given, before, image.halo), uuid.uuid4().hex
+    one_each = tuple((1,) * len(sizes) for sizes in cuts)
+    if source is None:
+        blocks, margins = da.empty([*map(len, cuts)], chunks=1), None
+    else:
+        token = dask.base.tokenize(image.model.hash, repr(before), repr(image.options), cuts)
+        blocks = source.rechunk(cuts)
+        margins = {axis: image.halo for axis in before.spatial_axes if len(cuts[axis]) > 1}
+        blocks = (
+            overlap(blocks, margins, boundary="none", allow_rechunk=False) if margins else blocks
+        )
 
-    iterations: Any = options.most_iterations
-    if options.ibp_tolerance is not None:
-        surveys = blocks.map_blocks(_survey_chunk, shared, iterations, **boxes)
-        iterations = dask.delayed(options.pick_iterations)(_total(surveys))
-    results = blocks.map_blocks(_upscale_chunk, shared, iterations, measure, **boxes)
+    # As tasks of their own, these reach each worker once and not with every chunk.
+    shared = dask.delayed(image, name=f"upscaled-{token}", traverse=False)
+    edges = [_edges(chunks) for chunks in (cuts, _enlarged(cuts, image))]
+    grid = dask.delayed((*edges, margins), name=f"grid-{token}", traverse=False)
+    boxes = {"chunks": one_each, "dtype": object, "meta": np.empty((0,) * len(cuts), object)}
+    if image.needs_survey:
+        survey = blocks.map_blocks(_upscale_chunk, shared, grid, True, **boxes)
+        shared = dask.delayed(Upscaled.settled)(shared, _total(survey, boxes))
+    results = blocks.map_blocks(_upscale_chunk, shared, grid, measure, **boxes)
+    empty = np.empty((0,) * len(cuts), after.dtype)
+    pixels = results.map_blocks(_pixels, chunks=_enlarged(cuts, image), meta=empty)
+    wanted = _enlarged(cuts if source is None else given, image)
+    pixels = pixels.rechunk(tuple(tuple(filter(None, sizes)) for sizes in wanted))
+    return pixels, dask.delayed(Upscaled.report)(
+        shared, _total(results, boxes)
+    ) if measure else None
 
-    def enlarged(chunks: Chunks) -> Chunks:
-        sizes = list(chunks)
-        for axis in layout.spatial_axes:
-            sizes[axis] = tuple(size * scale for size in chunks[axis] if size)
-        if layout.channel_axis is not None:
-            sizes[layout.channel_axis] = (layout.channels,)
-        return tuple(sizes)
 
-    pixels = results.map_blocks(
-        _pixels, chunks=enlarged(grid.chunks), meta=np.ma.getdata(array._meta)
-    )
-    pixels = pixels.rechunk(enlarged(array.chunks))
-    if not measure:
-        return pixels, None
-    residual = _total(results.map_blocks(_residual, **boxes))
-    return pixels, dask.delayed(Report.of)(shared.recipe, iterations, residual)
+def _edges(chunks: Chunks) -> list[list[int]]:
+    return [np.cumsum([0, *sizes]).tolist() for sizes in chunks]
+
+
+def _enlarged(chunks: Chunks, image: Upscaled) -> Chunks:
+    """The output's chunks that lie over these of the original. Some may be empty."""
+    layout, sizes = image.layout, list(chunks)
+    for axis, span in zip(layout.spatial_axes, image.area.slices, strict=True):
+        edges = (np.cumsum([0, *chunks[axis]]) - span.start) * image.model.scale
+        sizes[axis] = tuple(np.diff(edges.clip(0, layout.shape[axis])).tolist())
+    if layout.channel_axis is not None:
+        sizes[layout.channel_axis] = (layout.channels,)
+    return tuple(sizes)
 
 
 def _task_chunks(given: Chunks, layout: Layout, halo: int) -> Chunks:
     """Small chunks would be mostly halo, and huge ones would leave cores idle."""
-    pixels = math.prod(layout.shape) // layout.channels
-    most = min(_MOST_SIDE**2, _MOST_VALUES // layout.channels, pixels // _ENOUGH_TASKS)
+    most = min(_MOST_SIDE**2, _MOST_VALUES // layout.channels, layout.pixels // _ENOUGH_TASKS)
     least = max(halo, _LEAST_SIDE)
     chunks = [(layout.channels,)] * len(given)
     for axis in layout.spatial_axes:
@@ -110,46 +105,46 @@ def _box(value: Any, ndim: int) -> np.ndarray:
     return box
 
 
-def _survey_chunk(chunk: np.ndarray, grid: _Grid, most: int, block_id: Any = None) -> np.ndarray:
-    (core, origin), frames = grid.core(block_id), grid.recipe.layout.channels_last(chunk)
-    surveys = (
-        survey_block(grid.recipe, frames[index], core, most, origin)
-        for index in np.ndindex(frames.shape[:-3])
-    )
-    return _box(sum(surveys, next(surveys)), chunk.ndim)
-
-
 def _upscale_chunk(
-    chunk: np.ndarray, grid: _Grid, iterations: int, measure: bool, block_id: Any = None
+    chunk: np.ndarray, image: Upscaled, grid: Any, measure: bool, block_id: Any = None
 ) -> np.ndarray:
-    (core, origin), layout = grid.core(block_id), grid.recipe.layout
-    frames = layout.channels_last(chunk)
-    results = [
-        upscale_block(grid.recipe, frames[index], core, iterations, measure, origin)
-        for index in np.ndindex(frames.shape[:-3])
+    """Its pixels and its residuals, in a box."""
+    (before, after, margins), layout = grid, image.layout
+    first = [
+        max(before[axis][i] - (margins or {}).get(axis, 0), 0) for axis, i in enumerate(block_id)
     ]
-    pixels, residuals = zip(*results, strict=True)
-    stacked = np.stack(pixels) if len(pixels) > 1 else pixels[0]
-    stacked = stacked.astype(chunk.dtype, copy=False).reshape(frames.shape[:-3] + pixels[0].shape)
-    return _box((layout.stored_order(stacked), sum(residuals, Residual())), chunk.ndim)
+    spans = [range(after[axis][i], after[axis][i + 1]) for axis, i in enumerate(block_id)]
+    rows, columns = (spans[axis] for axis in layout.spatial_axes)
+    window = Window(rows.start, columns.start, rows.stop, columns.stop)
+
+    def from_chunk(leaf: Any, index: Index, part: Window) -> np.ndarray:
+        index = tuple(i - first[axis] for i, axis in zip(index, layout.frame_axes, strict=True))
+        return leaf.layout.read(chunk, index, part.moved(*(-first[a] for a in layout.spatial_axes)))
+
+    fetch, tally = read_once if margins is None else from_chunk, Tally(window)
+    indices = product(*(spans[axis] for axis in layout.frame_axes)) if all(spans) else ()
+    frames = [image.pull(index, window, fetch, tally if measure else None) for index in indices]
+    shape = (*(len(spans[axis]) for axis in layout.frame_axes), *window.shape, layout.channels)
+    pixels = np.asarray(frames[0] if len(frames) == 1 else frames, layout.dtype).reshape(shape)
+    return _box((layout.stored_order(pixels), tally.residuals), len(block_id))
 
 
 def _pixels(box: np.ndarray) -> np.ndarray:
     return box.item()[0]
 
 
-def _residual(box: np.ndarray) -> np.ndarray:
+def _residuals(box: np.ndarray) -> np.ndarray:
     return _box(box.item()[1], box.ndim)
 
 
 def _add_boxes(boxes: np.ndarray, axis: Any, keepdims: bool) -> np.ndarray:
-    first, *others = boxes.flat
-    return _box(sum(others, first), boxes.ndim)
+    return _box(reduce(added, boxes.flat), boxes.ndim)
 
 
-def _total(boxes: da.Array) -> Any:
-    """A tree reduction over the chunks, as one delayed value."""
+def _total(results: da.Array, boxes: dict[str, Any]) -> Any:
+    """The sum of the residuals by a tree reduction, as one delayed value."""
+    each = results.map_blocks(_residuals, **boxes)
     total = da.reduction(
-        boxes, _add_boxes, _add_boxes, keepdims=True, dtype=object, meta=boxes._meta
+        each, _add_boxes, _add_boxes, keepdims=True, dtype=object, meta=boxes["meta"]
     )
     return total.to_delayed(optimize_graph=False).item().item()

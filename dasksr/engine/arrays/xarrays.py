@@ -9,7 +9,8 @@ import xarray as xr
 
 from dasksr.core import axes
 from dasksr.core.errors import InputError
-from dasksr.core.image import ArrayImage, Layout, check_dtype
+from dasksr.core.image import ArrayImage, check_dtype
+from dasksr.core.layout import Layout
 from dasksr.core.metadata import cf, geo
 from dasksr.core.options import Options
 from dasksr.engine.arrays.containers import Enlarge

@@ -1,7 +1,6 @@
 """One file in, one file out: begin or resume, upscale, finish, add checksums and publish."""
 
 import logging
-import math
 import tempfile
 import time
 from contextlib import closing, suppress
@@ -13,6 +12,7 @@ from dasksr.core.destination import UNFINISHED, Draft, check_destination, publis
 from dasksr.core.errors import DasksrError, InputError, blaming
 from dasksr.core.image import Image
 from dasksr.core.location import Location
+from dasksr.core.options import Options
 from dasksr.core.window import Window
 from dasksr.engine import estimate
 from dasksr.engine.execution.flight import RunLost, WorkersDied, causes
@@ -20,13 +20,15 @@ from dasksr.engine.execution.workers import Inline, Workers
 from dasksr.engine.jobs.checksums import Map, add_checksums, signature
 from dasksr.engine.jobs.fingerprint import Fingerprint, SourceChanged, output_stamp
 from dasksr.engine.jobs.ledger import DamagedRecord, Entry
-from dasksr.engine.jobs.request import Request, differences, is_outdated
+from dasksr.engine.jobs.request import differences, is_outdated, job_record
 from dasksr.engine.jobs.strays import stray_side_cars
 from dasksr.engine.jobs.unfinished import Unfinished, locked
-from dasksr.engine.passes import Passes
-from dasksr.engine.plan import Plan, Report
+from dasksr.engine.tile_run import TileRun
+from dasksr.engine.tiling import Tiling
 from dasksr.formats.writer import Writer
+from dasksr.models import Model
 from dasksr.stages import opening
+from dasksr.stages.upscaled import Report, Upscaled
 
 #: A job that bad input ends sooner than this leaves nothing behind.
 _WORTH_KEEPING_SECONDS = 10
@@ -46,17 +48,16 @@ def _check_reach(image: Image | None, store: Location | None, name: Location) ->
 
 
 class Job:
-    def __init__(self, source: Location, target: Location, request: Request) -> None:
+    def __init__(self, source: Location, target: Location, model: Model, options: Options) -> None:
         """Read the source's header, and refuse a format that cannot hold its image."""
-        self.request, self.target = request, target
+        self.options, self.target = options, target
         with blaming(source, "cannot be read"):
             # Before the header, or a file that is replaced in between would be read by its old one.
             self._fingerprint = Fingerprint([source.absolute()] if source.is_file() else [])
-        self.image = opening.fitted(opening.open_source(source, request.reading), target)
+        original = opening.fitted(opening.open_source(source, options), target)
+        self.image = Upscaled(original, model, options)
         self.unfinished = Unfinished(target)
-        self.output = opening.plan_output(
-            target, self.image, request.options.model, request.writing
-        )
+        self.output = opening.plan_output(target, self.image, options)
         #: An archive sets these: what it keeps with the checksums, the image's share of its
         #: progress and name there, and the stamp of its own earlier output, which may be replaced.
         self.notes: Entry = {}
@@ -71,33 +72,24 @@ class Job:
 
     @property
     def overwrite(self) -> bool:
-        if self.request.overwrite or self.refreshes is None:
-            return self.request.overwrite
+        if self.options.overwrite or self.refreshes is None:
+            return self.options.overwrite
         return self.target.exists() and output_stamp(self.target) == self.refreshes
 
     def check_destination(self) -> None:
         with blaming(self.target, "cannot be written"):
             # A run that died just after publishing left its ledger. That is settled under the lock.
             may_exist = self.overwrite or self.is_begun
-        check_destination(self.target, may_exist, [*self.image.files, *self.request.model_files])
+        check_destination(self.target, may_exist, [*self.image.files, *self.image.model.files])
         self._strays = self._find_strays()
 
     def _find_strays(self) -> list[str]:
         sources = [*self.image.files, *self._fingerprint.stamps]
-        return stray_side_cars(self.output, sources, self.request.overwrite)
+        return stray_side_cars(self.output, sources, self.options.overwrite)
 
     @property
     def is_begun(self) -> bool:
         return self.unfinished.ledger.path.exists()
-
-    @property
-    def pixels(self) -> int:
-        """Of the output."""
-        return math.prod(self.output.layout.shape) // self.output.layout.channels
-
-    def predict(self, workers: Workers, samples: int = estimate.SAMPLES) -> estimate.Estimate:
-        plan = Plan.of(self.image, self.request.options, estimate.writer_like(self.output), workers)
-        return estimate.predict(plan, self.output, workers, estimate.sample_pieces(plan, samples))
 
     def run_unrecorded(self, folder: Path) -> Report:
         """On this thread and with no ledger, for a file that is quicker to redo than to resume."""
@@ -107,8 +99,8 @@ class Job:
         ):
             draft, workers = Draft(Path(scratch, "new"), Path(scratch)), Inline()
             with closing(self.output.open(draft)) as writer:
-                plan = Plan.of(self.image, self.request.options, writer, workers)
-                report = Passes(plan, writer, workers).run()
+                tiling = Tiling.of(self.image, writer, workers)
+                report = TileRun(tiling, writer, workers).run()
                 report = self._finish(draft, writer, workers, report)
             publish(draft.path, self.target, self.overwrite, self._strays)
         return report
@@ -118,7 +110,7 @@ class Job:
         unfinished, begun = self.unfinished, time.monotonic()
         with locked(unfinished.folder, self.target), blaming(self.target, "was not written"):
             unfinished.destination.recover()
-            job = self.request.fingerprint(self.fingerprint.digest)
+            job = job_record(self.image.model, self.options, self.fingerprint.digest)
             earlier = self._earlier(job, restart or self.overwrite)
             try:
                 report = self._resume(earlier, workers) if earlier else None
@@ -189,10 +181,10 @@ class Job:
         unfinished, ledger = self.unfinished, self.unfinished.ledger
         draft = unfinished.draft(header)
         with closing(self.output.open(draft)) as writer:
-            passes = self._prepare(draft, writer, workers)
-            passes.encode = unfinished.guarded(header, writer.encode)
+            run = self._prepare(draft, writer, workers)
+            run.encode = unfinished.guarded(header, writer.encode)
             with ledger.recording(writer.sync) as record:
-                report = passes.run(record)
+                report = run.run(record)
             if not unfinished.owns(header):
                 raise InputError(f"{self.target}: another dasksr run has taken it over")
             report = self._finish(draft, writer, workers, report)
@@ -200,27 +192,27 @@ class Job:
         unfinished.publish(header, self.overwrite, self._find_strays())
         return report
 
-    def _prepare(self, draft: Draft, writer: Writer, workers: Workers) -> Passes:
+    def _prepare(self, draft: Draft, writer: Writer, workers: Workers) -> TileRun:
         """Plan the tiles, take in those that are done, and check that the rest can be."""
         image, ledger = self.image, self.unfinished.ledger
         with closing(ledger.entries()) as entries:
             grid = next(entries, {})
-            plan = Plan.of(image, self.request.options, writer, workers, grid.get("side"))
-            passes = Passes(plan, writer, workers, self.work, self.label)
+            tiling = Tiling.of(image, writer, workers, grid.get("side"))
+            run = TileRun(tiling, writer, workers, self.work, self.label)
             for entry in entries:
-                passes.restore(entry)
+                run.restore(entry)
         if not grid:
-            ledger.append([{"side": plan.side, "tiles": len(plan), "source": image.name}])
+            ledger.append([{"side": tiling.side, "tiles": len(tiling), "source": image.name}])
         if grid:
-            done = passes.tiles_done
-            log.info("Resuming %s, with %s of %s tiles done", self.target, done, len(plan))
-        read = image if image.random_access else None
+            done = run.tiles_done
+            log.info("Resuming %s, with %s of %s tiles done", self.target, done, len(tiling))
+        read = image.original if image.random_access else None
         written = draft.path if writer.shared else None
         if read or written:  # By the workers themselves.
             workers.check_each(partial(_check_reach, read, written, self.target))
         if isinstance(draft.path, Path) and not grid:
-            estimate.check_disk(plan, self.output, workers, draft.scratch)
-        return passes
+            estimate.check_disk(tiling, self.output, workers, draft.scratch)
+        return run
 
     def _finish(self, draft: Draft, writer: Writer, workers: Workers, report: Report) -> Report:
         self.fingerprint.check(self.image.name)

@@ -1,73 +1,37 @@
 """What a job was asked to do, and how that differs from an earlier run."""
 
 import math
-from dataclasses import dataclass, fields
-from functools import cached_property
-from pathlib import Path
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
-from dasksr.core.destination import PathLike
-from dasksr.core.digest import digest
-from dasksr.core.options import Options, split_options
+from dasksr.core.options import Options
 from dasksr.engine.jobs.ledger import Entry
-from dasksr.engine.plan import Running
-from dasksr.models import Model, load_model
+from dasksr.models import Model
+from dasksr.stages.upscaled import iteration_counts
 from dasksr.version import PIXEL_VERSION
 
+#: These change nothing in the output.
+_NO_SETTINGS = ("tile", "overwrite")
 
-@dataclass(frozen=True)
-class Request:
-    """All that was asked for, apart from which files."""
 
-    options: Running
-    reading: Options
-    writing: Options
-    overwrite: bool
-    model_files: tuple[Path, ...]
-
-    @classmethod
-    def of(
-        cls,
-        scale: int | None,
-        model: Model | PathLike,
-        overwrite: bool = False,
-        tile: int | None = None,
-        ibp_iterations: int | None = None,
-        ibp_tolerance: float | None = None,
-        **settings: Any,
-    ) -> "Request":
-        reading, settings = split_options(settings)
-        loaded = load_model(model, scale).with_settings(**settings)
-        is_saved = not isinstance(model, Model) and Path(model).exists()
-        files = (Path(str(model)).absolute(),) if is_saved else ()
-        options = Running(loaded, tile, ibp_iterations, ibp_tolerance)
-        return cls(options, reading, reading, overwrite, files)
-
-    def fingerprint(self, source: str) -> Entry:
-        """All that decides the output, as JSON gives it back. The tile and the workers do not."""
-        options = self.options
-        # What was not asked for is left out, so that a later release can add options.
-        settings = {
-            field.name: value
-            for group in (self.reading, self.writing)
-            for field in fields(group)
-            if repr(value := _plain(getattr(group, field.name))) != repr(_plain(field.default))
-        }
-        settings["ibp_iterations"] = int(options.most_iterations)
-        if options.ibp_tolerance is not None:
-            settings["ibp_tolerance"] = _plain(options.ibp_tolerance)
-        return {
-            "pixel_version": PIXEL_VERSION,
-            "source": source,
-            "model": options.model.identity,
-            "settings": settings,
-        }
-
-    @cached_property
-    def digest(self) -> str:
-        return digest(self.fingerprint(""))
+def job_record(model: Model, options: Options, source: str = "") -> Entry:
+    """All that decides the output, as JSON gives it back. ``source`` is its fingerprint."""
+    # What was not asked for is left out, so that a later release can add options.
+    settings = {
+        field.name: value
+        for field in fields(options)
+        if repr(value := _plain(getattr(options, field.name))) != repr(_plain(field.default))
+        and field.name not in _NO_SETTINGS
+    }
+    settings["ibp_iterations"] = int(iteration_counts(model, options)[-1])
+    return {
+        "pixel_version": PIXEL_VERSION,
+        "source": source,
+        "model": model.identity,
+        "settings": settings,
+    }
 
 
 def _plain(value: Any) -> Any:

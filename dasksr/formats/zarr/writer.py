@@ -25,7 +25,6 @@ from dasksr.formats.output import Output
 from dasksr.formats.pyramid import LevelEncoder, TiledWriter
 from dasksr.formats.zarr.access import array_in
 from dasksr.formats.zarr.headers import Headers, Level
-from dasksr.imaging.resampling import repeat_pixels
 
 #: The checksums of so many files are kept, in about 30 MB. Any others are read back at the end.
 _MOST_CHECKSUMS = 250_000
@@ -157,17 +156,9 @@ class ZarrWriter(TiledWriter):
     def _write_labels(self, name: str, scratch: Path) -> None:
         """Repeating pixels is little work, so this process does it."""
         parent, image = self._output, self._output.metadata.label_images[name]
-        scale, area = parent.metadata.scale, parent.metadata.area or image.area
-        layout = image.layout.sized(area.scaled(scale).shape)
-        metadata = image.metadata.enlarged(scale, area, parent.metadata.software)
-        output = Output.plan(parent.location, layout, metadata, parent.options)
+        output = Output.plan(parent.location, image.layout, image.metadata, parent.options)
         scratch.mkdir(exist_ok=True)
         draft = Draft(self.draft.path / "labels" / name, scratch)
-        with closing(ZarrWriter(output, draft)) as writer, image.open() as read:
-            for index in np.ndindex(layout.frames):
-                for block in area.split(writer.chunk):
-                    pixels = repeat_pixels(read(index, block), scale)
-                    window = block.within(area).scaled(scale)
-                    writer.place(index, window, writer.encode(index, window, pixels))
-            writer.finish()
+        with closing(ZarrWriter(output, draft)) as writer:
+            writer.write_all(image)
             writer.sync()

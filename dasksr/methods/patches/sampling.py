@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 
 from dasksr.core.errors import InputError
-from dasksr.core.image import Image, Layout
+from dasksr.core.image import Image
+from dasksr.core.layout import Layout
 from dasksr.core.pieces import Piece, cut_pieces
 from dasksr.methods.patches.base import PatchCoding
 from dasksr.methods.patches.examples import Examples

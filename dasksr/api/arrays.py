@@ -1,0 +1,142 @@
+"""Enlarging arrays."""
+
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dasksr.core.destination import PathLike
+from dasksr.core.image import ArrayImage
+from dasksr.core.keywords import ArrayKeywords, sort_keywords, spelled_out
+from dasksr.engine.arrays.containers import upscale_plain
+from dasksr.engine.arrays.eager import to_numpy
+from dasksr.engine.execution.workers import choose_workers
+from dasksr.models import DEFAULT_MODEL, Model, load_model
+from dasksr.stages.upscaled import Upscaled
+
+if TYPE_CHECKING:
+    import dask.array
+    import xarray
+
+Container = TypeVar(
+    "Container", bound="np.ndarray | dask.array.Array | xarray.DataArray | xarray.Dataset"
+)
+
+
+class _Keywords(ArrayKeywords, total=False):
+    workers: int | None
+    client: Any
+    progress: bool
+
+
+@overload
+def upscale(
+    image: Container,
+    scale: int | None = ...,
+    model: Model | PathLike = ...,
+    *,
+    return_report: Literal[False] = ...,
+    **keywords: Unpack[_Keywords],
+) -> Container: ...
+@overload
+def upscale(
+    image: Container,
+    scale: int | None = ...,
+    model: Model | PathLike = ...,
+    *,
+    return_report: Literal[True],
+    **keywords: Unpack[_Keywords],
+) -> tuple[Container, Any]: ...
+@overload
+def upscale(
+    image: ArrayLike,
+    scale: int | None = ...,
+    model: Model | PathLike = ...,
+    *,
+    return_report: bool = ...,
+    **keywords: Unpack[_Keywords],
+) -> Any: ...
+@spelled_out
+def upscale(
+    image: Any,
+    scale: int | None = None,
+    model: Model | PathLike = DEFAULT_MODEL,
+    *,
+    workers: int | None = None,
+    client: Any = None,
+    progress: bool = False,
+    return_report: bool = False,
+    **keywords: Unpack[ArrayKeywords],
+) -> Any:
+    """Enlarge a NumPy, masked, Dask or xarray array, keeping its type and dtype. Dask stays lazy.
+
+    Parameters
+    ----------
+    image
+        The last two axes, apart from the channels, are rows and columns.
+    scale
+        By default 2 for a built-in model, and a trained model's own scale.
+    model
+        A built-in name, the path of a saved model, or a `Model`.
+    channel_axis
+        Not needed for a last axis of 3 (RGB) or 4 (four bands).
+    alpha
+        Whether the last channel is alpha.
+    labels
+        Whether the values are classes. They are repeated, so that no new class appears.
+    color
+        "rgb" joins three channels as colour, and "bands" keeps them apart. By default only 8-bit
+        RGB is joined.
+    range
+        The least and greatest value of the result.
+    nodata
+        The value that marks missing data.
+    bands
+        The bands to enlarge, counted from 1.
+    tile
+        The side of the windows that the model computes, in input pixels. It changes no pixel.
+    ibp_iterations
+        The number of back-projection iterations. Each model has its own default.
+    ibp_tolerance
+        Use the fewest iterations, up to ``ibp_iterations``, that bring the whole image's
+        back-projection error within this. It costs a second pass.
+    workers, client
+        A number of local cores (all by default), or a Dask client or scheduler address. A Dask
+        array runs wherever it is later computed.
+    progress
+        Show a progress bar for long work.
+    return_report
+        Also return a `Report`, which is delayed for a Dask array.
+    boundary_iterations, taper, neighbors, weights, search, effort, halo, white_level
+        Run-time settings, each for the models that have it.
+
+    Returns
+    -------
+    array or (array, Report)
+        Of the type that was given. A Dataset's reports come as a dict, by variable.
+
+    Examples
+    --------
+    >>> from skimage import data
+    >>> dasksr.upscale(data.coins(), scale=3).shape
+    (909, 1152)
+    """
+    options, settings = sort_keywords(keywords)
+    loaded = load_model(model, scale).with_settings(**settings)
+
+    def enlarge(source: ArrayImage) -> tuple[Any, Any]:
+        enlarged = Upscaled(source, loaded, options)
+        if hasattr(source.array, "dask"):
+            from dasksr.engine.arrays.lazy import to_dask
+
+            return to_dask(enlarged, source.array, return_report)
+        with choose_workers(workers, client, progress) as chosen, chosen.watching("An array"):
+            return to_numpy(enlarged, chosen, return_report)
+
+    if hasattr(image, "coords"):
+        from dasksr.engine.arrays.xarrays import upscale_xarray
+
+        result, report = upscale_xarray(image, options, loaded, enlarge)
+    else:
+        result, report = upscale_plain(image, options, enlarge)
+    return (result, report) if return_report else result

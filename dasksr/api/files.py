@@ -1,0 +1,169 @@
+"""Enlarging files and archives."""
+
+import os
+from collections.abc import Iterable
+from functools import partial
+from typing import Any, Unpack
+
+from dasksr.core.destination import PathLike
+from dasksr.core.errors import InputError
+from dasksr.core.keywords import FileKeywords, sort_keywords, spelled_out
+from dasksr.core.location import as_location
+from dasksr.engine.archives import archive
+from dasksr.engine.archives.manifest import FileReport
+from dasksr.engine.archives.names import is_archive
+from dasksr.engine.estimate import Estimate, predict
+from dasksr.engine.execution.workers import choose_workers
+from dasksr.engine.jobs.job import Job
+from dasksr.models import DEFAULT_MODEL, Model, load_model
+from dasksr.stages.upscaled import Report
+
+Sources = PathLike | Iterable[PathLike]
+
+
+@spelled_out
+def upscale_file(
+    src: PathLike,
+    dst: PathLike,
+    scale: int | None = None,
+    model: Model | PathLike = DEFAULT_MODEL,
+    *,
+    workers: int | None = None,
+    client: Any = None,
+    processes: bool = False,
+    progress: bool = False,
+    **keywords: Unpack[FileKeywords],
+) -> Report:
+    """Enlarge an image file, store or URL of any size, in bounded memory.
+
+    If the job is stopped, the same call resumes it.
+
+    Parameters
+    ----------
+    src, dst
+        Paths or URLs. The name of ``dst`` picks its format, and it appears only when it is whole.
+    processes
+        Start a local Dask cluster with its dashboard. The calling script then needs an
+        ``if __name__ == "__main__"`` guard.
+    no_alpha
+        Whether a last band that is marked as alpha is a band like any other.
+    region
+        Left, top, width and height of the part to enlarge, in the source's stored pixels.
+    series
+        Which of a file's images: a number from 0, or a variable's name.
+    dtype
+        What the pixels are converted to as they are read, and so the output's dtype.
+    compression, quality, pyramid, cog, ome_version, shard
+        How the output is stored. Each format has its own defaults.
+    strip_metadata
+        Keep only what shows or measures the image.
+    overwrite
+        Replace ``dst``, once its replacement is complete.
+    scale, model, workers, client, progress, **keywords
+        As in :func:`upscale`. A file declares its own channels, alpha and classes.
+
+    Returns
+    -------
+    Report
+
+    Examples
+    --------
+    >>> dasksr.upscale_file("scene.tif", "large.tif", scale=3, compression="zstd").shape
+    (600, 720, 3)
+    """
+    options, settings = sort_keywords(keywords)
+    loaded = load_model(model, scale).with_settings(**settings)
+    job = Job(as_location(src), as_location(dst), loaded, options)
+    job.check_destination()
+    with (
+        choose_workers(workers, client, progress, processes) as chosen,
+        chosen.watching(f"{job.image.name} → {job.target}"),
+    ):
+        return job.run(chosen)
+
+
+@spelled_out
+def upscale_files(
+    sources: Sources,
+    folder: PathLike,
+    scale: int | None = None,
+    model: Model | PathLike = DEFAULT_MODEL,
+    *,
+    format: str | None = None,
+    workers: int | None = None,
+    client: Any = None,
+    processes: bool | None = False,
+    progress: bool = False,
+    **keywords: Unpack[FileKeywords],
+) -> list[FileReport]:
+    """Enlarge many images, mirroring them in a folder. Another call does only what is missing.
+
+    Parameters
+    ----------
+    sources
+        A folder, a pattern or a list of paths.
+    format
+        The outputs' suffix. By default each source's own.
+    processes
+        If None, a local cluster is started only for many files on many cores.
+    folder, scale, model, workers, client, progress, **keywords
+        As in :func:`upscale_file`.
+
+    Returns
+    -------
+    list of FileReport
+        A file that fails stops no other, so look at each ``status``. They are also kept in
+        ``folder``, as a manifest.
+
+    Examples
+    --------
+    >>> [report.status for report in dasksr.upscale_files("scans", "large")]
+    ['done']
+    """
+    options, settings = sort_keywords(keywords)
+    loaded = load_model(model, scale).with_settings(**settings)
+    choose = partial(archive.choose_pool, workers, client, progress, processes)
+    return archive.run(_listed(sources), os.fspath(folder), format, loaded, options, choose)
+
+
+@spelled_out
+def estimate(
+    src: Sources,
+    dst: PathLike,
+    scale: int | None = None,
+    model: Model | PathLike = DEFAULT_MODEL,
+    *,
+    format: str | None = None,
+    workers: int | None = None,
+    client: Any = None,
+    processes: bool | None = False,
+    progress: bool = False,
+    **keywords: Unpack[FileKeywords],
+) -> Estimate:
+    """What :func:`upscale_file` or :func:`upscale_files` would cost, given the same arguments.
+
+    Returns
+    -------
+    Estimate
+        Size, disk, memory and time, from a few tiles that are really computed and encoded.
+
+    Examples
+    --------
+    >>> dasksr.estimate("scene.tif", "large.png", scale=4).megapixels
+    0.768
+    """
+    (options, settings), sources = sort_keywords(keywords), _listed(src)
+    loaded = load_model(model, scale).with_settings(**settings)
+    with choose_workers(workers, client, progress, bool(processes)) as chosen:
+        if is_archive(sources, os.fspath(dst)):
+            return archive.predict(sources, os.fspath(dst), format, loaded, options, chosen)
+        job = Job(as_location(sources[0]), as_location(dst), loaded, options)
+        job.check_destination()
+        return predict(job.image, job.output, chosen)
+
+
+def _listed(sources: Sources) -> list[str]:
+    listed = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+    if not listed or not all(isinstance(source, str | os.PathLike) for source in listed):
+        raise InputError("the sources must be a path, a pattern, or a list of one or more of them")
+    return [os.fspath(source) for source in listed]

@@ -1,0 +1,97 @@
+"""The grid of blocks that is laid on an output."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dasksr.core.errors import InputError
+from dasksr.core.image import Block
+from dasksr.core.layout import Index
+from dasksr.core.window import Window
+from dasksr.core.words import size_in_words
+from dasksr.engine.execution.workers import Workers
+from dasksr.formats.writer import Writer
+from dasksr.stages.upscaled import Upscaled
+
+#: Measured: a process with its libraries and a model, and a tile's planes for each output pixel.
+_LIBRARY_BYTES, _WORKING_BYTES = 250_000_000, 48
+#: A cluster's tasks grow up to this many bytes of output, while each core has this many of them.
+_BLOCK_BYTES, _TASKS_PER_CORE = 64 * 1024**2, 32
+#: To a task. However small a block is, a tiled format pads it to a whole tile.
+_MOST_BLOCKS = 64
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """Any block follows from its number, so none is listed."""
+
+    image: Upscaled
+    #: Of a block, in output pixels. It owns whole chunks of the output.
+    side: int
+
+    @classmethod
+    def of(
+        cls, image: Upscaled, writer: Writer, workers: Workers, side: int | None = None
+    ) -> "Tiling":
+        """The largest tiles that suit the workers. A job that resumes keeps its ``side``."""
+        layout, scale, is_given = image.layout, image.model.scale, bool(image.options.tile)
+        largest, (limit, threads) = image.default_tile(workers.cores), workers.memory
+        tiles = [largest] + [n for n in (256, 128, 64) if n < largest and not is_given]
+        choices = [(tile, max(tile, 128)) for tile in tiles]
+        if workers.is_remote and not is_given:
+            # Each task costs the scheduler time. Unless workers store it, its result passes there.
+            for larger in (2 * largest, 4 * largest)[: 1 + writer.shared]:
+                size = (larger * scale) ** 2 * layout.channels * layout.dtype.itemsize
+                if size <= min(_BLOCK_BYTES, layout.nbytes / (_TASKS_PER_CORE * workers.cores)):
+                    choices.insert(0, (largest, larger))
+        for tile, least in choices:
+            whole_chunks = math.ceil(least * scale / writer.chunk) * writer.chunk
+            tiling = cls(image.tiled(tile), side or whole_chunks)
+            if tiling.memory(threads) <= limit:
+                return tiling
+        raise InputError(
+            f"{image.name}: tiles of {tile} need {size_in_words(tiling.memory(threads))} in a "
+            f"worker of {threads} thread{'s' * (threads > 1)}, which can use {size_in_words(limit)}"
+            f"; give it more memory or fewer threads{', or use a smaller --tile' * is_given}"
+        )
+
+    def memory(self, threads: int) -> int:
+        """About the most bytes that a process needs to run this many tasks at once."""
+        layout, scale = self.image.layout, self.image.model.scale
+
+        def pixels(side: int) -> int:
+            margin = 2 * self.image.halo * scale
+            return math.prod(min(side, length) + margin for length in layout.bounds.shape)
+
+        tile = pixels(min(self.image.tile * scale, self.side)) * _WORKING_BYTES
+        # A block is held as pixels and encoded, and two more may be waiting to be placed.
+        block = pixels(self.side) * layout.channels * layout.dtype.itemsize * (4 + 2 / scale**2)
+        return _LIBRARY_BYTES + round(min(threads, len(self)) * (tile + block))
+
+    def blocks_per_task(self, cores: int) -> int:
+        """By default, small planes and the blocks of a thin strip go several to a task."""
+        if self.image.options.tile:
+            return 1
+        # By the frame and not the region, since a piece may be a view that keeps its whole frame.
+        frame = self.image.original.layout.bounds.scaled(self.image.model.scale)
+        pixels = math.prod(min(self.side, length) for length in frame.shape)
+        return max(1, min(self.side**2 // pixels, len(self) // (4 * cores), _MOST_BLOCKS))
+
+    @cached_property
+    def grid(self) -> tuple[int, ...]:
+        """The numbers of blocks along each axis of frames, down and across."""
+        layout = self.image.layout
+        return *layout.frames, *layout.bounds.reduced(self.side).shape
+
+    def __len__(self) -> int:
+        return math.prod(self.grid)
+
+    def block(self, number: int) -> Block:
+        *index, row, column = map(int, np.unravel_index(number, self.grid))
+        window = Window(row, column, row + 1, column + 1).scaled(self.side)
+        return tuple(index), window.clipped(self.image.layout.bounds)
+
+    def number(self, index: Index, block: Window) -> int:
+        return int(np.ravel_multi_index((*index, *block.reduced(self.side)[:2]), self.grid))
