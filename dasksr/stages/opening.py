@@ -9,7 +9,8 @@ from dasksr.core.errors import InputError
 from dasksr.core.image import Image
 from dasksr.core.location import Location
 from dasksr.core.options import Options
-from dasksr.formats.output import Output, format_of
+from dasksr.formats.output import Output
+from dasksr.formats.registry import format_of
 from dasksr.stages import meaning
 from dasksr.stages.bands import PickedImage, find_bands
 from dasksr.stages.convert import ConvertedImage, OpaqueImage
