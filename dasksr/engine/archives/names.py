@@ -125,7 +125,7 @@ def plan_names(sources: Sequence[str], destination: str, suffix: str | None) -> 
     outputs = {name: _output_name(name, suffix) for name in sorted(images)}
     names = Names(root, target, outputs, sorted(others - images), found.unreadable)
     if not names.outputs and not names.unreadable:
-        others = f" that dasksr reads, only {kinds_in_words(names.skipped)}"
-        raise InputError(f"{sources[0]}: no images were found{others if names.skipped else ''}")
+        kinds = f" that dasksr reads, only {kinds_in_words(names.skipped)}"
+        raise InputError(f"{sources[0]}: no images were found{kinds if names.skipped else ''}")
     _refuse_collisions(names)
     return names
