@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from dasksr.core.errors import InputError
+from dasksr.core.grid import Grid
 from dasksr.core.image import Image
 from dasksr.core.layout import Index
 from dasksr.core.options import Options
@@ -85,7 +86,9 @@ class Upscaled(Stage):
         self._crops: list[tuple[Window, Any]] = [(self.area.scaled(scale), None)]
         self.tile = self.default_tile(cores=1)
         software = f"dasksr {__version__}, {model!r}" + ", nearest neighbour" * source.layout.labels
-        metadata = source.metadata.enlarged(scale, self.area, software, bounds)
+        metadata = source.metadata.enlarged(
+            Grid.covering(bounds.shape, scale).cut(self.area.scaled(scale)), software
+        )
         labels = {
             name: Upscaled(image, model, Options(region=options.region))
             for name, image in metadata.label_images.items()

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dasksr.core.grid import Grid
 from dasksr.core.location import Location
 from dasksr.core.metadata import ifd
-from dasksr.core.window import Window
 
 _PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION, _KEYS, _RPC = 33550, 33922, 34264, 34735, 50844
 _KEY_TEXT, GDAL_METADATA, NODATA_TAG = 34737, 42112, 42113
@@ -187,12 +187,53 @@ def _without_citations(tags: dict[int, Any]) -> dict[int, Any]:
     return others | ({_KEY_TEXT: _as_value(text)} if text else {})
 
 
-def enlarged_tags(tags: dict[int, Any], scale: int, area: Window) -> dict[int, Any]:
+def _raster_type(tags: dict[int, Any]) -> int | None:
+    """Where in the keys it says whether position 0 is the first pixel's corner or its centre."""
     keys = tags.get(_KEYS, ())
-    # Under PixelIsPoint, position 0 is the centre of the first pixel, which moves.
-    is_point = any(tuple(keys[i : i + 4]) == (1025, 0, 1, 2) for i in range(0, len(keys), 4))
-    # A position in the output is scale * its position in the source + shift.
-    shift = is_point * (scale - 1) / 2 - scale * np.array([area.left, area.top])
+    return next(
+        (i + 3 for i in range(4, len(keys), 4) if tuple(keys[i : i + 3]) == (1025, 0, 1)), None
+    )
+
+
+def _is_point(tags: dict[int, Any]) -> bool:
+    return (at := _raster_type(tags)) is not None and tags[_KEYS][at] == 2
+
+
+def transform_of(tags: dict[int, Any]) -> tuple[float, ...] | None:
+    """The six numbers of an affine transform from the corner of a pixel, in rasterio's order."""
+    if _PIXEL_SCALE in tags and len(tags.get(_TIE_POINTS, ())) >= 6:
+        (a, down), (column, row, _, x, y) = tags[_PIXEL_SCALE][:2], tags[_TIE_POINTS][:5]
+        b, c, d, e, f = 0.0, x - column * a, 0.0, -down, y + row * down
+    elif _TRANSFORMATION in tags:
+        a, b, _, c, d, e, _, f = tags[_TRANSFORMATION][:8]
+    else:
+        return None
+    half = _is_point(tags) / 2
+    return a, b, c - (a * half + b * half), d, e, f - (d * half + e * half)
+
+
+def with_transform(tags: dict[int, Any], transform: Sequence[float]) -> dict[int, Any]:
+    """Stated from the corner, so that it reads back to the last bit."""
+    a, b, c, d, e, f = transform
+    new = {k: v for k, v in tags.items() if k not in (_PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION)}
+    if at := _raster_type(tags):
+        new[_KEYS] = (*tags[_KEYS][:at], 1, *tags[_KEYS][at + 1 :])
+    if b or d or e > 0:
+        return new | {_TRANSFORMATION: (a, b, 0, c, d, e, 0, f, 0, 0, 0, 0, 0, 0, 0, 1)}
+    return new | {_PIXEL_SCALE: (a, -e, 0), _TIE_POINTS: (0, 0, 0, c, f, 0)}
+
+
+def system_of(tags: dict[int, Any]) -> dict[int, Any]:
+    """The tags that define the coordinate system."""
+    return {code: tags[code] for code in (_KEYS, 34736, _KEY_TEXT) if code in tags}
+
+
+def enlarged_tags(tags: dict[int, Any], grid: Grid) -> dict[int, Any]:
+    scale = np.array([grid.columns.scale, grid.rows.scale])
+    start = np.array([grid.columns.start, grid.rows.start])
+    # A position in the output is scale * its position in the source + shift. Under PixelIsPoint,
+    # position 0 is the centre of the first pixel, which moves.
+    shift = _is_point(tags) * (scale - 1) / 2 - scale * start
     new = {}
     if _PIXEL_SCALE in tags:
         new[_PIXEL_SCALE] = np.array(tags[_PIXEL_SCALE], float)
@@ -204,14 +245,14 @@ def enlarged_tags(tags: dict[int, Any], scale: int, area: Window) -> dict[int, A
             points[0, 3:5] -= points[0, :2] * new[_PIXEL_SCALE][:2] * [1, -1]
             points[0, :2] = 0
     if _TRANSFORMATION in tags:
-        to_source = np.diag([1 / scale, 1 / scale, 1, 1])
+        to_source = np.diag([*(1 / scale), 1, 1])
         to_source[:2, 3] = -shift / scale
         new[_TRANSFORMATION] = np.reshape(tags[_TRANSFORMATION], (4, 4)) @ to_source
     if _RPC in tags:
         new[_RPC] = rpc = np.array(tags[_RPC], float)
         # The offsets of line and sample, which count from a pixel's centre, and their scales.
-        rpc[2:4] = (rpc[2:4] + 0.5 - [area.top, area.left]) * scale - 0.5
-        rpc[7:9] *= scale
+        rpc[2:4] = (rpc[2:4] + 0.5 - start[::-1]) * scale[::-1] - 0.5
+        rpc[7:9] *= scale[::-1]
     moved = {code: tuple(values.ravel().tolist()) for code, values in new.items()}
     fresh = (
         item
@@ -221,21 +262,22 @@ def enlarged_tags(tags: dict[int, Any], scale: int, area: Window) -> dict[int, A
     return _with_items(tags, fresh) | moved
 
 
-def enlarged_attributes(attributes: dict[Any, Any], scale: int, area: Window) -> dict[Any, Any]:
+def enlarged_attributes(attributes: dict[Any, Any], grid: Grid) -> dict[Any, Any]:
     """Update the attributes in which GDAL, rioxarray, STAC and GeoZarr place the pixels."""
 
     def moved(a: float, b: float, c: float, d: float, e: float, f: float) -> list[float]:
-        x, y = c + a * area.left + b * area.top, f + d * area.left + e * area.top
-        return [a / scale, b / scale, x, d / scale, e / scale, y]
+        (down, top, *_), (across, left, *_) = grid.rows, grid.columns
+        x, y = c + a * left + b * top, f + d * left + e * top
+        return [a / across, b / down, x, d / across, e / down, y]
 
     def moved_in_pixels(record: dict[str, Any]) -> dict[str, Any]:
         """One of rioxarray's control points, or its RPCs, which count from a pixel's centre."""
-        for point, rpc, first in (("row", "line", area.top), ("col", "samp", area.left)):
+        for point, rpc, span in (("row", "line", grid.rows), ("col", "samp", grid.columns)):
             if point in record:
-                record[point] = (record[point] - first) * scale
+                record[point] = span.to_output(record[point])
             if f"{rpc}_off" in record:
-                record[f"{rpc}_off"] = (record[f"{rpc}_off"] + 0.5 - first) * scale - 0.5
-                record[f"{rpc}_scale"] *= scale
+                record[f"{rpc}_off"] = span.to_output(record[f"{rpc}_off"] + 0.5) - 0.5
+                record[f"{rpc}_scale"] *= span.scale
         return record
 
     new = {k: v for k, v in attributes.items() if not re.match("STATISTICS_|actual_range$", str(k))}
@@ -251,9 +293,9 @@ def enlarged_attributes(attributes: dict[Any, Any], scale: int, area: Window) ->
         elif name in ("gcps", "rpcs") and isinstance(value, str) and value.startswith("{"):
             new[name] = json.dumps(json.loads(value, object_hook=moved_in_pixels))
         elif name in ("proj:shape", "spatial:shape") and _holds(value, 2):
-            new[name] = list(area.scaled(scale).shape)
+            new[name] = list(grid.shape)
         elif name == "res" and _holds(value, 2):
-            new[name] = tuple(step / scale for step in value)
+            new[name] = value[0] / grid.columns.scale, value[1] / grid.rows.scale
     return new
 
 

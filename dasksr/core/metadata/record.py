@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from dasksr.core.grid import Grid, Span
 from dasksr.core.metadata import geo, stale, xmp
 from dasksr.core.metadata.ifd import Directory
 from dasksr.core.metadata.units import UNITS
@@ -41,8 +42,8 @@ class Resolution(NamedTuple):
         factor = {2: 1, 3: 2.54}.get(self.unit)
         return (self.across * factor, self.down * factor) if factor else None
 
-    def scaled(self, scale: float) -> "Resolution":
-        return Resolution(self.across * scale, self.down * scale, self.unit)
+    def scaled(self, across: float, down: float) -> "Resolution":
+        return Resolution(self.across * across, self.down * down, self.unit)
 
 
 class Axis(NamedTuple):
@@ -54,7 +55,7 @@ class Axis(NamedTuple):
     centre: float = 0.0
     edge: float | None = None
 
-    def resampled(self, scale: float, first: int = 0) -> "Axis":
+    def resampled(self, scale: float, first: float = 0) -> "Axis":
         """With ``scale`` samples for each one, from sample ``first`` on."""
         centre = self.centre + (first - 0.5 + 0.5 / scale) * self.step
         edge = (self.edge or 0) + first * self.step if first else self.edge
@@ -136,40 +137,37 @@ class Metadata:
     def is_georeferenced(self) -> bool:
         return geo.places_pixels(self.geo_tags)
 
-    def enlarged(
-        self, scale: int, area: Window, software: str, bounds: Window | None = None
-    ) -> "Metadata":
-        """For an enlargement of ``area`` that prints at its size and covers its ground.
-
-        ``bounds`` are the source's, where the area may be only a part of it.
-        """
-        bounds = bounds or area
-        is_whole = area == bounds
-        shown = Window.covering(self.pages[0].size) if self.pages else area
-        packet, lost = xmp.enlarged(self.xmp, scale, shown, shown if is_whole else bounds, is_whole)
-        lost += ("the geolocation arrays",) * geo.has_geolocation(self.geo_tags)
-        grid = self._pixel_grid() | self.grid
-        for letter, first in (("Y", area.top), ("X", area.left)):
-            grid[letter] = grid[letter].resampled(scale, first)
+    def enlarged(self, grid: Grid, software: str) -> "Metadata":
+        """For an enlargement that prints at its size and covers its ground."""
+        down, across = grid.rows.scale, grid.columns.scale
         pages = tuple(
             page._replace(
-                size=(page.size[0] * scale, page.size[1] * scale),
-                resolution=page.resolution and page.resolution.scaled(scale),
+                size=grid.over(Window.covering(page.size)).shape,
+                resolution=page.resolution and page.resolution.scaled(across, down),
             )
             for page in self.pages
         )
+        shown = grid  # XMP speaks of the first page.
+        if pages:
+            shown = Grid(*map(Span, (down, across), (0, 0), pages[0].size, self.pages[0].size))
+        packet, lost = xmp.enlarged(self.xmp, shown, grid.is_whole)
+        lost += ("the geolocation arrays",) * geo.has_geolocation(self.geo_tags)
+        axes = self._pixel_grid() | self.grid
+        for letter, span in (("Y", grid.rows), ("X", grid.columns)):
+            axes[letter] = axes[letter].resampled(span.scale, span.start)
+        page_tags = tuple(stale.enlarged_tags(tags, grid, grid.is_whole) for tags in self.page_tags)
         return replace(
             self,
-            resolution=self.resolution and self.resolution.scaled(scale),
+            resolution=self.resolution and self.resolution.scaled(across, down),
             pages=pages,
-            exif=stale.enlarged_tags(self.exif, scale, is_whole),
-            page_tags=tuple(stale.enlarged_tags(tags, scale, is_whole) for tags in self.page_tags),
+            exif=stale.enlarged_tags(self.exif, grid, grid.is_whole),
+            page_tags=page_tags,
             xmp=packet,
-            photoshop=stale.fresh_resources(self.photoshop, is_whole),
+            photoshop=stale.fresh_resources(self.photoshop, grid.is_whole),
             text=stale.fresh_text(self.text),
-            geo_tags=geo.enlarged_tags(self.geo_tags, scale, area),
-            grid=grid,
-            zarr_attributes=geo.enlarged_attributes(self.zarr_attributes, scale, area),
+            geo_tags=geo.enlarged_tags(self.geo_tags, grid),
+            grid=axes,
+            zarr_attributes=geo.enlarged_attributes(self.zarr_attributes, grid),
             unread=self.unread + lost,
             software=software,
         )

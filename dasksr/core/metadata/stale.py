@@ -2,10 +2,11 @@
 
 import re
 
+from dasksr.core.grid import Grid
 from dasksr.core.metadata import ifd, maker_notes
 
 IPTC, WIDTH, HEIGHT, _ICC_PROFILE = 1028, 40962, 40963, 34675
-#: The focal plane's resolution, as EXIF and TIFF/EP number it.
+#: The focal plane's resolution, across and down, as EXIF and TIFF/EP number it.
 _PER_UNIT = (41486, 41487, 37390, 37391)
 #: The subject's area and its centre.
 _SUBJECT = (37396, 41492)
@@ -30,22 +31,23 @@ _TEXT_KEYS = r"""(?ix) (exif|tiff|xmp|png|jpeg|GPano|Thumb):.*
     | Raw\ profile\ type\ (exif|app\d+|xmp|8bim)"""
 
 
-def enlarged_tags(fields: ifd.Directory, scale: int, keeps_places: bool) -> ifd.Directory:
-    new = {}
+def enlarged_tags(fields: ifd.Directory, grid: Grid, keeps_places: bool) -> ifd.Directory:
+    new, scales = {}, (grid.columns.scale, grid.rows.scale)
     for code, field in fields.items():
         if isinstance(field, list):
-            field = [enlarged_tags(inner, scale, keeps_places) for inner in field]
+            field = [enlarged_tags(inner, grid, keeps_places) for inner in field]
         elif code == ifd.MAKER_NOTE:
             field = field._replace(data=maker_notes.without_previews(field.data, field.home))
         elif code in _PER_UNIT:
-            per_unit = field.first * scale
+            per_unit = field.first * scales[code % 2]
             field = ifd.rational(per_unit) if 0 < per_unit < 2**32 else None
         elif code in _SUBJECT:
             is_sound = keeps_places and field.kind == ifd.SHORT and len(field.data) <= 8
-            places = [n * scale for n in field.numbers] if is_sound else []
+            numbers = enumerate(field.numbers if is_sound else ())
+            places = [round(n * scales[at % 2]) for at, n in numbers]
             field = ifd.numbers(ifd.SHORT, places) if places and max(places) < 2**16 else None
         elif code == ifd.DESCRIPTION:
-            field = field._replace(data=_enlarged_slide(field.data, scale))
+            field = field._replace(data=_enlarged_slide(field.data, min(scales)))
         elif code in _TAGS or (code != _ICC_PROFILE and any(maker_notes.previews(field.data))):
             field = None
         if field:
@@ -53,7 +55,7 @@ def enlarged_tags(fields: ifd.Directory, scale: int, keeps_places: bool) -> ifd.
     return new
 
 
-def _enlarged_slide(description: bytes, scale: int) -> bytes:
+def _enlarged_slide(description: bytes, scale: float) -> bytes:
     """Aperio's apparent magnification."""
     return re.sub(
         rb"((?:^|\|) *AppMag *= *)(\d+(?:[.,]\d+)?)",

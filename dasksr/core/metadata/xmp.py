@@ -6,9 +6,9 @@ from itertools import count
 from xml.etree.ElementTree import Element, TreeBuilder, tostring
 from xml.parsers import expat
 
+from dasksr.core.grid import Grid
 from dasksr.core.metadata.budget import Budget
 from dasksr.core.metadata.ifd import decode_text
-from dasksr.core.window import Window
 
 #: The patterns below use the usual prefixes. A packet is free to choose others.
 _PREFIXES = {
@@ -41,11 +41,13 @@ _PLACES = re.compile(
         | VignettingPolynomial2D.* | RadiometricCalibration)
     | (crs|aas):(HasCrop | Crop.* | .*Corrections | Retouch.* | RedEyeInfo)"""
 )
+#: What describes a lens in square pixels.
+_LENS = re.compile(r".*:(.*(Calibrated|Perspective)FocalLength|Vignetting.*|FisheyeAffineMatrix)")
 #: The coordinates of a region or a size, whose unit stands beside them.
 _COORDINATES = re.compile(r".*:([xywhd]|rb([XYWH]|Rx))")
 #: A JPEG, a PNG or any other picture, in Base64.
 _PICTURE = re.compile(r"\s*(/9j/|iVBORw0KGgo|data:image/)")
-_NUMBER = re.compile(r"(?<![\w/.])[-+]?\d+(\.\d*)?([eE][-+]?\d+)?")
+_NUMBER = re.compile(r"(?<![\w/.])([-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)(/\d{1,18})?")
 _VIDEO = rb"""Camera:(MotionPhoto|MicroVideo)(=["']|>)1|Semantic(=["']|>)MotionPhoto"""
 #: Of a drone's camera: any longer focal length is in pixels, and not in millimetres.
 _LONGEST_LENS = 400
@@ -65,10 +67,8 @@ def check_size(packet: bytes) -> None:
     )
 
 
-def enlarged(
-    packet: bytes, scale: int, area: Window, bounds: Window, keeps_places: bool
-) -> tuple[bytes, tuple[str, ...]]:
-    """The packet for ``area`` of a picture that fills ``bounds``, and what it loses, in words."""
+def enlarged(packet: bytes, grid: Grid, keeps_places: bool) -> tuple[bytes, tuple[str, ...]]:
+    """The packet for the output, and what it loses, in words."""
     # What lies between the wrapper's first line, and its padding.
     found = re.match(rb"(?s)(?>.*?(?=<[^?!]))(.*[^?-]>)", packet)
     if not found:
@@ -76,7 +76,7 @@ def enlarged(
     try:
         root = _parse(decode_text(found[1]).replace("\0", ""))
         before = tostring(root, "unicode")
-        editor = _Editor(root, scale, area, bounds, keeps_places)
+        editor = _Editor(root, grid, keeps_places)
         editor.edit(root)
     except (expat.ExpatError, RecursionError):
         return b"", ("damaged XMP",)
@@ -111,8 +111,8 @@ def _fields(element: Element) -> Iterator[tuple[str, str]]:
         yield name.rpartition(":")[2], (text or "").strip()
 
 
-def _rules(root: Element, scale: int, area: Window, bounds: Window) -> dict[str, Rule]:
-    (height, width), corner = area.shape, (area.left, area.top)
+def _rules(root: Element, grid: Grid) -> dict[str, Rule]:
+    y, x, scale = grid.rows, grid.columns, grid.even_scale or 1
     stated = {
         name[len("CroppedAreaImage")]: float(text)
         for element in root.iter()
@@ -120,44 +120,55 @@ def _rules(root: Element, scale: int, area: Window, bounds: Window) -> dict[str,
         if name.startswith("CroppedAreaImage") and name.endswith("Pixels") and text.isdecimal()
     }
     # A panorama that was resized may still count in the pixels that it had.
-    across = stated.get("W", bounds.right) / bounds.right
-    down = stated.get("H", bounds.bottom) / bounds.bottom
+    across = stated.get("W", x.source_length) / x.source_length
+    down = stated.get("H", y.source_length) / y.source_length
     return {
-        "tiff:ImageWidth|exif:PixelXDimension": lambda *_: width * scale,
-        "tiff:Image(Length|Height)|exif:PixelYDimension": lambda *_: height * scale,
-        "(tiff:|exif:FocalPlane)[XY]Resolution|aas:Crop[XYWH]|.*:(Subject(Area|Location)"
-        "|FullPano.*Pixels|LargestValidInteriorRect.*|CalibratedFocalLength"
-        "|RelativeOpticalCenter.|FisheyeAffineMatrix)": lambda n, _: n * scale,
-        ".*:CroppedAreaImageWidthPixels": lambda *_: round(width * across * scale, 0),
-        ".*:CroppedAreaImageHeightPixels": lambda *_: round(height * down * scale, 0),
-        ".*:CroppedAreaLeftPixels": lambda n, _: round((n + area.left * across) * scale, 0),
-        ".*:CroppedAreaTopPixels": lambda n, _: round((n + area.top * down) * scale, 0),
-        ".*:CalibratedOpticalCenterY": lambda n, _: (n - area.top) * scale,
-        ".*:(CalibratedOpticalCenterX?|VignettingCenter)": lambda n, i: (n - corner[i % 2]) * scale,
+        "tiff:ImageWidth|exif:PixelXDimension": lambda *_: x.length,
+        "tiff:Image(Length|Height)|exif:PixelYDimension": lambda *_: y.length,
+        "(tiff:|exif:FocalPlane)XResolution|.*:RelativeOpticalCenterX": lambda n, _: n * x.scale,
+        "(tiff:|exif:FocalPlane)YResolution|.*:RelativeOpticalCenterY": lambda n, _: n * y.scale,
+        "aas:Crop[XW]|.*:(FullPanoWidthPixels|LargestValidInteriorRect(Left|Width))": _whole(
+            x.scale
+        ),
+        "aas:Crop[YH]|.*:(FullPanoHeightPixels|LargestValidInteriorRect(Top|Height))": _whole(
+            y.scale
+        ),
+        ".*:Subject(Area|Location)": lambda n, i: round(n * (x, y)[i % 2].scale, 0),
+        ".*:(CalibratedFocalLength|FisheyeAffineMatrix)": lambda n, _: n * scale,
+        ".*:CroppedAreaImageWidthPixels": lambda *_: round(x.length * across, 0),
+        ".*:CroppedAreaImageHeightPixels": lambda *_: round(y.length * down, 0),
+        ".*:CroppedAreaLeftPixels": lambda n, _: round((n + x.start * across) * x.scale, 0),
+        ".*:CroppedAreaTopPixels": lambda n, _: round((n + y.start * down) * y.scale, 0),
+        ".*:CalibratedOpticalCenterY": lambda n, _: y.to_output(n),
+        ".*:(CalibratedOpticalCenterX?|VignettingCenter)": lambda n, i: (x, y)[i % 2].to_output(n),
         ".*:PerspectiveFocalLength": lambda n, _: n * scale if n > _LONGEST_LENS else n,
         # The coefficients of the first, second and further powers of a distance in pixels.
         ".*:Vignetting(Polynomial|Data)": lambda n, i: n * (1 / scale) ** (i + 1),
         # A gain, and then two factors of the row's number.
-        ".*:RadiometricCalibration": lambda n, i: n / scale if i else n,
+        ".*:RadiometricCalibration": lambda n, i: n / y.scale if i else n,
     }
 
 
+def _whole(scale: float) -> Rule:
+    return lambda n, _: round(n * scale, 0)
+
+
 def _applied(rule: Rule, text: str, positions: Iterator[int]) -> str:
-    """Of a fraction, only the numerator changes."""
+    """A fraction stays one of whole numbers."""
 
     def changed(found: re.Match[str]) -> str:
-        new = rule(float(found[0]), next(positions))
-        return found[0] if new == float(found[0]) else f"{new:.15g}"
+        new, below = rule(float(found[1]), next(positions)), found[2] or ""
+        if below and new % 1:
+            return f"{new * 1000:.0f}{below}000"
+        return found[0] if new == float(found[1]) else f"{new:.15g}{below}"
 
     return _NUMBER.sub(changed, text)
 
 
 class _Editor:
-    def __init__(
-        self, root: Element, scale: int, area: Window, bounds: Window, keeps_places: bool
-    ) -> None:
-        self._scale, self._keeps_places, self.lost_places = scale, keeps_places, False
-        self._rules = {re.compile(k): v for k, v in _rules(root, scale, area, bounds).items()}
+    def __init__(self, root: Element, grid: Grid, keeps_places: bool) -> None:
+        self._grid, self._keeps_places, self.lost_places = grid, keeps_places, False
+        self._rules = {re.compile(k): v for k, v in _rules(root, grid).items()}
         self._prefixes = {
             name.removeprefix("xmlns:"): usual
             for element in root.iter()
@@ -182,13 +193,15 @@ class _Editor:
     def _update(self, field: Element, in_pixels: bool) -> bool:
         """Return whether it stays."""
         prefix, _, own = field.tag.rpartition(":")
-        name, scale = f"{self._prefixes.get(prefix, prefix)}:{own}", self._scale
-        if not self._keeps_places and _PLACES.fullmatch(name):
+        name, grid = f"{self._prefixes.get(prefix, prefix)}:{own}", self._grid
+        scales = grid.columns.scale, grid.rows.scale
+        is_untrue = not grid.even_scale and _LENS.fullmatch(name)
+        if is_untrue or (not self._keeps_places and _PLACES.fullmatch(name)):
             self.lost_places = True
             return False
         rule = next((rule for names, rule in self._rules.items() if names.fullmatch(name)), None)
         if in_pixels and _COORDINATES.fullmatch(name):
-            rule = lambda n, _: n * scale  # noqa: E731
+            rule = lambda n, _: n * scales[own[-1] in "yhYH"]  # noqa: E731
         if rule:
             positions = count()
             for part in field.iter():
@@ -199,7 +212,7 @@ class _Editor:
         elif own == "DewarpData" and ";" in (field.text or ""):
             # DJI's: a date, two focal lengths, the centre's offset, and then the distortion.
             date, _, values = (field.text or "").partition(";")
-            values = _applied(lambda n, i: n * scale if i < 4 else n, values, count())
+            values = _applied(lambda n, i: n * scales[i % 2] if i < 4 else n, values, count())
             field.text = f"{date};{values}"
         elif _DROPPED.fullmatch(name) or _PICTURE.match(field.text or ""):
             return False

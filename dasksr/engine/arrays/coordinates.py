@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from dasksr.core.grid import Grid
 from dasksr.core.metadata import cf, geo
-from dasksr.core.window import Window
 
 _LONGITUDE, _LATITUDE = (
     rf"(nav_|x|t|u|grid_)?{word}(_\w{{1,3}})?" for word in ("lon(s|g|gitudes?)?", "lat(s|itudes?)?")
@@ -63,11 +63,11 @@ class Resampler:
     def __init__(self, image: Any, spatial: tuple[Hashable, Hashable], scale: int) -> None:
         self._image, self._spatial, self._scale = image, spatial, scale
         self._parents = _parents_of_bounds(image)
-        self.area = Window.covering(tuple(image.sizes[dimension] for dimension in spatial))
+        self.grid = Grid.covering((image.sizes[spatial[0]], image.sizes[spatial[1]]), scale)
 
     def __call__(self, array: xr.DataArray) -> xr.Variable:
         scale, result = self._scale, array.variable.to_base_variable()
-        attributes = geo.enlarged_attributes(array.attrs, scale, self.area)
+        attributes = geo.enlarged_attributes(array.attrs, self.grid)
         if not (dimensions := [d for d in self._spatial if d in array.dims]):
             return xr.Variable(result.dims, result.data, attributes, array.encoding)
         parent = self._parents.get(array.name)

@@ -53,10 +53,10 @@ def upscale_xarray(image: Any, meaning: Options, model: Model, enlarge: Enlarge)
     for name, array in variables.items():
         if {*spatial} <= {*array.dims} and array.dtype.kind in "uif" and name not in positions:
             enlarged[name], reports[name] = _upscale_variable(array, spatial, meaning, enlarge)
-            enlarged[name].attrs |= geo.enlarged_attributes(array.attrs, model.scale, resample.area)
+            enlarged[name].attrs |= geo.enlarged_attributes(array.attrs, resample.grid)
         else:
             enlarged[name] = resample(array)
-    attributes = geo.enlarged_attributes(image.attrs, model.scale, resample.area)
+    attributes = geo.enlarged_attributes(image.attrs, resample.grid)
     attributes["dasksr"] = f"dasksr {__version__}, {model!r}"
     if not is_single:
         return xr.Dataset(enlarged, coordinates, attributes), reports

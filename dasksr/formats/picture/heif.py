@@ -8,6 +8,7 @@ import numpy as np
 import pillow_heif
 
 from dasksr.core.errors import blaming
+from dasksr.core.grid import Grid
 from dasksr.core.image import Index, Layout, Reader
 from dasksr.core.location import Location
 from dasksr.core.metadata import exif, stale, xmp
@@ -104,9 +105,9 @@ def _read_metadata(heif: Any) -> Metadata:
     lost = xmp.unread_video(packet)
     if is_turned:  # Faces and the subject are placed in the picture as it is stored.
         xmp.check_size(packet)
-        bounds = Window.covering(heif.size[::-1])
-        fields["exif"] = stale.enlarged_tags(fields["exif"], 1, keeps_places=False)
-        packet, places = xmp.enlarged(packet, 1, bounds, bounds, keeps_places=False)
+        same = Grid.covering(heif.size[::-1], 1)
+        fields["exif"] = stale.enlarged_tags(fields["exif"], same, keeps_places=False)
+        packet, places = xmp.enlarged(packet, same, keeps_places=False)
         lost += places
     is_gain_map = ["gainmap" in kind for kind in info["aux"]]
     unread = {

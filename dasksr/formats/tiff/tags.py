@@ -35,7 +35,7 @@ def display_fields(output: Output, index: Index, level: int) -> ifd.Directory:
     """What every page and level needs, to be shown as the source is."""
     metadata, layout = output.metadata, output.layout
     page = metadata.pages[index[0]] if metadata.pages else metadata
-    resolution = page.resolution and page.resolution.scaled(0.5**level)
+    resolution = page.resolution and page.resolution.scaled(0.5**level, 0.5**level)
     fields = exif.display_fields(resolution, page.orientation)
     if metadata.page_tags:
         fields |= metadata.page_tags[index[0]]
