@@ -120,7 +120,7 @@ def test_only_its_own_untouched_outputs_are_replaced(tree, photo, tmp_path):
         (["in/a.200.png", "in/a.200.jpg"], "in/a.300.png", {"overwrite": True}, "is not a folder"),
         ("in/scans", "in", {"overwrite": True}, "would lie among the sources"),
         ("in", "out.png", {}, "is not a folder"),
-        ("in", "s3://bucket/out", {}, "paths, and not URLs"),
+        ("in", "http://127.0.0.1:1/out", {}, "lists its folders"),
         ([], "out", {}, "the sources must be"),
     ],
 )

@@ -5,7 +5,6 @@ import math
 import time
 from collections import Counter
 from datetime import timedelta
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
@@ -120,7 +119,7 @@ def _show_archive(
         display.say(
             f"Skipped: {kinds_in_words(r.source for r in reports if r.status == 'skipped')}"
         )
-    display.say(f"Manifest: {Path(dst, MANIFEST)}")
+    display.say(f"Manifest: {as_location(dst) / MANIFEST}")
     if counts["failed"]:
         raise Exit(1)
 

@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 
 from dasksr.core.digest import digest
 from dasksr.core.errors import InputError, MissingFileError, blaming
-from dasksr.core.location import Location, Url
+from dasksr.core.listing import files_of
+from dasksr.core.location import Location, Url, address_of
 from dasksr.core.permissions import copy_inner_permissions, copy_permissions
 
 PathLike = str | os.PathLike[str]
@@ -189,9 +190,8 @@ class RemoteDestination:
 
     def is_taken(self, sources: Iterable[Location]) -> bool:
         url = self.url
-        for other in (RemoteDestination(s) for s in sources if isinstance(s, Url)):
-            pair = f"{self._path}/", f"{other._path}/"
-            if self._system.protocol == other._system.protocol and max(pair).startswith(min(pair)):
+        for source in (source for source in sources if isinstance(source, Url)):
+            if max(pair := (address_of(url), address_of(source))).startswith(min(pair)):
                 raise InputError(f"{url}: the destination is, holds or lies in the source")
         if (kind := url.kind()) == "file" or (kind and is_zarr(url)):
             return True
@@ -204,29 +204,39 @@ class RemoteDestination:
         return list(compress(names, self._each(self._system.isfile, paths)))
 
     def put_files(self, files: dict[str, bytes]) -> None:
+        self._make_folders(files)
         self._system.pipe({f"{self._path}/{name}": data for name, data in files.items()})
 
     def receive(self, draft: Location, is_taken: bool, stale: Sequence[str]) -> None:
         for name in stale:
             (self.url.parent / name).unlink()
-        if isinstance(draft, Path):
+        if draft == self.url:
+            return
+        if isinstance(draft, Url):
+            top = (copied := RemoteDestination(draft))._path
+            names = [name.removeprefix(f"{top}/") for name in self._system.find(top)]
+            self._fill(top, names, self._system.cp_file)
+            copied.remove()
+        elif draft.is_dir():
+            self._fill(str(draft), [file.name for file in files_of(draft)], self._system.put_file)
+        else:
             if is_taken and is_zarr(self.url):
                 self.remove()
             self._system.put_file(str(draft), self._path)
-        elif draft != self.url:
-            self._move_from(RemoteDestination(draft))
 
-    def _move_from(self, draft: "RemoteDestination") -> None:
-        def copy(name: str) -> None:
-            self._system.cp_file(f"{draft._path}/{name}", f"{self._path}/{name}")
+    def _make_folders(self, names: Iterable[str]) -> None:
+        for folder in () if self._system.async_impl else set(map(posixpath.dirname, names)):
+            (self.url / folder).mkdir()
 
+    def _fill(self, top: str, names: list[str], copy: Callable[[str, str], None]) -> None:
+        """Replace what is there with the store at ``top``."""
         self.remove()
+        self._make_folders(names)
         (self.url / UNFINISHED).write_bytes(b"")
-        names = [name.removeprefix(f"{draft._path}/") for name in self._system.find(draft._path)]
         for last in (False, True):
-            self._each(copy, [name for name in names if (name in ZARR_HEADERS) == last])
+            batch = [name for name in names if (name in ZARR_HEADERS) == last]
+            self._each(lambda name: copy(f"{top}/{name}", f"{self._path}/{name}"), batch)
         (self.url / UNFINISHED).unlink()
-        draft.remove()
 
     def remove(self) -> None:
         """An object or a store. A half-removed store looks unfinished, and never whole."""

@@ -1,18 +1,21 @@
 """What lies at and below a location. Names are text: paths are slow to make by the million."""
 
 import errno
+import glob
 import os
 import posixpath
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from dasksr.core.location import Location
+from dasksr.core.errors import DasksrError, blaming
+from dasksr.core.location import Location, Url
 
 #: What the file systems of fsspec call an object's version or time. The surest come first.
 _VERSIONS = (
-    *("ETag", "etag", "generation"),
+    *("ETag", "etag", "generation", "CRC"),
     *("Last-Modified", "LastModified", "last_modified", "updated", "mtime", "modify"),
 )
 
@@ -37,7 +40,7 @@ class LocalListing:
         self.root = root
 
     def _path(self, name: str) -> str:
-        return f"{self.root}/{name}" if name else str(self.root)
+        return os.path.join(self.root, name) if name else str(self.root)  # noqa: PTH118
 
     def exists(self, name: str) -> bool:
         return os.path.lexists(self._path(name))
@@ -50,6 +53,11 @@ class LocalListing:
         with os.scandir(self._path(name)) as entries:
             return {entry.name: entry.is_dir(follow_symlinks=False) for entry in entries}
 
+    def matches(self, folder: str, pattern: str) -> list[str]:
+        """By their names within ``folder``."""
+        found = glob.glob(pattern, root_dir=self._path(folder), recursive=True)  # noqa: PTH207
+        return [name.replace(os.sep, "/").rstrip("/") for name in found]
+
     def files(self, name: str = "") -> Iterator[File]:
         """Of a store, or the one file of this name."""
         top = self._path(name)
@@ -59,26 +67,91 @@ class LocalListing:
             yield File(inner.replace(os.sep, "/"), status.st_size, status.st_mtime_ns)
 
 
-def files_of(location: Location) -> Iterator[File]:
-    """Those of a store, or the one file that is there."""
-    if isinstance(location, Path):
-        yield from LocalListing(location).files()
-        return
-    system, top = location.locate()
+class RemoteListing:
+    """It lists what lies at and below ``starts`` once, and then answers without a request."""
+
+    def __init__(self, root: Url, starts: Iterable[str]) -> None:
+        self.root = root
+        self._files: dict[str, File] = {}
+        self._folders: dict[str, dict[str, bool]] = {}
+        for start in starts:
+            with blaming(root / start, "cannot be listed"), suppress(FileNotFoundError):
+                for file in _objects(root / start):
+                    self._add(posixpath.join(start, "") + file.name if file.name else start, file)
+
+    def _add(self, name: str, file: File) -> None:
+        parts = name.split("/")
+        if {"", ".", ".."} & set(parts[:-1]):  # As a name on a disk, it would lead elsewhere.
+            parts = ["." + name.replace("/", "_")]
+        for depth, part in enumerate(parts):
+            children = self._folders.setdefault("/".join(parts[:depth]), {})
+            if part:  # A key that ends in "/" only stands for a folder.
+                children[part] = children.get(part) or depth < len(parts) - 1
+        self._files["/".join(parts)] = file
+
+    def exists(self, name: str) -> bool:
+        return name in self._files or name in self._folders
+
+    def is_folder(self, name: str) -> bool:
+        return name in self._folders
+
+    def children(self, name: str) -> dict[str, bool]:
+        return self._folders[name]
+
+    def below(self, folder: str) -> Iterator[str]:
+        """Every file and folder, by its name within ``folder``."""
+        for child, is_folder in self._folders.get(folder, {}).items():
+            yield child
+            if is_folder:
+                yield from (f"{child}/{n}" for n in self.below(posixpath.join(folder, child)))
+
+    def matches(self, folder: str, pattern: str) -> list[str]:
+        from fsspec.utils import glob_translate
+
+        fits = re.compile(glob_translate(pattern.rstrip("/"))).match
+        return [name for name in self.below(folder) if fits(name) and "/." not in f"/{name}"]
+
+    def files(self, name: str = "") -> Iterator[File]:
+        if not self.exists(name):
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+        for inner in self.below(name) if self.is_folder(name) else [""]:
+            file = self._files.get(posixpath.join(name, inner).rstrip("/"))
+            if file and _counts(posixpath.basename(inner)):
+                yield file._replace(name=inner)
+
+
+Listing = LocalListing | RemoteListing
+
+
+def listing_of(root: Location, starts: Iterable[str] = ("",)) -> Listing:
+    """Only what lies at and below ``starts`` may be asked for."""
+    return LocalListing(root) if isinstance(root, Path) else RemoteListing(root, starts)
+
+
+def _objects(url: Url) -> Iterator[File]:
+    system, top = url.resolve().locate()
     found = {}
     with suppress(FileNotFoundError):  # A web server may deny a store that it serves.
         found = {top: own} if (own := system.info(top))["type"] == "file" else {}
-    if not (found := found or system.find(top, detail=True)):
+    # Where there are real folders, fsspec would pass over one that it cannot list.
+    strict = {} if system.async_impl else {"on_error": "raise"}
+    if not (found := found or system.find(top, detail=True, **strict)):
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
     for path, facts in found.items():
-        if path == top or _counts(posixpath.basename(path)):
-            version = next((str(facts[key]) for key in _VERSIONS if facts.get(key)), None)
-            yield File(path.removeprefix(top).lstrip("/"), facts["size"], version)
+        version = next((str(facts[key]).strip('"') for key in _VERSIONS if facts.get(key)), None)
+        yield File(path.removeprefix(top).removeprefix("/"), facts["size"], version)
 
 
-def size_of(location: Location) -> int:
+def files_of(location: Location) -> Iterator[File]:
+    """Those of a store, or the one file that is there."""
+    if isinstance(location, Path):
+        return LocalListing(location).files()
+    files = (file for file in _objects(location) if not file.name.endswith("/"))
+    return (file for file in files if _counts(posixpath.basename(file.name)))
+
+
+def size_of(location: Location, files: Iterable[File] | None = None) -> int:
     """Of a file or a store. One that cannot be reached fails later, with its cause."""
-    try:
-        return sum(file.size for file in files_of(location))
-    except OSError:
-        return 0
+    with suppress(DasksrError), blaming(location, "cannot be read"):
+        return sum(file.size for file in files or files_of(location))
+    return 0

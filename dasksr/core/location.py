@@ -37,11 +37,16 @@ class Url:
     def parent(self) -> "Url":
         return Url(UrlParts.of(self.text).parent)
 
+    @property
+    def is_web_page(self) -> bool:
+        """A web server need not list its folders, nor tell truly when a file has changed."""
+        return UrlParts.of(self.text).is_web_page
+
     def absolute(self) -> "Url":
         return self
 
     def resolve(self) -> "Url":
-        return Url(self.text.rstrip("/"))
+        return Url(UrlParts.of(self.text).trimmed)
 
     def for_fsspec(self) -> tuple[str, dict[str, Any]]:
         """A URL without secrets, which libraries may quote, and options that hold them."""
@@ -57,6 +62,8 @@ class Url:
             address = f"{parts.chain}dasksrweb://{parts.path.replace('::', '%3A%3A') or '/'}"
             origin = f"{parts.scheme}://{parts.host}"
             options["dasksrweb"] = {"origin": origin, "login": parts.login, "query": parts.query}
+        elif "::" in parts.path:
+            raise InputError(f"{self}: a name with :: cannot be used, as fsspec chains URLs by it")
         elif parts.login:
             user, _, password = parts.login.partition(":")
             options[parts.scheme] = {
@@ -88,6 +95,14 @@ class Url:
 
     def is_file(self) -> bool:
         return self.kind() == "file"
+
+    def is_dir(self) -> bool:
+        return not self.is_web_page and self.kind() == "directory"
+
+    def mkdir(self, parents: bool = True, exist_ok: bool = True) -> None:
+        system, path = self.locate()
+        if not system.async_impl:  # An object store has no folders, and would make the bucket.
+            system.makedirs(path, exist_ok=exist_ok)
 
     def iterdir(self) -> "list[Url]":
         system, path = self.locate()
@@ -121,8 +136,32 @@ def as_location(where: str | os.PathLike[str] | Url) -> Location:
         return where
     if not isinstance(where, str) or not is_url(where) or where.startswith("file://"):
         return local_path(where)
-    UrlParts.of(where)  # It refuses what it cannot part from its secrets.
+    UrlParts.of(where, is_typed=True)
     return Url(where)
+
+
+def is_there(location: Location) -> bool:
+    """Even if it is a broken link."""
+    return location.exists() if isinstance(location, Url) else os.path.lexists(location)
+
+
+def name_in(folder: Location, location: Location) -> str | None:
+    """The name that leads down from ``folder`` to ``location``, if one does."""
+    parts: list[str] = []
+    while location != folder:
+        parent, name = location.parent, location.name
+        if name in ("", "..") or parent / name != location:
+            return None
+        location, parts = parent, [name, *parts]
+    return "/".join(parts)
+
+
+def address_of(location: Location) -> str:
+    """To tell whether one place lies in another. s3:// and s3a://, say, give the same."""
+    if isinstance(location, Path):
+        return f"{location.as_posix().rstrip('/')}/"
+    system, path = location.locate()
+    return f"{system.protocol}{path.rstrip('/')}/"
 
 
 def local_path(where: str | os.PathLike[str]) -> Path:

@@ -19,8 +19,7 @@ _MEMBER = re.compile("://(.*?)::")
 _HOST = re.compile(r"(\[[\w:.%]+\]|[\w.-]+)(:\d*)?")
 _PLAINLY_A_HOST = re.compile(r"(localhost|\d+(\.\d+){3}|\[.*\])(:\d+)?")
 #: What may follow "?" in an object's name: more of the name, up to a suffix, or a version.
-#: The name of a draft goes on after its suffix.
-_REST_OF_A_NAME = re.compile(r"[^=]*\.\w{2,4}(\.dasksr-\w+)?(/[^=]*)?|(versionId|generation)=[^&]*")
+_REST_OF_A_NAME = re.compile(r"[^=]*\.\w{2,4}(/[^=]*)?|(versionId|generation)=[^&]*")
 
 
 def is_url(text: str) -> bool:
@@ -37,27 +36,16 @@ class UrlParts(NamedTuple):
     query: str
 
     @classmethod
-    def of(cls, text: str) -> "UrlParts":
+    def of(cls, text: str, is_typed: bool = False) -> "UrlParts":
+        """What a user typed may hide a secret. A name from a listing is only a name."""
         found = _URL.fullmatch(text)
         assert found, "not a URL"
         chain, scheme, authority, path, query = found.groups()
         scheme, (login, _, host) = scheme.lower(), authority.rpartition("@")
-        if scheme in _TAKE_LOGINS and _may_cut_a_password(authority, host, path or query):
-            raise InputError(
-                f"{scheme}://...: cannot tell where the host's name is; in a password or a path, "
-                "write @ as %40, and in a password / ? # as %2F %3F %23"
-            )
+        if is_typed:
+            _check_typed(scheme, authority, path, query)
         if scheme in _WEB:
             return cls(chain, scheme, login, host, path, query)
-        _, mark, rest = query.partition("?")
-        has_password = re.match(r"[^/]*:.*@", authority + path + query, re.DOTALL)
-        if (mark and not _REST_OF_A_NAME.fullmatch(rest)) or (
-            has_password and scheme not in _TAKE_LOGINS
-        ):
-            raise InputError(
-                f"{scheme}://...: give credentials in the environment or the service's "
-                "configuration files, not in the URL"
-            )
         if scheme not in _TAKE_LOGINS:  # Azure writes container@account.
             login, host = "", authority
         return cls(chain, scheme, login, host, path + query, "")
@@ -65,6 +53,11 @@ class UrlParts(NamedTuple):
     @property
     def is_web(self) -> bool:
         return self.scheme in _WEB
+
+    @property
+    def is_web_page(self) -> bool:
+        """And not a member of an archive on the web."""
+        return self.is_web and not _MEMBER.search(self.chain)
 
     @property
     def public(self) -> str:
@@ -78,9 +71,13 @@ class UrlParts(NamedTuple):
 
     def joined(self, name: str) -> str:
         """The whole URL of ``name`` in this folder."""
-        if self.is_web and not _MEMBER.search(self.chain):
+        if self.is_web_page:
             name = name.replace("?", "%3F").replace("#", "%23").replace("@", "%40")
         return self._moved(lambda path: f"{path.rstrip('/')}/{name}")
+
+    @property
+    def trimmed(self) -> str:
+        return self._moved(lambda path: path.rstrip("/"))
 
     @property
     def parent(self) -> str:
@@ -98,6 +95,24 @@ class UrlParts(NamedTuple):
 
     def __repr__(self) -> str:
         return self.public
+
+
+def _check_typed(scheme: str, authority: str, path: str, query: str) -> None:
+    """Refuse what cannot be parted from its secrets."""
+    host = authority.rpartition("@")[2]
+    if scheme in _TAKE_LOGINS and _may_cut_a_password(authority, host, path or query):
+        raise InputError(
+            f"{scheme}://...: cannot tell where the host's name is; in a password or a path, "
+            "write @ as %40, and in a password / ? # as %2F %3F %23"
+        )
+    _, mark, rest = query.partition("?")
+    has_query = mark and not _REST_OF_A_NAME.fullmatch(rest)
+    has_password = re.match(r"[^/]*:.*@", authority + path + query, re.DOTALL)
+    if scheme not in _WEB and (has_query or (has_password and scheme not in _TAKE_LOGINS)):
+        raise InputError(
+            f"{scheme}://...: give credentials in the environment or the service's "
+            "configuration files, not in the URL"
+        )
 
 
 def _may_cut_a_password(authority: str, host: str, after: str) -> bool:

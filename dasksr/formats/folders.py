@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from dasksr.core.destination import REPLACED, ZARR_HEADERS
-from dasksr.core.errors import StorageError
-from dasksr.core.listing import LocalListing
+from dasksr.core.destination import PARTIAL, REPLACED, ZARR_HEADERS, is_zarr
+from dasksr.core.errors import StorageError, blaming
+from dasksr.core.listing import Listing, LocalListing
+from dasksr.core.location import Location
 from dasksr.formats import registry
 from dasksr.models.store import holds_model
 
@@ -17,14 +18,21 @@ MANIFEST = "dasksr-manifest.jsonl"
 _MOST_KINDS = 20
 
 
-def _is_store(listing: LocalListing, name: str) -> bool:
+def _is_store(listing: Listing, name: str) -> bool:
     """Of a folder. Its suffix will do, since a store may have lost its metadata."""
     has_header = any(listing.exists(posixpath.join(name, header)) for header in ZARR_HEADERS)
     return has_header or (name or listing.root.name).lower().endswith(".zarr")
 
 
-def is_plain_folder(path: Path) -> bool:
-    return (listing := LocalListing(path)).is_folder("") and not _is_store(listing, "")
+def _is_model(listing: Listing, store: str) -> bool:
+    """Most images show their chunks or their first level, which saves reading their metadata."""
+    is_image = any(listing.exists(f"{store}/{name}") for name in ("c", "0", ".zarray", ".zgroup"))
+    return not is_image and holds_model(listing.root / store)
+
+
+def is_plain_folder(location: Location) -> bool:
+    with blaming(location, "cannot be read"):
+        return location.suffix.lower() != ".zarr" and location.is_dir() and not is_zarr(location)
 
 
 class Contents:
@@ -35,7 +43,7 @@ class Contents:
     """
 
     def __init__(
-        self, listing: LocalListing, starts: Iterable[str] = ("",), of_outputs: bool = False
+        self, listing: Listing, starts: Iterable[str] = ("",), of_outputs: bool = False
     ) -> None:
         self._listing, self._of_outputs = listing, of_outputs
         self.images: list[str] = []
@@ -50,7 +58,7 @@ class Contents:
         if not is_folder:
             is_image = last.endswith(registry.read_suffixes()) and not last.startswith(".")
         elif _is_store(listing, name):
-            is_image = not (last.endswith(REPLACED) or holds_model(listing.root / name))
+            is_image = not (last.endswith((REPLACED, PARTIAL)) or _is_model(listing, name))
         else:
             return self._enter(name)
         (self.images if is_image else self.others).append(name)

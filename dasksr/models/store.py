@@ -11,6 +11,7 @@ import numpy as np
 
 from dasksr.core.destination import is_zarr, staged
 from dasksr.core.errors import InputError, blaming
+from dasksr.core.location import Location
 from dasksr.methods.training import Arrays
 
 FORMAT_VERSION = 1
@@ -39,7 +40,7 @@ def write(path: Path, header: dict[str, Any], arrays: Arrays, overwrite: bool) -
             group.create_array(name, data=array, chunks=array.shape, compressors=codec)
 
 
-def holds_model(path: Path) -> bool:
+def holds_model(path: Location) -> bool:
     """Whether a path claims to be a model. Nothing is verified."""
     with blaming(path, "cannot be read"):
         return (path / "zarr.json").is_file() and _KEY.encode() in (path / "zarr.json").read_bytes()

@@ -12,9 +12,10 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from dasksr.core.destination import PARTIAL
+from dasksr.core.destination import destination_at
 from dasksr.core.errors import DasksrError, InputError, blaming
-from dasksr.core.listing import size_of
+from dasksr.core.listing import Listing, listing_of, size_of
+from dasksr.core.location import Location
 from dasksr.core.machine import local_cores, local_memory
 from dasksr.core.options import Options
 from dasksr.engine.archives.files import Archive, Pair
@@ -26,6 +27,7 @@ from dasksr.engine.execution.flight import RunLost, is_full_disk, may_pass
 from dasksr.engine.execution.workers import Inline, Workers, choose_workers
 from dasksr.engine.jobs.job import Job
 from dasksr.engine.jobs.unfinished import empty, locked
+from dasksr.formats.folders import MANIFEST
 from dasksr.models import Model
 from dasksr.stages.upscaled import Report
 
@@ -51,12 +53,11 @@ def _upscale_group(
 
     def work(pair: Pair, job: Job) -> Report | None:
         # An earlier run may have split it, with other files or cores.
-        is_split = job.output.layout.pixels > _LOPSIDED_PIXELS and (
-            pair in lopsided or job.is_begun
-        )
-        if is_split or job.output.layout.pixels > LARGE_PIXELS:
+        pixels = job.output.layout.pixels
+        is_split = pixels > _LOPSIDED_PIXELS and (pair in lopsided or job.is_begun)
+        if is_split or pixels > LARGE_PIXELS or (job.output.is_store and job.unfinished.is_claimed):
             return None
-        return job.run_unrecorded(archive.folder / PARTIAL)
+        return job.run_unrecorded(archive.scratch)
 
     outcomes: list[FileReport | str] = []
     for pair in group:
@@ -70,12 +71,14 @@ def _upscale_group(
     return outcomes
 
 
-def _check_reach(source: Path, scratch: Path) -> None:
-    for path in (source, scratch):
-        if not path.exists():
-            raise InputError(f"{path}: is not shared with the workers")
-    with blaming(scratch.parent, "cannot be written"):
-        (scratch / "probe").touch()
+def _check_reach(root: Location, folder: Location, scratch: Path | None) -> None:
+    for place in (root, scratch or folder / MANIFEST):
+        with blaming(place, "cannot be reached by the workers"):
+            if not place.exists():
+                raise InputError(f"{place}: is not shared with the workers")
+    if scratch:
+        with blaming(folder, "cannot be written"):
+            (scratch / "probe").touch()
 
 
 def _groups(sizes: dict[Pair, int], cores: int) -> Iterator[list[Pair]]:
@@ -93,9 +96,8 @@ def _groups(sizes: dict[Pair, int], cores: int) -> Iterator[list[Pair]]:
 class _Run:
     """Threads feed the pool, and hand each file's report to the one that writes the manifest."""
 
-    def __init__(self, archive: Archive, pairs: list[Pair], workers: Workers) -> None:
-        self._archive, self._workers = archive, workers
-        self._sizes = {pair: size_of(archive.root / pair[0]) + 1 for pair in pairs}
+    def __init__(self, archive: Archive, sizes: dict[Pair, int], workers: Workers) -> None:
+        self._archive, self._sizes, self._workers = archive, sizes, workers
         self._reports: SimpleQueue[FileReport | BaseException] = SimpleQueue()
         count = min(max(_LEAST_FEEDERS, workers.cores // 2), _MOST_FEEDERS)
         self._feeders = ThreadPoolExecutor(1 + count, "dasksr-feeder")
@@ -175,18 +177,18 @@ def _read_earlier(archive: Archive) -> dict[str, FileReport]:
 
 
 def _sort_out(
-    archive: Archive, names: Names, earlier: dict[str, FileReport]
-) -> tuple[list[FileReport], list[Pair]]:
-    """The reports of the files that need no work, and the files that do."""
+    archive: Archive, names: Names, outputs: Listing, earlier: dict[str, FileReport]
+) -> tuple[list[FileReport], dict[Pair, int]]:
+    """The reports of the files that need no work, and the sizes of those that do."""
     reports = [FileReport(name, "skipped") for name in names.skipped]
     reports += [FileReport(name, "failed", error=why) for name, why in names.unreadable.items()]
-    pairs = []
+    sizes = {}
     for pair in names.outputs.items():
-        if archive.is_unchanged(pair, earlier.get(pair[1])):
+        if archive.is_unchanged(pair, earlier.get(pair[1]), names.listing, outputs):
             reports.append(replace(earlier[pair[1]], source=pair[0], status="unchanged"))
         else:
-            pairs.append(pair)
-    return reports, pairs
+            sizes[pair] = size_of(archive.root, names.listing.files(pair[0])) + 1
+    return reports, sizes
 
 
 def choose_pool(
@@ -213,11 +215,11 @@ def run(
     """``choose`` gives the workers for a number of files. It is called only if there is work."""
     names = plan_names(sources, destination, suffix)
     folder = names.folder
-    archive = Archive.of(names, model, options)
-    scratch = archive.folder / PARTIAL
+    archive = Archive.of(names, outputs := listing_of(folder), model, options)
+    scratch = archive.scratch or destination_at(folder).work_folder
     with locked(scratch, folder), blaming(folder, "cannot be written"):
         earlier = _read_earlier(archive)
-        reports, pairs = _sort_out(archive, names, earlier)
+        reports, pairs = _sort_out(archive, names, outputs, earlier)
         try:
             with writing_manifest(folder, scratch, earlier) as add:
                 for report in reports:
@@ -239,10 +241,10 @@ def run(
     return sorted(reports, key=lambda report: report.source)
 
 
-def _work(archive: Archive, pairs: list[Pair], workers: Workers) -> Any:
+def _work(archive: Archive, pairs: dict[Pair, int], workers: Workers) -> Any:
     workers.progress.title = f"{archive.root} → {archive.folder}"
     workers.progress.expect(files=len(pairs))
-    workers.check_each(partial(_check_reach, archive.root, archive.folder / PARTIAL))
+    workers.check_each(partial(_check_reach, archive.root, archive.folder, archive.scratch))
     with workers.showing(), _Run(archive, pairs, workers).started() as reports:
         for report in workers.track(reports, len(pairs), "Files", "file"):
             workers.progress.end_file(report.error)
@@ -259,8 +261,8 @@ def predict(
 ) -> Estimate:
     """For the files that need work. Every header is read, and a few of the files are sampled."""
     names = plan_names(sources, destination, suffix)
-    archive = Archive.of(names, model, options)
-    _, pairs = _sort_out(archive, names, _read_earlier(archive))
+    archive = Archive.of(names, outputs := listing_of(names.folder), model, options)
+    _, pairs = _sort_out(archive, names, outputs, _read_earlier(archive))
     pixels = {}
     for pair in workers.track(pairs, len(pairs), "Reading headers", "file"):
         try:

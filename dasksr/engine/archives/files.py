@@ -1,24 +1,28 @@
 """One file of an archive: whether it needs doing, and whether its output may be replaced."""
 
-import os
+import posixpath
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from dasksr.core.destination import PARTIAL, UNFINISHED
 from dasksr.core.digest import digest
 from dasksr.core.errors import DasksrError, InputError, blaming, in_words
-from dasksr.core.listing import size_of
+from dasksr.core.listing import File, Listing, files_of, size_of
+from dasksr.core.location import Location, Url, is_there, name_in
 from dasksr.core.options import Options
 from dasksr.engine.archives.manifest import FileReport
 from dasksr.engine.archives.names import Names
+from dasksr.engine.execution.flight import may_pass
 from dasksr.engine.jobs import checksums
 from dasksr.engine.jobs.fingerprint import Fingerprint, output_stamp
 from dasksr.engine.jobs.job import Job
 from dasksr.engine.jobs.request import job_record
 from dasksr.formats import registry
+from dasksr.formats.folders import Contents
 from dasksr.models import Model
 from dasksr.stages.upscaled import Report
 
@@ -26,12 +30,30 @@ from dasksr.stages.upscaled import Report
 Pair = tuple[str, str]
 
 
-def _check_own(output: Path, is_from_source: bool) -> None:
+def _notes_of(output: Location) -> dict[str, Any]:
+    """Those of an output that is as dasksr wrote it."""
+    try:
+        return checksums.check(output)
+    except DasksrError as error:
+        if isinstance(output, Url) and may_pass(error):  # Or it would be taken for another's.
+            raise
+        return {}
+
+
+def _is_being_built(job: Job) -> bool:
+    """A store at a URL is built in its place. Its job decides whether it may go on there."""
+    target = job.target
+    return isinstance(target, Url) and (
+        job.unfinished.is_claimed or (target / UNFINISHED).is_file()
+    )
+
+
+def _check_own(output: Location, is_from_source: bool) -> None:
     """Without leave to overwrite, a rerun deletes nothing that it did not write."""
     if not is_from_source:
         problem = "already exists, and is not an untouched output of this source"
     elif output.is_dir() and (added := next(checksums.unlisted_files(output), None)):
-        problem = f"holds {added.relative_to(output)}, which dasksr did not write"
+        problem = f"holds {added}, which dasksr did not write"
     else:
         return
     raise InputError(f"{output}: {problem} (use --overwrite to replace it)")
@@ -41,19 +63,27 @@ def _check_own(output: Path, is_from_source: bool) -> None:
 class Archive:
     """A worker is sent this once."""
 
-    root: Path
-    folder: Path
+    root: Location
+    folder: Location
     model: Model
     options: Options
     #: The sources that may be in sets. Each file of a set opens the whole set, so only one is done.
-    ome_files: frozenset[Path]
+    ome_files: frozenset[Location]
+    #: At a URL, the folder's files that are no images. A disk is quick enough to ask.
+    non_images: frozenset[str] | None
 
     @classmethod
-    def of(cls, names: Names, model: Model, options: Options) -> "Archive":
-        ome = (name for name in names.outputs if name.lower().endswith(registry.set_suffixes()))
-        return cls(
-            names.root, names.folder, model, options, frozenset(names.root / name for name in ome)
-        )
+    def of(cls, names: Names, outputs: Listing, model: Model, options: Options) -> "Archive":
+        root, suffixes = names.listing.root, registry.set_suffixes()
+        ome = frozenset(root / name for name in names.outputs if name.lower().endswith(suffixes))
+        is_remote = isinstance(names.folder, Url)
+        others = frozenset(Contents(outputs, of_outputs=True).others) if is_remote else None
+        return cls(root, names.folder, model, options, ome, others)
+
+    @property
+    def scratch(self) -> Path | None:
+        """For small files' drafts. With a folder at a URL, each worker uses its own disk."""
+        return self.folder / PARTIAL if isinstance(self.folder, Path) else None
 
     @cached_property
     def settings(self) -> str:
@@ -62,17 +92,22 @@ class Archive:
     def is_part_of_another(self, pair: Pair, job: Job) -> bool:
         source = self.root / pair[0]
         members = self.ome_files.intersection(job.image.files)
-        return source in members and source != min(members)
+        return source in members and source != min(members, key=str)
 
-    def fingerprint(self, pair: Pair, source: Fingerprint) -> str:
-        return digest([self.settings, source.digest, output_stamp(self.folder / pair[1])])
+    def fingerprint(self, pair: Pair, source: Fingerprint, output: Iterable[File]) -> str:
+        return digest([self.settings, source.digest, output_stamp(self.folder / pair[1], output)])
 
-    def is_unchanged(self, pair: Pair, earlier: FileReport | None) -> bool:
+    def is_unchanged(
+        self, pair: Pair, earlier: FileReport | None, sources: Listing, outputs: Listing
+    ) -> bool:
         if earlier is None or not earlier.fingerprint:
             return False
+        names = {self.root / name: name for name in (pair[0], *(earlier.other_files or ()))}
         try:
-            source = Fingerprint([self.root / pair[0], *map(Path, earlier.other_files or ())])
-            return earlier.fingerprint == self.fingerprint(pair, source)
+            source = Fingerprint(
+                names, lambda file: sources.files(names[file]) if file in names else files_of(file)
+            )
+            return earlier.fingerprint == self.fingerprint(pair, source, outputs.files(pair[1]))
         except DasksrError:
             return False
 
@@ -91,26 +126,29 @@ class Archive:
         job.notes = {"from": digest(str(source)), "job": made_by}
         with blaming(target, "cannot be written"):
             job.unfinished.destination.recover()
-        notes = self._notes_of(job)
+            exists = is_there(target)
+        notes = _notes_of(target) if exists else {}
         if notes.get("job") == made_by:
             report, seconds = Report.from_json(notes["report"]), None
         else:
-            if os.path.lexists(target) and not self.options.overwrite:
-                _check_own(target, notes.get("from") == job.notes["from"])
-                job.refreshes = output_stamp(target)
             with blaming(target, "cannot be written"):
+                if exists and not self.options.overwrite and not _is_being_built(job):
+                    _check_own(target, notes.get("from") == job.notes["from"])
+                    job.refreshes = output_stamp(target)
                 target.parent.mkdir(parents=True, exist_ok=True)
-            job.check_destination()
+            job.check_destination(partial(self._may_lie_in, posixpath.dirname(pair[1])))
             if (result := run(job)) is None:
                 return None
             report, seconds = result, round(time.perf_counter() - start, 3)
-        others = [str(file) for file in job.image.files if file != source]
+        others = [name_in(self.root, f) or str(f) for f in job.image.files if f != source]
+        with blaming(target, "cannot be read"):
+            written = list(files_of(target))
         return FileReport(
             source=pair[0],
             status="unchanged" if seconds is None else "done",
             output=pair[1],
             source_bytes=size_of(source),
-            output_bytes=size_of(target),
+            output_bytes=size_of(target, written),
             source_shape=list(job.image.original.layout.shape),
             output_shape=list(report.shape),
             output_pixels=job.output.layout.pixels,
@@ -121,15 +159,11 @@ class Archive:
             labels=report.labels or None,
             class_bands=list(report.class_bands) or None,
             other_files=others or None,
-            fingerprint=self.fingerprint(pair, job.fingerprint),
+            fingerprint=self.fingerprint(pair, job.fingerprint, written),
         )
 
-    def _notes_of(self, job: Job) -> dict[str, Any]:
-        """Those of the output that is there, if it is as dasksr wrote it."""
-        try:
-            return checksums.check(job.target) if job.target.exists() else {}
-        except DasksrError:
-            return {}
+    def _may_lie_in(self, folder: str, name: str) -> bool:
+        return self.non_images is None or posixpath.join(folder, name) in self.non_images
 
     def failure(self, pair: Pair, error: BaseException) -> FileReport:
         source, message = self.root / pair[0], in_words(error)

@@ -1,15 +1,21 @@
 """An archive's manifest: JSON Lines, with a line for each file."""
 
 import json
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
+from dasksr.core.errors import DasksrError, StorageError, blaming
+from dasksr.core.location import Location, Url
 from dasksr.core.permissions import copy_permissions
 from dasksr.engine.jobs.ledger import FORMAT, DamagedRecord, Entry, read_lines
 from dasksr.formats.folders import MANIFEST
+
+#: The least time between two uploads of a manifest, while a run goes on.
+UPLOAD_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,7 @@ def _is_line(facts: Entry) -> bool:
     )
 
 
-def read_manifest(folder: Path) -> tuple[dict[str, FileReport], str | None]:
+def read_manifest(folder: Location) -> tuple[dict[str, FileReport], str | None]:
     """The latest line for each output, or for each source that has none, up to any damage.
 
     With them comes the damage in words. A line that a crash has torn does not count as that.
@@ -78,18 +84,31 @@ def read_manifest(folder: Path) -> tuple[dict[str, FileReport], str | None]:
     return reports, None
 
 
-@contextmanager
-def writing_manifest(
-    folder: Path, scratch: Path, earlier: dict[str, FileReport]
-) -> Iterator[Callable[[FileReport], None]]:
-    """Yield a function that adds a line. At the end, lines that it outdated are dropped."""
-    reports = {name: report for name, report in earlier.items() if report.fingerprint}
+Add = Callable[[FileReport], None]
 
+
+def writing_manifest(
+    folder: Location, scratch: Path, earlier: dict[str, FileReport]
+) -> AbstractContextManager[Add]:
+    """Give a function that adds a line. At the end, lines that it outdated are dropped."""
+    reports = {name: report for name, report in earlier.items() if report.fingerprint}
+    path = folder / MANIFEST
+    return (
+        _appending(path, scratch, reports) if isinstance(path, Path) else _uploading(path, reports)
+    )
+
+
+def _text(reports: dict[str, FileReport]) -> bytes:
+    return "".join(reports[name].line() for name in sorted(reports)).encode()
+
+
+@contextmanager
+def _appending(path: Path, scratch: Path, reports: dict[str, FileReport]) -> Iterator[Add]:
     def rewrite() -> None:
-        (scratch / MANIFEST).write_text("".join(reports[name].line() for name in sorted(reports)))
-        if (folder / MANIFEST).is_file():
-            copy_permissions(folder / MANIFEST, scratch / MANIFEST, extra=0o600)
-        (scratch / MANIFEST).replace(folder / MANIFEST)
+        (scratch / MANIFEST).write_bytes(_text(reports))
+        if path.is_file():
+            copy_permissions(path, scratch / MANIFEST, extra=0o600)
+        (scratch / MANIFEST).replace(path)
 
     def add(report: FileReport) -> None:
         reports[report.output or report.source] = report
@@ -97,8 +116,39 @@ def writing_manifest(
 
     rewrite()  # A crash may have torn its last line.
     try:
-        with (folder / MANIFEST).open("a", buffering=1) as file:
+        with path.open("a", buffering=1) as file:
             yield add
     finally:
         with suppress(OSError):  # On a full disk, the lines that were added will do.
             rewrite()
+
+
+@contextmanager
+def _uploading(url: Url, reports: dict[str, FileReport]) -> Iterator[Add]:
+    """An object cannot grow, so the whole is sent again, in a small share of the run's time."""
+    due = 0.0
+
+    def upload() -> None:
+        nonlocal due
+        start = time.monotonic()
+        try:
+            with blaming(url, "cannot be written", StorageError):
+                url.write_bytes(_text(reports))
+        finally:
+            due = start + UPLOAD_SECONDS + 50 * (time.monotonic() - start)
+
+    def add(report: FileReport) -> None:
+        reports[report.output or report.source] = report
+        if time.monotonic() >= due:
+            with suppress(DasksrError):  # The next upload has these lines too.
+                upload()
+
+    url.parent.mkdir()
+    upload()
+    try:
+        yield add
+    except BaseException:
+        with suppress(DasksrError):
+            upload()
+        raise
+    upload()

@@ -14,8 +14,8 @@ from typing import Any
 
 from dasksr.core.destination import TEMPORARY, is_zarr
 from dasksr.core.errors import InputError, blaming
-from dasksr.core.listing import files_of
-from dasksr.core.location import Location
+from dasksr.core.listing import RemoteListing, files_of
+from dasksr.core.location import Location, Url, name_in
 from dasksr.formats.record import START, Seal
 from dasksr.formats.registry import seal_of
 
@@ -118,13 +118,19 @@ def signature(output: Location) -> str:
     return checksum((output, max(0, size - _TAIL), _TAIL))
 
 
-def unlisted_files(store: Path) -> Iterator[Path]:
+def unlisted_files(store: Location) -> Iterator[str]:
     """Of an intact store, what dasksr did not write and `check` lets pass, such as hidden files."""
-    listed = {_list_of(store), *(store / name for name in _names_in(store))}
+    store = store.resolve()
+    own = {name_in(store, _list_of(store)), *_names_in(store)}
+    if isinstance(store, Url):
+        listing = RemoteListing(store, [""])
+        yield from (n for n in listing.below("") if not (n in own or listing.is_folder(n)))
+        return
     for path in store.rglob("*"):
-        is_own = path in listed or TEMPORARY.fullmatch(path.name)
+        name = path.relative_to(store).as_posix()
+        is_own = name in own or TEMPORARY.fullmatch(path.name)
         if path.is_symlink() or not (is_own or path.is_dir()):
-            yield path
+            yield name
 
 
 def _known(header: dict[str, Any], output: Location) -> dict[str, Any]:

@@ -2,19 +2,22 @@
 
 import hashlib
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from dasksr.core.destination import ZARR_HEADERS
 from dasksr.core.digest import digest
 from dasksr.core.errors import InputError, blaming
 from dasksr.core.listing import File, files_of
-from dasksr.core.location import Location
+from dasksr.core.location import Location, Url
 from dasksr.core.side_cars import side_cars
 
 #: So many bytes are read at each end of a file.
 _SAMPLE = 65_536
 _STORE_HEADERS = (*ZARR_HEADERS, ".zattrs")
+
+#: Such as `files_of`.
+Lister = Callable[[Location], Iterable[File]]
 
 
 class Fingerprint:
@@ -23,15 +26,16 @@ class Fingerprint:
     Each file is looked at when it is first added.
     """
 
-    def __init__(self, files: Iterable[Location] = ()) -> None:
+    def __init__(self, files: Iterable[Location] = (), listed: Lister = files_of) -> None:
         self.stamps: dict[Location, int] = {}
+        self._listed = listed
         self.add(files)
 
     def add(self, files: Iterable[Location]) -> None:
         for file in files:
             if file not in self.stamps:
                 for each in (file, *side_cars(file, describing=True)):
-                    self.stamps[each] = self.stamps.get(each) or stamp(each)
+                    self.stamps[each] = self.stamps.get(each) or stamp(each, self._listed)
 
     @property
     def digest(self) -> str:
@@ -47,15 +51,15 @@ class SourceChanged(InputError):
     """The tiles that are done may come from two images."""
 
 
-def stamp(location: Location) -> int:
+def stamp(location: Location, listed: Lister = files_of) -> int:
     with blaming(location, "cannot be read"):
-        return _total(_facts(location))
+        return _total(_facts(location, listed))
 
 
-def output_stamp(location: Location) -> int:
+def output_stamp(location: Location, files: Iterable[File] | None = None) -> int:
     """Of sizes and times alone, so that an archive's outputs can be moved."""
     with blaming(location, "cannot be read"):
-        return _total(map(tuple, files_of(location)))
+        return _total(map(tuple, files or files_of(location)))
 
 
 def _total(facts: Iterable[tuple[Any, ...]]) -> int:
@@ -63,27 +67,30 @@ def _total(facts: Iterable[tuple[Any, ...]]) -> int:
     return sum(int.from_bytes(hashlib.sha256(ascii(fact).encode()).digest()) for fact in facts)
 
 
-def _facts(location: Location) -> Iterator[tuple[Any, ...]]:
+def _facts(location: Location, listed: Lister) -> Iterator[tuple[Any, ...]]:
     """A store's ends are its metadata, and its first and last chunks."""
     yield (str(location.resolve()),)  # A URL prints without its signature, which may be renewed.
     headers: list[File] = []
     outer: list[File] = []
-    for file in _listed(location):
+    web = location if isinstance(location, Url) and location.is_web_page else None
+    for file in _web_files(web) if web else listed(location):
         yield tuple(file)
         if file.name.endswith(_STORE_HEADERS):
             headers.append(file)
         else:
             outer = [min([file, *outer]), max([file, *outer])]
-    for name, size, _ in {*headers, *outer}:
-        if size:
+    # A time on a disk is often set back, but the version that a server lists can be trusted.
+    is_trusted = isinstance(location, Url) and not web
+    for name, size, version in {*headers, *outer}:
+        if size and not (is_trusted and version):
             with (location / name if name else location).open("rb") as opened:
                 first = opened.read(_SAMPLE)
                 opened.seek(max(len(first), size - _SAMPLE))
                 yield name, zlib.crc32(first + opened.read(_SAMPLE))
 
 
-def _listed(location: Location) -> Iterable[File]:
-    if not str(location).startswith(("http://", "https://")) or location.is_file():
-        return files_of(location)
-    names = (name for name in _STORE_HEADERS if (location / name).is_file())  # The web has no list.
-    return (file._replace(name=name) for name in names for file in files_of(location / name))
+def _web_files(url: Url) -> Iterable[File]:
+    if url.is_file():
+        return files_of(url)
+    names = (name for name in _STORE_HEADERS if (url / name).is_file())  # There may be no list.
+    return (file._replace(name=name) for name in names for file in files_of(url / name))

@@ -3,6 +3,7 @@
 import logging
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import asdict, replace
 from functools import cached_property, partial
@@ -76,22 +77,23 @@ class Job:
             return self.options.overwrite
         return self.target.exists() and output_stamp(self.target) == self.refreshes
 
-    def check_destination(self) -> None:
+    def check_destination(self, may_lie_beside: Callable[[str], bool] = bool) -> None:
+        """A listing can tell which names may lie beside it, and so save a request for each."""
         with blaming(self.target, "cannot be written"):
             # A run that died just after publishing left its ledger. That is settled under the lock.
             may_exist = self.overwrite or self.is_begun
         check_destination(self.target, may_exist, [*self.image.files, *self.image.model.files])
-        self._strays = self._find_strays()
+        self._strays = self._find_strays(may_lie_beside)
 
-    def _find_strays(self) -> list[str]:
+    def _find_strays(self, may_exist: Callable[[str], bool] = bool) -> list[str]:
         sources = [*self.image.files, *self._fingerprint.stamps]
-        return stray_side_cars(self.output, sources, self.options.overwrite)
+        return stray_side_cars(self.output, sources, self.options.overwrite, may_exist)
 
     @property
     def is_begun(self) -> bool:
         return self.unfinished.ledger.path.exists()
 
-    def run_unrecorded(self, folder: Path) -> Report:
+    def run_unrecorded(self, folder: Path | None) -> Report:
         """On this thread and with no ledger, for a file that is quicker to redo than to resume."""
         with (
             blaming(self.target, "was not written"),

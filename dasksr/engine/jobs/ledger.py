@@ -12,11 +12,13 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
+from io import BytesIO
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from dasksr.core.errors import InputError
+from dasksr.core.errors import InputError, blaming
+from dasksr.core.location import Location
 
 #: Of a ledger, and of an archive's manifest.
 FORMAT = 1
@@ -29,7 +31,7 @@ Entry = dict[str, Any]
 class DamagedRecord(InputError):
     """A ledger or a manifest that no crash can have left so."""
 
-    def __init__(self, path: Path, cause: str) -> None:
+    def __init__(self, path: Location, cause: str) -> None:
         super().__init__(path, cause)
 
     def __str__(self) -> str:
@@ -38,11 +40,11 @@ class DamagedRecord(InputError):
 
 
 def read_lines(
-    path: Path, is_valid: Callable[[Entry], bool]
+    path: Location, is_valid: Callable[[Entry], bool]
 ) -> Generator[tuple[Entry, int], None, None]:
     """Each whole line of a log that may not exist, and the offset of its end."""
     try:
-        with suppress(FileNotFoundError, NotADirectoryError), path.open("rb") as file:
+        with suppress(FileNotFoundError, NotADirectoryError), _opened(path) as file:
             end = 0
             for number, line in enumerate(file, 1):
                 # After a power cut, what had not reached the disk can read as zeros.
@@ -59,6 +61,13 @@ def read_lines(
                 yield entry, (end := end + len(line))
     except (IsADirectoryError, PermissionError) as error:
         raise DamagedRecord(path, str(error.strerror)) from error
+
+
+def _opened(path: Location) -> IO[bytes]:
+    if isinstance(path, Path):
+        return path.open("rb")
+    with blaming(path, "cannot be read"):  # fsspec's own files are slow to give lines.
+        return BytesIO(path.read_bytes())
 
 
 def _is_newer(entry: Entry) -> bool:

@@ -1,7 +1,7 @@
 """The side-cars at a destination, which a GIS would take for those of the new output."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from dasksr import formats
 from dasksr.core.destination import destination_at
@@ -34,16 +34,22 @@ _NOT_OWNERS = {
 
 
 def stray_side_cars(
-    output: formats.Output, sources: Collection[Location], overwrite: bool
+    output: formats.Output,
+    sources: Collection[Location],
+    overwrite: bool,
+    may_exist: Callable[[str], bool] = bool,
 ) -> list[str]:
-    """The names of the files to remove when ``output`` is published. Any other is refused."""
+    """The names of the files to remove when ``output`` is published. Any other is refused.
+
+    Only the names that pass ``may_exist`` are looked for.
+    """
     target, strays = output.location, []
     with blaming(target, "cannot be written"):
         stem, suffix = split_suffix(target.name)
         placing = (*world_endings(suffix), *PLACING_ENDINGS)
         shared = () if output.is_store else (*placing, *RPC_ENDINGS, ".prj", ".aux")
         names = spellings(target.name, OWN_ENDINGS) + spellings(stem, shared)
-        for name in destination_at(target).files_beside(names):
+        for name in destination_at(target).files_beside(list(filter(may_exist, names))):
             file, ending = target.parent / name, name[len(stem) :].lower()
             if ending == ".tab" and b"raster" not in _start_of(file).lower():
                 continue  # It is a table, and places no image.

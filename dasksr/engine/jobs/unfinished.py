@@ -111,9 +111,15 @@ class Unfinished:
             RemoteDestination(store).remove()
         self.ledger.begin(header)
         if store:
+            store.mkdir()
             (store / UNFINISHED).write_bytes(b"")
             (store / _OWNER).write_bytes(header["token"].encode())
         return header
+
+    @property
+    def is_claimed(self) -> bool:
+        """Whether a job, of this machine or another, is building a store at the URL itself."""
+        return isinstance(self.target, Url) and (self.target / _OWNER).is_file()
 
     def owns(self, header: Entry) -> bool:
         return not (store := self._store(header)) or _is_owner(store, header["token"])

@@ -1,13 +1,14 @@
 """``dasksr verify``: is an output, or each output of an archive, as it was written?"""
 
-from pathlib import Path
+import posixpath
+from contextlib import suppress
 
-from dasksr.core.destination import PARTIAL, PathLike, is_zarr
+from dasksr.core.destination import PARTIAL, PathLike
 from dasksr.core.errors import DasksrError, blaming
-from dasksr.core.listing import LocalListing
+from dasksr.core.listing import listing_of
 from dasksr.core.location import Location, as_location
 from dasksr.engine.archives.manifest import read_manifest
-from dasksr.engine.execution.workers import choose_workers
+from dasksr.engine.execution.workers import Workers, choose_workers
 from dasksr.engine.jobs import checksums
 from dasksr.engine.jobs.unfinished import Unfinished
 from dasksr.formats import registry
@@ -25,23 +26,22 @@ def _check(output: Location, mapping: checksums.Map = map) -> tuple[str | None, 
         return f"{output}: is unfinished" if is_begun else str(error), False
 
 
-def _is_named_as_output(name: str) -> bool:
-    return bool(registry.written_as(name))
-
-
-def _search(folder: Path, faults: Faults) -> tuple[set[Path], list[Path]]:
+def _search(folder: Location, faults: Faults) -> tuple[set[str], set[str]]:
     """The outputs below a folder, finished or not, and the folders that have a manifest."""
-    found = Contents(LocalListing(folder), of_outputs=True)
+    found = Contents(listing := listing_of(folder), of_outputs=True)
     faults |= {str(folder / name): why for name, why in found.unreadable.items()}
-    images, others = ([folder / name for name in names] for names in (found.images, found.others))
-    outputs = {path for path in images if _is_named_as_output(path.name) or is_zarr(path)}
-    for path in others:
-        if path.name.endswith(PARTIAL) and _is_named_as_output(name := path.stem[1:]):
-            outputs.add(path.parent / name)
-    return outputs, [path.parent for path in others if path.name == MANIFEST]
+    outputs = {n for n in found.images if registry.written_as(n) or listing.is_folder(n)}
+    archives = set()
+    for parent, name in map(posixpath.split, found.others):
+        begun = name[1:].removesuffix(PARTIAL)
+        if name == MANIFEST:
+            archives.add(parent)
+        elif name.endswith(PARTIAL) and name.startswith(".") and registry.written_as(begun):
+            outputs.add(posixpath.join(parent, begun))
+    return outputs, archives
 
 
-def _read_manifest(folder: Path, faults: Faults) -> set[Path]:
+def _read_manifest(folder: Location, faults: Faults) -> list[str]:
     """The outputs that it lists."""
     path = folder / MANIFEST
     with blaming(path, "cannot be read"):
@@ -50,7 +50,7 @@ def _read_manifest(folder: Path, faults: Faults) -> set[Path]:
             damage = f"{path}: is damaged (it was cut short); run the same command again to mend it"
     if damage:
         faults[str(path)] = damage
-    return {folder / report.output for report in reports.values() if report.output}
+    return [report.output for report in reports.values() if report.output]
 
 
 def verify(path: PathLike, progress: bool = False) -> Faults:
@@ -59,20 +59,33 @@ def verify(path: PathLike, progress: bool = False) -> Faults:
     An archive's manifest has an entry too if it is damaged.
     """
     location = as_location(path)
+    is_folder = False
+    with suppress(DasksrError):  # Its check names the cause.
+        is_folder = is_plain_folder(location)
     with choose_workers(None, None, progress) as workers:
-        if not (isinstance(location, Path) and is_plain_folder(location)):
-            return {str(location): _check(location, workers.map)[0]}
-        faults: Faults = {}
-        found, archives = _search(location, faults)
-        listed = {output for folder in archives for output in _read_manifest(folder, faults)}
-        if not (outputs := sorted(found | listed)):
-            return faults or {str(location): f"{location}: holds no outputs"}
-        with workers.running(_check, outputs, len(outputs), "Verifying") as results:
-            for output, (fault, is_of_archive) in zip(outputs, results, strict=True):
-                faults[str(output)] = fault
-                if is_of_archive and output not in listed:
-                    # The nearest manifest is the one that has lost a line.
-                    for folder in [f for f in output.parents if f in archives][:1]:
-                        manifest = folder / MANIFEST
-                        faults.setdefault(str(manifest), f"{manifest}: does not list {output}")
-        return faults
+        if is_folder:
+            return _verify_folder(location, workers)
+        return {str(location): _check(location, workers.map)[0]}
+
+
+def _verify_folder(folder: Location, workers: Workers) -> Faults:
+    faults: Faults = {}
+    found, archives = _search(folder, faults)
+    listed = {
+        posixpath.join(inner, name)
+        for inner in sorted(archives)
+        for name in _read_manifest(folder / inner, faults)
+    }
+    if not (names := sorted(found | listed)):
+        return faults or {str(folder): f"{folder}: holds no outputs"}
+    outputs = [folder / name for name in names]
+    with workers.running(_check, outputs, len(outputs), "Verifying") as results:
+        for name, output, (fault, is_of_archive) in zip(names, outputs, results, strict=True):
+            faults[str(output)] = fault
+            if is_of_archive and name not in listed:
+                # The nearest manifest is the one that has lost a line.
+                above = [inner for inner in archives if name.startswith(posixpath.join(inner, ""))]
+                for inner in sorted(above, key=len)[-1:]:
+                    manifest = folder / inner / MANIFEST
+                    faults.setdefault(str(manifest), f"{manifest}: does not list {output}")
+    return faults
