@@ -101,6 +101,8 @@ class Format:
     other_suffixes: tuple[str, ...] = ()
     #: What an archive's output ends in, where it cannot end as its source does.
     becomes: str = ".tif"
+    #: If false, it ends so even where it could, since the writer holds less than the reader finds.
+    stays: bool = True
     #: Whether an image is a folder, and whether each file of a set opens the whole set.
     is_store: bool = False
     comes_in_sets: bool = False

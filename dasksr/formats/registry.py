@@ -9,18 +9,23 @@ from dasksr.core.destination import UNFINISHED
 from dasksr.core.errors import InputError, blaming
 from dasksr.core.location import Location
 from dasksr.formats.record import START, Format, Seal
+from dasksr.formats.unread import UNREAD
 
 #: In the order in which they are tried. Each is a module of this package, and a record in it.
 _BUILT_IN = (
     "picture:PNG",
     "picture:JPEG",
     "picture:WEBP",
+    "picture:AVIF",
     "picture:HEIC",
+    "picture:JPEG_XL",
+    "picture:JPEG_2000",
+    "picture:BMP",
+    "picture:GIF",
     "tiff:TIFF",
     "tiff:COG",
     "tiff:OME_TIFF",
     "tiff:SVS",
-    "gdal:JPEG_2000",
     "gdal:VRT",
     "zarr:ZARR",
     "zarr:OME_ZARR",
@@ -29,7 +34,7 @@ _BUILT_IN = (
 
 @cache
 def built_in() -> tuple[Format, ...]:
-    return tuple(resolve_name(f"dasksr.formats.{name}") for name in _BUILT_IN)
+    return tuple(resolve_name(f"dasksr.formats.{name}") for name in _BUILT_IN) + UNREAD
 
 
 @cache
@@ -131,9 +136,8 @@ def advice_for(suffix: str) -> str | None:
 
 def nearest_written(suffix: str) -> str:
     """What an archive's output ends in, for one of `read_suffixes`, or "" for a bare store."""
-    if suffix in written_suffixes():
-        return suffix
-    return (_readers().get(suffix) or next(each for each in known() if each.is_store)).becomes
+    read = _readers().get(suffix) or next(each for each in known() if each.is_store)
+    return suffix if read.stays and suffix in written_suffixes() else read.becomes
 
 
 @cache

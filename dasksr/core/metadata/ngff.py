@@ -62,7 +62,10 @@ def read_image(name: object, own: dict[str, Any]) -> tuple[str, Metadata]:
     image = own["multiscales"][0]
     version = own.get("version") or image.get("version") or "0.4"
     if version not in ("0.4", "0.5"):
-        raise InputError(f"{name}: is OME-Zarr {version}; only 0.4 and 0.5 are supported")
+        raise InputError(
+            f"{name}: is OME-Zarr {version}; only 0.4 and 0.5 are supported, "
+            "so name the array of its largest level, such as 0, inside it"
+        )
     axes, level = image["axes"], image["datasets"][0]
     letters = [{"time": "T", "channel": "C"}.get(a.get("type"), a["name"].upper()) for a in axes]
     if letters[-2:] != ["Y", "X"]:

@@ -2,6 +2,8 @@
 
 from typing import IO, NamedTuple
 
+from dasksr.core.errors import LimitError
+
 _NAMED = {12: "cmyk", 16: "rgb", 17: "bands", 18: "ycbcr"}
 _IN_PROFILES = {b"RGB ": "rgb", b"CMYK": "cmyk", b"GRAY": "bands"}
 #: Where a codestream says how its second component is subsampled.
@@ -32,7 +34,9 @@ def read_colors(file: IO[bytes]) -> Colors:
                 else _IN_PROFILES.get(data[16:20])
             )
             if space is None:
-                raise ValueError("its colour space is not supported")
+                raise LimitError(
+                    "is JPEG 2000 in a colour space that is not read; export it as TIFF"
+                )
             colors = Colors(space, None if method == 1 else data)
         elif kind != b"jp2h":  # That box holds the others that describe the image.
             file.seek(max(size, 0), 1)

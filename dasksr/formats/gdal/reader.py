@@ -61,7 +61,7 @@ def read(format_name: str, driver: str, location: Location, options: Options) ->
     return image
 
 
-read_vrt, read_jpeg_2000 = partial(read, "VRT", "VRT"), partial(read, "JPEG 2000", _JPEG_2000)
+read_vrt = partial(read, "VRT", "VRT")
 
 
 class GdalImage(FileImage):
@@ -278,12 +278,16 @@ def read_side_cars(
         return _metadata(path, dataset), _nodata(dataset), is_indexed
 
 
-def crs_and_transform(tags: dict[int, Any]) -> tuple[str | None, list[float] | None]:
-    """As WKT, and as the six numbers of an affine transform from the corner of a pixel."""
+def as_geotiff(tags: dict[int, Any]) -> bytes:
+    """Of one pixel."""
     one_pixel = {256: 1, 257: 1, 258: 8, 262: 1, 273: 1, 277: 1, 279: 1}
     fields = {code: ifd.numbers(ifd.SHORT, value) for code, value in one_pixel.items()}
-    data = ifd.header(8, big=False) + ifd.pack([fields | geo.to_fields(tags)], 8)
-    with rasterio.MemoryFile(bytes(data)) as memory, memory.open() as dataset:
+    return bytes(ifd.header(8, big=False) + ifd.pack([fields | geo.to_fields(tags)], 8))
+
+
+def crs_and_transform(tags: dict[int, Any]) -> tuple[str | None, list[float] | None]:
+    """As WKT, and as the six numbers of an affine transform from the corner of a pixel."""
+    with rasterio.MemoryFile(as_geotiff(tags)) as memory, memory.open() as dataset:
         crs, transform = dataset.crs or dataset.gcps[1], dataset.transform
         wkt = crs.to_wkt(version="WKT2_2019") if crs else None
         return wkt, None if transform.is_identity else list(transform)[:6]

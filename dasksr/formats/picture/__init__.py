@@ -1,12 +1,12 @@
-"""PNG, JPEG, WebP and HEIC."""
+"""The formats of photographs and scans."""
 
 from dataclasses import replace
 from typing import IO
 
-from dasksr.core.metadata import exif
+from dasksr.core.metadata import exif, geo
 from dasksr.formats.output import Output
-from dasksr.formats.picture import jpeg_segments, png_chunks
-from dasksr.formats.record import Format, Limits, Seal, extra
+from dasksr.formats.picture import boxes, jpeg_segments, png_chunks
+from dasksr.formats.record import ALPHAS, Format, Limits, Seal, extra
 
 #: What all of them keep.
 _KEPT = ("icc_profile", "resolution", "orientation", "exif", "xmp")
@@ -40,6 +40,34 @@ def _fit_webp(output: Output) -> Output:
     return fit_picture(output).keeping(icc_profile=not is_grey)
 
 
+def _fit_avif(output: Output) -> Output:
+    """It has 12 bits at most, and of PNG's colour chunks only the code points."""
+    output, layout, metadata = fit_picture(output), output.layout, output.metadata
+    if layout.dtype.itemsize > 1:
+        if layout.labels or layout.class_bands or "bits" not in output.format.limits.keeps:
+            raise output.cannot_hold("classes or measurements of 16 bits", "write .png or .tif")
+        if (metadata.bits or 16) > 12:
+            output = output.dropping("the bits beyond AVIF's 12")
+    chunks = metadata.png_color_chunks
+    return output.keeping(png_color_chunks=chunks[4:8] == b"cICP" and len(chunks) == 16)
+
+
+def packed_bits(output: Output) -> int | None:
+    """The depth that a JPEG 2000 can declare. Alpha and nodata values may need the whole dtype."""
+    layout, bits = output.layout, output.metadata.bits or 0
+    is_plain = not layout.alpha and layout.nodata is None and layout.dtype.kind == "u"
+    return bits if is_plain and bits > 8 else None
+
+
+def _fit_jpeg_2000(output: Output) -> Output:
+    """GeoJP2 places the pixels, and says nothing of the bands."""
+    metadata = output.metadata
+    output = fit_picture(output).keeping(geo_tags=metadata.is_georeferenced)
+    if metadata.is_georeferenced and geo.GDAL_METADATA in metadata.geo_tags:
+        output = output.dropping("GDAL's items, such as the bands' names, scales and units")
+    return output.keeping(bits=True) if packed_bits(output) else output
+
+
 def _webp_ending(record: bytes) -> bytes:
     return b"dsCK" + len(record).to_bytes(4, "little") + record
 
@@ -49,7 +77,7 @@ def _state_webp_length(file: IO[bytes], length: int) -> None:
     file.write((length - 8).to_bytes(4, "little"))
 
 
-_LIMITS = Limits(dtypes=("uint8",), alphas=("straight", "mask"))
+_LIMITS = Limits(dtypes=("uint8",), alphas=ALPHAS)
 
 PNG = Format(
     "PNG",
@@ -87,7 +115,7 @@ JPEG = Format(
     ),
     fit=_fit_jpeg,
     seal=Seal(jpeg_segments.ending_with, replaces=2),
-    other_suffixes=(".jpe", ".jfif"),
+    other_suffixes=(".jpe", ".jfif", ".mpo"),
     becomes=".jpg",
 )
 WEBP = Format(
@@ -108,4 +136,64 @@ HEIC = Format(
     reader="dasksr.formats.picture.heif:HeifImage",
     needs="pillow_heif",
     install=extra("heic"),
+)
+AVIF = Format(
+    "AVIF",
+    (".avif",),
+    rb"\0...ftyp(avi[fs]|m[is]f1(....){1,6}avi[fs])",
+    reader="dasksr.formats.picture.avif:AvifImage",
+    writer="dasksr.formats.picture.avif:AvifWriter",
+    limits=replace(
+        _LIMITS, dtypes=("uint8", "uint16"), max_side=16_384, keeps=_KEPT, options={"quality": None}
+    ),
+    fit=_fit_avif,
+    seal=boxes.SEAL,
+)
+JPEG_XL = Format(
+    "JPEG XL",
+    (".jxl",),
+    rb"\xff\x0a|\0\0\0\x0cJXL ",
+    reader="dasksr.formats.picture.jpeg_xl:JpegXlImage",
+    writer="dasksr.formats.picture.jpeg_xl:JpegXlWriter",
+    limits=replace(
+        _LIMITS, dtypes=("uint8", "uint16", "float32"), keeps=_KEPT, options={"quality": None}
+    ),
+    fit=fit_picture,
+    seal=boxes.SEAL,
+)
+JPEG_2000 = Format(
+    "JPEG 2000",
+    (".jp2",),
+    rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
+    reader="dasksr.formats.picture.jpeg_2000:read",
+    reads_side_cars=True,
+    writer="dasksr.formats.picture.jpeg_2000:Jpeg2000Writer",
+    limits=Limits(
+        dtypes=("uint8", "uint16", "int16"),
+        colors=("bands", "rgb"),
+        alphas=ALPHAS,
+        max_side=255 * 1024,  # It has at most 65,535 tiles.
+        keeps=("icc_profile", "resolution", "exif", "xmp", "geo_tags"),
+        options={"quality": None},
+        copies=True,
+    ),
+    fit=_fit_jpeg_2000,
+    seal=boxes.SEAL,
+    other_suffixes=(".j2k", ".jpf", ".jpx"),
+    stays=False,
+)
+BMP = Format(
+    "BMP",
+    (".bmp", ".dib"),
+    rb"BM.{12}[\x0c\x10\x28\x34\x38\x40\x6c\x7c]\0\0\0",
+    reader="dasksr.formats.picture.bmp:read",
+    reads_side_cars=True,
+)
+GIF = Format(
+    "GIF",
+    (".gif",),
+    rb"GIF8[79]a",
+    reader="dasksr.formats.picture.reader:read_gif",
+    reads_side_cars=True,
+    becomes=".webp",
 )

@@ -9,7 +9,7 @@ import pillow_heif
 
 from dasksr.core.errors import blaming
 from dasksr.core.grid import Grid
-from dasksr.core.image import Index, Layout, Reader
+from dasksr.core.image import Index, Reader
 from dasksr.core.location import Location
 from dasksr.core.metadata import exif, stale, xmp
 from dasksr.core.metadata.record import Metadata, Resolution
@@ -17,10 +17,8 @@ from dasksr.core.options import Options
 from dasksr.core.window import Window
 from dasksr.formats.picture import png_chunks
 from dasksr.formats.picture.depth import stretch
+from dasksr.formats.picture.layout import picture_layout
 from dasksr.formats.reader import FileImage
-
-#: H.273's primaries and transfer curves that viewers show as sRGB. 2 is "unspecified".
-_SRGB_PRIMARIES, _SRGB_CURVES = (1, 2), (1, 2, 6, 13)
 
 
 class HeifImage(FileImage):
@@ -35,15 +33,9 @@ class HeifImage(FileImage):
             _check_ending(file, heif)
             metadata = _read_metadata(heif)
             kind, self._bits = heif.mode.partition(";")[0], heif.info["bit_depth"]
-        bands = len(kind)  # L or I for grey, or RGB, and then A, or "a" if it is premultiplied.
-        layout = Layout(
-            heif.size[::-1] + (bands,) * (bands > 1),
-            np.dtype(np.uint16 if self._bits > 8 else np.uint8),
-            2 if bands > 1 else None,
-            "rgb" if bands > 2 else "bands",
-            {"A": "straight", "a": "premultiplied"}.get(kind[-1]),
-            joined="always",
-        )
+        # L or I for grey, or RGB, and then A, or "a" if it is premultiplied.
+        dtype = np.uint16 if self._bits > 8 else np.uint8
+        layout = picture_layout(heif.size[::-1], len(kind), dtype, kind[-1] == "a")
         super().__init__(location, "HEIF", layout, metadata)
         # Cameras' files were measured to take two to three times their pixels.
         self.held = "this HEIF", 4 * layout.nbytes
@@ -97,9 +89,7 @@ def _read_metadata(heif: Any) -> Metadata:
         fields["resolution"] = Resolution(height, width, 1)
     profile, codes, chunk = info.get("icc_profile"), info.get("nclx_profile"), b""
     if codes and not profile:
-        primaries, curve = codes["color_primaries"], codes["transfer_characteristics"]
-        if primaries not in _SRGB_PRIMARIES or curve not in _SRGB_CURVES:
-            chunk = png_chunks.code_points(primaries, curve)
+        chunk = png_chunks.code_points(codes["color_primaries"], codes["transfer_characteristics"])
     iptc = b"".join(block["data"] for block in info["metadata"] if block["type"] == "iptc")
     packet = info.get("xmp", b"").rstrip(b"\0")
     lost = xmp.unread_video(packet)

@@ -9,6 +9,7 @@ from typing import IO
 import numpy as np
 from isal import isal_zlib
 
+from dasksr.core.errors import LimitError
 from dasksr.core.image import Layout
 from dasksr.core.metadata import exif, ifd
 from dasksr.core.metadata.budget import Budget
@@ -20,6 +21,8 @@ _AS_IN_SRGB = (
     struct.pack(">I", 45455),
     struct.pack(">8I", 31270, 32900, 64000, 33000, 30000, 60000, 15000, 6000),
 )
+#: H.273's primaries and transfer curves that viewers show as sRGB. 2 is "unspecified".
+_SRGB_PRIMARIES, _SRGB_CURVES = (1, 2), (1, 2, 6, 13)
 _XMP, _RAW = "XML:com.adobe.xmp", "Raw profile type "
 _TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
 _READ = (*_COLOR_CHUNKS, *_TEXT_CHUNKS, *b"IHDR PLTE tRNS sRGB iCCP eXIf pHYs".split())
@@ -80,7 +83,7 @@ def _raw_profile(text: dict[str, str], *names: str) -> bytes:
     return bytes.fromhex("".join(found[0].split("\n")[3:])) if found else b""
 
 
-def _per_inch(per_metre: int) -> float:
+def to_per_inch(per_metre: int) -> float:
     """PNG's 11,811 stands for 300."""
     whole = round(per_metre * 0.0254)
     return whole if abs(whole / 0.0254 - per_metre) < 1 else per_metre * 0.0254
@@ -92,7 +95,9 @@ def read_metadata(file: IO[bytes]) -> Metadata:
     budget = Budget()
     for kind, length in _walk(file):
         if kind == b"acTL":
-            raise ValueError("APNG animations are not supported")
+            raise LimitError(
+                "is an animated PNG, which is not read; convert it to a lossless animated WebP"
+            )
         if kind in _READ:
             budget.spend(length)
             chunks[kind] = data = file.read(length)
@@ -118,7 +123,7 @@ def read_metadata(file: IO[bytes]) -> Metadata:
         across, down, is_metric = struct.unpack(">IIB", chunks[b"pHYs"])
         if across and down and (is_metric or across != down):
             stated = (
-                Resolution(_per_inch(across), _per_inch(down))
+                Resolution(to_per_inch(across), to_per_inch(down))
                 if is_metric
                 else Resolution(across, down, 1)
             )
@@ -134,7 +139,9 @@ def read_metadata(file: IO[bytes]) -> Metadata:
 
 
 def code_points(primaries: int, curve: int) -> bytes:
-    """The chunk that names full-range RGB's colours by the numbers of H.273."""
+    """The chunk that names full-range RGB's colours by the numbers of H.273. sRGB needs none."""
+    if primaries in _SRGB_PRIMARIES and curve in _SRGB_CURVES:
+        return b""
     return _chunk(b"cICP", bytes([primaries, curve, 0, 1]))
 
 

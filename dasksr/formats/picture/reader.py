@@ -1,4 +1,4 @@
-"""Reading PNG, JPEG and WebP."""
+"""Reading PNG, JPEG, WebP and GIF."""
 
 from contextlib import ExitStack
 from dataclasses import replace
@@ -12,13 +12,14 @@ from dasksr.core.image import Image, Index, Layout, Reader
 from dasksr.core.location import Location
 from dasksr.core.options import Options
 from dasksr.core.window import Window
-from dasksr.formats.picture import jpeg_segments, png_chunks, vips, webp_chunks
+from dasksr.formats.picture import gif_blocks, jpeg_segments, png_chunks, vips, webp_chunks
 from dasksr.formats.reader import FileImage
 from dasksr.formats.side_cars import SideCars
 
 _METADATA_READERS = {
     "PNG": png_chunks.read_metadata,
     "JPEG": jpeg_segments.read_metadata,
+    "GIF": gif_blocks.read_metadata,
     "WebP": webp_chunks.read_metadata,
 }
 _FIELDS = {"n-pages", "interlaced", "bits-per-sample", "icc-profile-data", "loop", "delay"}
@@ -32,10 +33,13 @@ def _read(format_name: str, location: Location, options: Options) -> Image:
     )
     # A map's transparent value is its nodata, where libvips would add an alpha band.
     needs_gdal = is_map and beside.nodata is not None and bool(image.layout.alpha)
-    return beside.applied(image, options, needs_gdal)
+    # It also hides a GIF's indices.
+    needs_gdal |= format_name == "GIF" and (is_map or bool(options.labels))
+    return beside.applied(image, options, needs_gdal and not image.layout.frames)
 
 
-read_png, read_jpeg, read_webp = (partial(_read, name) for name in ("PNG", "JPEG", "WebP"))
+read_png, read_jpeg = partial(_read, "PNG"), partial(_read, "JPEG")
+read_webp, read_gif = partial(_read, "WebP"), partial(_read, "GIF")
 
 
 class PictureImage(FileImage):
@@ -69,7 +73,7 @@ class PictureImage(FileImage):
             joined="always" if color == "rgb" else None,
         )
         super().__init__(location, format_name, layout, metadata)
-        if format_name == "WebP" or fields.get("interlaced"):
+        if format_name in ("WebP", "GIF") or fields.get("interlaced"):
             self.held = f"this {format_name}", 3 * layout.nbytes // (frames or (1,))[0]
 
     def decoder(self, closing: ExitStack) -> Reader:
@@ -91,6 +95,8 @@ class _Decoder:
                 start, options["fail_on"] = jpeg_segments.tidy_header(file), "warning"
             elif image.format_name == "WebP":
                 webp_chunks.check_ending(file)
+            elif image.format_name == "GIF":
+                options["fail_on"] = "warning"
             elif image.metadata.palette:
                 start, bits = png_chunks.header_as_grey(file)
                 self._step = 255 // (2**bits - 1)  # libvips stretches grey to 8 bits.

@@ -12,7 +12,7 @@ import numpy as np
 import pyvips
 
 from dasksr.core.destination import Draft
-from dasksr.core.image import Index
+from dasksr.core.image import Index, Layout
 from dasksr.core.machine import SMALL, check_memory
 from dasksr.core.metadata import exif
 from dasksr.core.window import Window
@@ -23,27 +23,46 @@ from dasksr.formats.picture.webp_chunks import chunk
 from dasksr.formats.spool import Raw
 from dasksr.formats.spooled_writer import SpooledWriter
 
-#: The memory that libwebp takes for each pixel, measured for lossless encoding.
-_WEBP_BYTES = 36
 _HAS_XMP, _HAS_EXIF, _HAS_ALPHA, _HAS_PROFILE = 4, 8, 16, 32
 
 
+def _straightened(pixels: np.ndarray, opaque: int) -> np.ndarray:
+    alpha = pixels[..., -1:]
+    colors = pixels[..., :-1] * (opaque / np.where(alpha > 0, alpha, np.inf))
+    if pixels.dtype.kind != "f":
+        colors = np.rint(np.minimum(colors, opaque))
+    return np.dstack([colors.astype(pixels.dtype), alpha])
+
+
 def _as_shown(
-    bits: int | None, blanks: bool, _index: Index, _window: Window, pixels: np.ndarray
+    layout: Layout, bits: int | None, blanks: bool, _index: Index, _window: Window, pixels: Any
 ) -> Raw:
     if bits:
         pixels = stretch(pixels, bits, pixels.dtype)
+    if layout.alpha == "premultiplied":
+        pixels = _straightened(pixels, layout.opaque)
     if blanks:  # A lossy codec would let the colour under alpha 0 bleed.
         pixels = pixels * (pixels[..., -1:] > 0)
     return Raw.of(pixels)
 
 
 class PictureWriter(SpooledWriter):
+    #: The bytes that were measured for each pixel, if its codec holds them all.
+    memory = 0
+
     def __init__(self, output: Output, draft: Draft) -> None:
-        super().__init__(output, draft)
         layout, metadata = output.layout, output.metadata
+        needed = self.memory * layout.pixels * layout.dtype.itemsize
+        check_memory(output.location, f"this {output.format.name}", needed)
+        super().__init__(output, draft)
         bits = None if layout.labels or metadata.palette else metadata.bits
-        self.encode = partial(_as_shown, bits, bool(layout.alpha and output.options.quality))
+        self.encode = partial(
+            _as_shown, layout, bits, bool(layout.alpha and output.options.quality)
+        )
+
+    def whole(self) -> np.ndarray:
+        """Of an image of one frame."""
+        return self.read((0,) * len(self.output.layout.frames), self.output.layout.bounds)
 
     def as_vips(self) -> Any:
         """Of 8-bit pixels. Frames lie one below the other."""
@@ -70,7 +89,7 @@ class JpegWriter(PictureWriter):
         """libvips needs little memory. imagecodecs gives the same pixels in a third of the time."""
         layout = self.output.layout
         if layout.nbytes <= SMALL and layout.color != "cmyk":
-            pixels = self.read((0,) * len(layout.frames), layout.bounds)
+            pixels = self.whole()
             subsampling = "444" if quality >= 90 else "420"
             yield BytesIO(imagecodecs.jpeg8_encode(pixels, quality, subsampling=subsampling))
             return
@@ -81,10 +100,7 @@ class JpegWriter(PictureWriter):
 
 
 class WebpWriter(PictureWriter):
-    def __init__(self, output: Output, draft: Draft) -> None:
-        pixels = output.layout.nbytes // output.layout.channels
-        check_memory(output.location, "a WebP", pixels * _WEBP_BYTES)
-        super().__init__(output, draft)
+    memory = 36
 
     def write(self, file: IO[bytes]) -> None:
         file.write(_with_metadata(_encode_webp(self.as_vips(), self.output), self.output))

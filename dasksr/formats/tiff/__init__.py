@@ -6,12 +6,14 @@ from dataclasses import replace
 from dasksr.core.errors import InputError
 from dasksr.core.gaps import as_marker
 from dasksr.core.image import Layout
+from dasksr.core.location import Location
 from dasksr.core.metadata import ome
 from dasksr.core.metadata.record import Metadata
 from dasksr.core.options import Options
 from dasksr.formats.ome_axes import fit_axes
 from dasksr.formats.output import Output
 from dasksr.formats.record import ALPHAS, COLORS, Format, Limits
+from dasksr.formats.unread import is_named_raw
 
 #: The most raw bytes for plain ImageJ. Compressed strips must lie within 2 GB, and may grow.
 _IMAGEJ_BYTES = {"none": 4e9, "deflate": 2e9, "lzw": 1.4e9}
@@ -20,6 +22,10 @@ _PAGE_BYTES = 2000
 _KEPT = {"icc_profile", "resolution", "orientation", "exif", "xmp", "photoshop", "palette"}
 _KEPT |= {"geo_tags", "tiff_color_tags", "nodata"}
 _OPTIONS = {"compression": "deflate", "quality": None, "pyramid": True}
+
+
+def _is_no_raw(location: Location) -> bool:
+    return not is_named_raw(location)
 
 
 def _variant(layout: Layout, metadata: Metadata, options: Options) -> Format | None:
@@ -94,7 +100,8 @@ _LIMITS = Limits(
 TIFF = Format(
     "TIFF",
     (".tif", ".tiff"),
-    rb"II[*+]\0|MM\0[*+]",
+    rb"II[*+]\0(?!....CR\x02)|MM\0[*+]",  # Canon's raw files start as TIFF does.
+    recognizes=_is_no_raw,
     reader=_READER,
     reader_options=("series",),
     reads_side_cars=True,

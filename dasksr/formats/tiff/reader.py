@@ -110,7 +110,10 @@ class TiffImage(FileImage):
         samples = page.samplesperpixel + 2 * expands
         if color is None or page.imagedepth > 1 or page.dtype is None or isinstance(bits, tuple):
             what = f"{getattr(photometric, 'name', photometric)} colour" if not color else None
-            raise InputError(f"{name}: {what or 'a volume, or this depth,'} is not supported")
+            raise InputError(
+                f"{name}: {what or 'a volume, or this depth,'} is not supported in TIFF; "
+                "export it as grey or RGB pages of 8, 16 or 32 bits"
+            )
         if samples < SAMPLES[color]:
             color = "bands"
         kept = {}  # The tags of what stays as it is stored.

@@ -54,7 +54,10 @@ def find_stack(location: Location, wanted: int | None) -> tuple[Stack, Any]:
         if not tiff.pages:
             raise ValueError("it has no readable page")
         if tiff.filehandle.size > 2**32 and (tiff.is_lsm or tiff.is_ndpi):
-            raise InputError(f"{location}: LSM and NDPI files over 4 GB are not supported")
+            raise InputError(
+                f"{location}: is LSM or NDPI of over 4 GB, which is not read; "
+                "convert it to OME-TIFF with bfconvert"
+            )
         if xml := _companion_xml(location, tiff):
             tiff = closing.enter_context(tifffile.TiffFile(source, omexml=xml, **_BY_DIRECTORIES))
         _check_chain(tiff)
@@ -155,7 +158,10 @@ def _document(
     size = max(page.imagelength for page in pages), max(page.imagewidth for page in pages)
     masks = [p for p in every if p.is_mask and (p.imagelength, p.imagewidth) == size]
     if masks and len(pages) > 1:
-        raise InputError(f"{location}: mask bands in a file of several pages are not supported")
+        raise InputError(
+            f"{location}: mask bands in a file of several pages are not supported; "
+            "save each page as a TIFF of its own"
+        )
     table = np.array([(0, page.offset, 0, page.index) for page in pages])
     frames = (len(pages),) if len(pages) > 1 else ()
     mask = masks[0].offset if masks else 0
