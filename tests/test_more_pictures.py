@@ -20,7 +20,9 @@ from dasksr import DasksrError, formats, upscale, upscale_file
 from dasksr.formats.picture import boxes
 
 WRITTEN = ["avif", "jxl", "jp2"]
-PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+#: With a steeper curve, for which JPEG XL has no name.
+PROFILE = SRGB.replace(b"\0\2\x66\x66", b"\0\2\xb0\0")
 XMP = b'<x:xmpmeta xmlns:x="adobe:ns:meta/">' + b" " * 300 + b"</x:xmpmeta>"
 
 

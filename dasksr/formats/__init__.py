@@ -10,7 +10,7 @@ from dasksr.core.image import Image, Layout
 from dasksr.core.location import Location
 from dasksr.core.metadata.record import Metadata
 from dasksr.core.options import Options
-from dasksr.core.side_cars import side_cars
+from dasksr.core.side_cars import side_cars as files_beside  # A submodule has that name.
 from dasksr.core.window import Window
 from dasksr.formats.output import Output
 from dasksr.formats.reader import ArrayFile, FileImage
@@ -54,7 +54,7 @@ def open_declared(location: Location, options: Options) -> Image:
         image = found.load(found.reader, location)(location, options)
     image.files = image.files or (location.absolute(),)
     is_unheeded = isinstance(location, Path) and not (found.reads_side_cars or found.is_store)
-    if is_unheeded and (beside := side_cars(Path(str(location)))):
+    if is_unheeded and (beside := files_beside(Path(str(location)))):
         unread = (*image.metadata.unread, "what its side-car files say")
         image.metadata, image.files = (
             replace(image.metadata, unread=unread),

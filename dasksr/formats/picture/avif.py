@@ -37,7 +37,7 @@ class AvifImage(FileImage):
 
     def __init__(self, location: Location, _options: Options) -> None:
         with blaming(location, f"{self.fault} AVIF"), location.open("rb") as file:
-            is_animated = file.read(12).endswith(b"avis")
+            is_animated = any(kind == b"moov" for kind, _ in boxes.walk(file))
             primary, items = avif_items.read(file, with_pictures=False)
             picture = items[primary]
             # A grid leaves it to its tiles to say how they are coded.
@@ -54,7 +54,11 @@ class AvifImage(FileImage):
         self.held = "this AVIF", 4 * height * width * bands * self.layout.dtype.itemsize
 
     def decoder(self, closing: ExitStack) -> Reader:
-        whole = np.atleast_3d(imagecodecs.avif_decode(self.location.read_bytes(), 0))
+        data = bytearray(self.location.read_bytes())
+        _check_ending(BytesIO(data))
+        # Under this brand, an animation is its still picture. Asking for one frame would crash.
+        data[8:12] = b"avif"
+        whole = np.atleast_3d(imagecodecs.avif_decode(data))
         whole = whole[self._crop.slices].reshape(*self._crop.shape, self.layout.channels)
 
         def read(_index: Index, window: Window) -> np.ndarray:
@@ -62,6 +66,13 @@ class AvifImage(FileImage):
             return stretch(pixels, self._bits, np.uint16) if self._bits > 8 else pixels
 
         return read
+
+
+def _check_ending(file: IO[bytes]) -> None:
+    """Zeros decode as pixels, but AV1 ends each picture with a bit that is set."""
+    for item in avif_items.read(file, with_pictures=True)[1].values():
+        if item.description.startswith(b"av01") and not any(item.data[-16:]):
+            raise ValueError("it ends in zeros, as a cut-off copy does")
 
 
 def _is_alpha(item: Item, primary: int) -> bool:
