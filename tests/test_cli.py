@@ -151,10 +151,10 @@ def test_a_folder_s_run_names_what_it_skipped_and_lost(cli, tmp_path, photo):
     (phone := tmp_path / "phone").mkdir()
     picture = Image.fromarray(photo)
     picture.save(phone / "a.JPG", "MPO", save_all=True, append_images=[picture])
-    for name in ("b.GIF", "c.gif", "d.bmp", "._a.JPG", "notes"):
+    for name in ("b.TXT", "c.txt", "d.csv", "._a.JPG", "notes"):
         (phone / name).touch()
     result = cli("upscale", "phone", "large")
     assert "1 done, 0 unchanged, 0 failed and 5 skipped, in" in result.stdout
-    assert "Skipped: 2 .gif, 1 hidden, 1 .bmp, 1 with no suffix\n" in result.stdout
+    assert "Skipped: 2 .txt, 1 hidden, 1 .csv, 1 with no suffix\n" in result.stdout
     assert "1 of the files lost the other pictures in the file" in result.stderr
-    assert "Skipped in phone: 2 .gif, 1 .bmp, 1 with no suffix\n" in cli("evaluate", "phone").stderr
+    assert "Skipped in phone: 2 .txt, 1 .csv, 1 with no suffix\n" in cli("evaluate", "phone").stderr

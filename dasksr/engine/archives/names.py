@@ -112,7 +112,7 @@ def _output_name(name: str, suffix: str | None) -> str:
     own = max(
         (s for s in registry.read_suffixes() if name.lower().endswith(s)), key=len, default=""
     )
-    if suffix is None and own in registry.written_suffixes():
+    if suffix is None and own == registry.nearest_written(own):
         return name
     return name[: len(name) - len(own)] + (suffix or registry.nearest_written(own))
 
