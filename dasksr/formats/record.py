@@ -64,6 +64,8 @@ class Seal:
     replaces: int = 0
     #: Writes the new length into a file that states its own.
     state_length: Callable[[IO[bytes], int], None] | None = None
+    #: For a file that must end with its pixels: bytes that its writer leaves for them instead.
+    room: range | None = None
 
 
 @dataclass(frozen=True)

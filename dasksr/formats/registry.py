@@ -27,6 +27,11 @@ _BUILT_IN = (
     "tiff:OME_TIFF",
     "tiff:SVS",
     "gdal:VRT",
+    "science:MRC",
+    "science:GZIPPED_MRC",
+    "science:ND2",
+    "science:CZI",
+    "science:LIF",
     "zarr:ZARR",
     "zarr:OME_ZARR",
 )

@@ -120,6 +120,7 @@ class Metadata:
     #: The source's own record. Writers bring it up to date from the fields above.
     ome_xml: str = ""
     imagej: dict[str, Any] = field(default_factory=dict)
+    mrc: dict[str, Any] = field(default_factory=dict)
     ngff: dict[str, Any] = field(default_factory=dict)
     zarr_attributes: dict[str, Any] = field(default_factory=dict)
     #: An OME-Zarr's label images by name. They are enlarged along with it.
@@ -186,6 +187,7 @@ class Metadata:
                 for page in self.page_tags
             ),
             geo_tags=geo.without_free_text(self.geo_tags),
+            mrc=_only(self.mrc, "order angles is_volume section"),
             imagej=_only(self.imagej, _HARMLESS_IN_IMAGEJ),
             zarr_attributes=_only(self.zarr_attributes, _HARMLESS_ATTRIBUTES),
         )

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from dasksr.core.destination import TEMPORARY, is_zarr
 from dasksr.core.errors import InputError, blaming
@@ -72,12 +72,18 @@ def _list_of(store: Location) -> Location:
 
 
 def _ending(seal: Seal, record: bytes) -> bytes:
+    if seal.room:
+        if len(record) > len(seal.room):
+            raise InputError("the output's header has no room for its checksums")
+        return record.ljust(len(seal.room))
     return seal.ending(record + b" " * (len(record) % 2))
 
 
-def _spans(file: Location, size: int) -> list[Span]:
+def _spans(file: Location, size: int, room: range | None) -> list[Span]:
     step = max(_LEAST_SPAN, math.ceil(size / _MOST_SPANS))
-    return [(file, start, min(step, size - start)) for start in range(0, size, step)]
+    starts = range(room.stop if room else 0, size, step)
+    before = [(file, 0, room.start)] if room else []
+    return before + [(file, start, min(step, size - start)) for start in starts]
 
 
 def add_checksums(
@@ -97,7 +103,7 @@ def add_checksums(
     with output.open("r+b") as file:
         seal = seal_of(output, file.read(START))
         size = file.seek(-seal.replaces, os.SEEK_END)
-        spans = _spans(output, size)
+        spans = _spans(output, size, seal.room)
 
         def ending(checksums: Iterable[str]) -> bytes:
             record = header | {"size": size, "crc32": list(checksums)}
@@ -105,7 +111,7 @@ def add_checksums(
 
         if seal.state_length:
             seal.state_length(file, size + len(ending(["0" * 8] * len(spans))))
-        file.seek(size)  # This also flushes.
+        file.seek(seal.room.start if seal.room else size)  # This also flushes.
         file.write(ending((mapping if len(spans) > 1 else map)(checksum, spans)))
 
 
@@ -114,8 +120,15 @@ def signature(output: Location) -> str:
     if is_zarr(output):
         return checksum((_list_of(output), 0, 2**62))
     with blaming(output, "cannot be read"), output.open("rb") as file:
-        size = file.seek(0, os.SEEK_END)
-    return checksum((output, max(0, size - _TAIL), _TAIL))
+        return f"{zlib.crc32(_sealed_part(output, file)[2]):08x}"
+
+
+def _sealed_part(output: Location, file: IO[bytes]) -> tuple[Seal, int, bytes]:
+    """A file's seal, its size, and the bytes that end with its record."""
+    seal, size = seal_of(output, file.read(START)), file.seek(0, os.SEEK_END)
+    part = seal.room or range(max(0, size - _TAIL), size)
+    file.seek(part.start)
+    return seal, size, file.read(len(part))
 
 
 def unlisted_files(store: Location) -> Iterator[str]:
@@ -153,17 +166,15 @@ def _check_store(store: Location, mapping: Map) -> tuple[dict[str, Any], list[st
 
 def _check_file(output: Location, mapping: Map) -> tuple[dict[str, Any], list[str]]:
     with output.open("rb") as file:
-        seal, size = seal_of(output, file.read(START)), file.seek(0, os.SEEK_END)
-        file.seek(max(0, size - _TAIL))
-        tail = file.read()
+        seal, size, tail = _sealed_part(output, file)
     if (position := tail.rfind(f'{{"{_NAME}"'.encode())) < 0:
         raise InputError(f"{output}: {_MISSING}")
     record, length = json.JSONDecoder().raw_decode(tail[position:].decode("latin-1"))
     notes = _known(record, output)
     ending = _ending(seal, tail[position : position + length])
-    if size != record["size"] + len(ending) or not tail.endswith(ending):
+    if size != record["size"] + (0 if seal.room else len(ending)) or not tail.endswith(ending):
         return notes, ["its length or its last bytes have changed"]
-    spans = _spans(output, record["size"])
+    spans = _spans(output, record["size"], seal.room)
     found = zip(spans, mapping(checksum, spans), record["crc32"], strict=True)
     return notes, [f"bytes {a:,} to {a + n:,} have changed" for (_, a, n), x, y in found if x != y]
 
