@@ -22,6 +22,7 @@ _FIELDS = {
     "text": "comments and text chunks",
     "ome_xml": "the rest of the OME-XML",
     "imagej": "ImageJ's display settings",
+    "fits": "the FITS header, with any sky coordinates",
     "mrc": "the rest of the MRC header",
     "zarr_attributes": "Zarr attributes",
     "label_images": "the label images",

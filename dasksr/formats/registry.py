@@ -29,6 +29,8 @@ _BUILT_IN = (
     "gdal:VRT",
     "science:MRC",
     "science:GZIPPED_MRC",
+    "science:FITS",
+    "science:GZIPPED_FITS",
     "science:ND2",
     "science:CZI",
     "science:LIF",

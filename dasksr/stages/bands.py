@@ -11,7 +11,7 @@ from dasksr.core.axes import letter_of
 from dasksr.core.errors import InputError
 from dasksr.core.image import Image
 from dasksr.core.layout import Index, Layout
-from dasksr.core.metadata import geo, ome
+from dasksr.core.metadata import geo, ome, wcs
 from dasksr.core.metadata.record import Metadata
 from dasksr.core.window import Window
 from dasksr.stages.meaning import band_axis
@@ -60,6 +60,9 @@ class PickedImage(Stage):
                 replace(layout, shape=shape, channel_axis=None),
                 replace(metadata, axes=axes),
             )
+        if metadata.fits:
+            header, lost = wcs.with_planes(metadata.fits, len(old.shape) - axis, picked)
+            metadata = replace(metadata, fits=header, unread=metadata.unread + lost)
         if metadata.imagej and self._along is not None:
             metadata = replace(metadata, imagej=_imagej(metadata.imagej, old, self._along, picked))
         super().__init__(source, layout, metadata)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from dasksr.core.grid import Grid, Span
-from dasksr.core.metadata import geo, stale, xmp
+from dasksr.core.metadata import geo, stale, wcs, xmp
 from dasksr.core.metadata.ifd import Directory
 from dasksr.core.metadata.units import UNITS
 from dasksr.core.window import Window
@@ -120,6 +120,7 @@ class Metadata:
     #: The source's own record. Writers bring it up to date from the fields above.
     ome_xml: str = ""
     imagej: dict[str, Any] = field(default_factory=dict)
+    fits: str = ""
     mrc: dict[str, Any] = field(default_factory=dict)
     ngff: dict[str, Any] = field(default_factory=dict)
     zarr_attributes: dict[str, Any] = field(default_factory=dict)
@@ -157,8 +158,10 @@ class Metadata:
         for letter, span in (("Y", grid.rows), ("X", grid.columns)):
             axes[letter] = axes[letter].resampled(span.scale, span.start)
         page_tags = tuple(stale.enlarged_tags(tags, grid, grid.is_whole) for tags in self.page_tags)
+        header, uncarried = wcs.enlarged(self.fits, grid)
         return replace(
             self,
+            fits=header,
             resolution=self.resolution and self.resolution.scaled(across, down),
             pages=pages,
             exif=stale.enlarged_tags(self.exif, grid, grid.is_whole),
@@ -169,7 +172,7 @@ class Metadata:
             geo_tags=geo.enlarged_tags(self.geo_tags, grid),
             grid=axes,
             zarr_attributes=geo.enlarged_attributes(self.zarr_attributes, grid),
-            unread=self.unread + lost,
+            unread=self.unread + lost + uncarried,
             software=software,
         )
 
@@ -187,6 +190,7 @@ class Metadata:
                 for page in self.page_tags
             ),
             geo_tags=geo.without_free_text(self.geo_tags),
+            fits=wcs.stripped(self.fits),
             mrc=_only(self.mrc, "order angles is_volume section"),
             imagej=_only(self.imagej, _HARMLESS_IN_IMAGEJ),
             zarr_attributes=_only(self.zarr_attributes, _HARMLESS_ATTRIBUTES),

@@ -33,6 +33,14 @@ def _fit_mrc(output: Output) -> Output:
     return output.keeping(orientation=metadata.orientation == ROWS_UPWARDS)
 
 
+def _fit_fits(output: Output) -> Output:
+    layout, metadata = output.layout, output.metadata
+    is_next = layout.frame_names(metadata.axes)[-1:] in (["Z"], ["z"]) and layout.channels == 1
+    if "T" in metadata.grid or ("Z" in metadata.grid and not (is_next or metadata.fits)):
+        output = output.dropping("the spacing of planes")
+    return output.keeping(orientation=metadata.orientation in (1, ROWS_UPWARDS))
+
+
 def _unzips_to(signature: bytes, location: Location) -> bool:
     with unzipped(location) as file:
         return bool(re.match(signature, file.read(START), re.DOTALL))
@@ -64,6 +72,27 @@ MRC = Format(
     becomes=".mrc",
 )
 GZIPPED_MRC = _gzipped(MRC)
+FITS = Format(
+    "FITS",
+    (".fits", ".fit", ".fts"),
+    rb"SIMPLE  =",
+    reader=f"{_HERE}.fits:FitsImage",
+    reader_options=("series", "channel_axis"),
+    writer=f"{_HERE}.fits:FitsWriter",
+    limits=Limits(
+        dtypes=("float32", "float64", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64))),
+        colors=("bands", "rgb"),
+        stacks=True,
+        keeps=("fits", "grid", "nodata"),
+    ),
+    fit=_fit_fits,
+    seal=Seal(_fits_ending),
+    other_suffixes=(".fz",),
+    becomes=".fits",
+    needs="astropy",
+    install=extra("fits"),
+)
+GZIPPED_FITS = _gzipped(FITS)
 ND2 = Format(
     "ND2",
     (".nd2",),

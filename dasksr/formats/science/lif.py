@@ -94,7 +94,9 @@ def _grid(dimensions: dict[str, Element]) -> dict[str, Axis]:
 
 def _channels(image: Element, channels: list[Element]) -> tuple[Channel, ...]:
     """A channel is named by its dye, its camera's filter, or else its colour."""
-    filters = image.findall("Data/Image/Attachment/ATLCameraSettingDefinition/*/WideFieldChannelInfo")
+    filters = image.findall(
+        "Data/Image/Attachment/ATLCameraSettingDefinition/*/WideFieldChannelInfo"
+    )
     named = []
     for number, each in enumerate(channels):
         dye = each.findtext("ChannelProperty[Key='DyeName']/Value", "").removeprefix("Leica/")

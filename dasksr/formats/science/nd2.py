@@ -64,7 +64,9 @@ class Nd2Image(FileImage):
             at = dict(zip(self._frames, index, strict=True)) | {"P": self._position}
             places = [at[name] for name in self._loops]
             frame = frame_of(np.ravel_multi_index(places, [*self._loops.values()]) if places else 0)
-            plane = frame.reshape(-1, *self.layout.bounds.shape, self.layout.channels)[at.get("C", 0)]
+            plane = frame.reshape(-1, *self.layout.bounds.shape, self.layout.channels)[
+                at.get("C", 0)
+            ]
             return plane[window.slices][..., ::-1].copy()  # Colours are stored from blue to red.
 
         return read

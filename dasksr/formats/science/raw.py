@@ -77,12 +77,19 @@ class RawFile(FileImage):
     """It is read and not mapped, since mapped pages would count towards a worker's memory."""
 
     def __init__(
-        self, location: Location, format_name: str, layout: Layout, metadata: Metadata, raw: Raw
+        self,
+        location: Location,
+        format_name: str,
+        layout: Layout,
+        metadata: Metadata,
+        raw: Raw,
+        end: int | None = None,
     ) -> None:
+        """``end`` is the least size of the file, if ``raw`` does not tell it."""
         super().__init__(location, format_name, layout, metadata)
         self._raw = raw
         with unzipped(location) as file:
-            if file.seek(0, os.SEEK_END) < raw.end(*layout.bounds.shape):
+            if file.seek(0, os.SEEK_END) < (end or raw.end(*layout.bounds.shape)):
                 raise ValueError("it is cut short")
             self.in_order = isinstance(file, gzip.GzipFile)
         # At a URL, a window would cost a request for each row.
