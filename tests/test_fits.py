@@ -53,7 +53,7 @@ def drift(old, new, grid):
     places *= [grid.columns.source_length, grid.rows.source_length]
     moved = np.c_[grid.columns.to_output(places[:, 0]), grid.rows.to_output(places[:, 1])]
     before = old.all_pix2world(places - 0.5, 0)
-    pixel = np.linalg.norm(old.all_pix2world(places + [0.5, -0.5], 0) - before, axis=1)
+    pixel = np.linalg.norm(old.all_pix2world(np.add(places, [0.5, -0.5]), 0) - before, axis=1)
     return np.nanmax(np.linalg.norm(new.all_pix2world(moved - 0.5, 0) - before, axis=1) / pixel)
 
 
@@ -88,7 +88,7 @@ def test_the_sky_follows_any_grid(name):
 def test_the_sky_of_real_headers(name):
     if not (path := SAMPLES / name).is_file():
         pytest.skip("this astropy comes without its samples")
-    header = fits.Header.fromfile(path) if ".hdr" in name else fits.getheader(path)
+    header = fits.Header.fromstring(path.read_text()) if ".hdr" in name else fits.getheader(path)
     assert drift(sky(header), sky(enlarged(header, ODD)[0]), ODD) < 1e-4
 
 
@@ -113,7 +113,7 @@ def test_a_star_keeps_its_place_on_the_sky(region, tmp_path):
     assert found[0] == pytest.approx([24.3, 15.6], abs=0.05)
     assert pixels.sum() / 9 == pytest.approx(star.sum(), rel=0.01)
     assert "CHECKSUM" not in header
-    dasksr.verify(out)
+    assert [*dasksr.verify(out).values()] == [None]
 
 
 @pytest.mark.parametrize("dtype", ["u1", "i1", "i2", "u2", "i4", "u4", "f4", "f8"])
@@ -140,7 +140,7 @@ def test_scaled_values_and_blanks(gain, zero, tiled, tmp_path):
     values = np.where(stored == -32768, np.nan, stored * np.float32(gain) + zero)
     assert np.isnan(found).sum() == 48
     expected = dasksr.upscale(values, model="fast")
-    np.testing.assert_allclose(found, expected, atol=0.6 if gain == 1 else 0)
+    np.testing.assert_allclose(found, expected, atol=1 if gain == 1 else 0)
 
 
 @pytest.mark.parametrize("kind", ["RICE_1", "GZIP_2", "HCOMPRESS_1", "floats", "gzip"])

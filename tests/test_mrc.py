@@ -67,7 +67,7 @@ def test_a_stack_from_a_light_microscope(tmp_path):
     found, header, voxel = read(tmp_path / "out.mrc")
     assert np.array_equal(found, dasksr.upscale(pixels, model="fast"))
     assert voxel == (1000, 1000, 10_000) and header.ispg == 1
-    dasksr.verify(tmp_path / "out.mrc")
+    assert [*dasksr.verify(tmp_path / "out.mrc").values()] == [None]
 
 
 def test_old_unsigned_bytes_without_a_mark(tmp_path):
@@ -85,13 +85,12 @@ def test_verify_finds_a_changed_byte_and_stripping_drops_labels(place, tmp_path)
     dasksr.upscale_file(
         tmp_path / "in.mrc", out := tmp_path / "o.mrc", strip_metadata=True, **QUICK
     )
-    dasksr.verify(out)
+    assert [*dasksr.verify(out).values()] == [None]
     data = bytearray(out.read_bytes())
     assert b"secret" not in data
     data[place] ^= 1
     out.write_bytes(data)
-    with pytest.raises(dasksr.InputError, match="is damaged"):
-        dasksr.verify(out)
+    assert "is damaged" in dasksr.verify(out)[str(out)]
 
 
 def test_refusals_name_their_cause(tmp_path):

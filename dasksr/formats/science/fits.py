@@ -23,7 +23,7 @@ from dasksr.core.options import Options
 from dasksr.core.window import Window
 from dasksr.formats.science import FITS_BLOCK
 from dasksr.formats.science.acquisition import pick_series
-from dasksr.formats.science.raw import ROWS_UPWARDS, Raw, RawFile, unzipped
+from dasksr.formats.science.raw import ROWS_UPWARDS, Raw, RawFile, size_of, unzipped
 from dasksr.formats.spooled_writer import SpooledWriter
 
 _STORED = {8: ">u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
@@ -47,6 +47,8 @@ class FitsImage(RawFile):
     def __init__(self, location: Location, options: Options) -> None:
         with _opened(location) as hdus, warnings.catch_warnings(action="ignore"):
             images = [n for n, hdu in enumerate(hdus) if _is_image(hdu)]
+            if not images and size_of(location) % FITS_BLOCK:
+                raise ValueError("it is cut short")
             # A name that several extensions share is told apart as "SCI,2".
             names = [hdus[n].name + f",{hdus[n].ver}" * (hdus[n].ver > 1) for n in images]
             number, unread = pick_series(location, names, options.series)

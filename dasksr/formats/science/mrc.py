@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterable
+from io import BytesIO
 from typing import IO, Any
 
 import numpy as np
@@ -29,7 +30,8 @@ _IMAGES, _VOLUME, _VOLUMES = 0, 1, 401
 
 def read(location: Location, _options: Options) -> Image:
     with unzipped(location) as file, warnings.catch_warnings(action="ignore"):
-        header = MrcInterpreter(file, permissive=True, header_only=True).header
+        start = BytesIO(file.read(HEADER_DTYPE.itemsize))  # mrcfile writes to what it is given.
+        header = MrcInterpreter(start, permissive=True, header_only=True).header
     if kind := _OTHER_MODES.get(int(header.mode)):
         raise InputError(f"{location}: {kind} MRC is not read; convert it to mode 2, or to TIFF")
     stored = np.dtype(_MODES[int(header.mode)]).newbyteorder(header.mode.dtype.byteorder)

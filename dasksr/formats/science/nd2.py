@@ -29,8 +29,8 @@ class Nd2Image(FileImage):
     def __init__(self, location: Location, options: Options) -> None:
         with _opened(location) as nd2:
             stored, sizes = nd2.attributes, dict(nd2.sizes)
-            if stored.compressionType == "lossy" or stored.tileWidthPx:
-                raise InputError(f"{location}: lossy or tiled ND2 is not read; export it as TIFF")
+            if stored.compressionType == "lossy":
+                raise InputError(f"{location}: lossy ND2 is not read; export it as TIFF")
             loops = {loop.type: loop.parameters for loop in nd2.experiment}
             points = loops["XYPosLoop"].points if "P" in sizes else ()
             names = [point.name or "" for point in points] or [""]

@@ -30,6 +30,12 @@ def unzipped(location: Location) -> Iterator[Any]:
         yield gzip.GzipFile(fileobj=file) if is_zipped else file
 
 
+def size_of(location: Location) -> int:
+    """Once it is unzipped. That reads a zipped file to its end, and so tests its checksum."""
+    with unzipped(location) as file:
+        return file.seek(0, os.SEEK_END)
+
+
 @dataclass(frozen=True)
 class Raw:
     """Where pixels lie. All is in bytes."""
@@ -88,9 +94,9 @@ class RawFile(FileImage):
         """``end`` is the least size of the file, if ``raw`` does not tell it."""
         super().__init__(location, format_name, layout, metadata)
         self._raw = raw
+        if size_of(location) < (end or raw.end(*layout.bounds.shape)):
+            raise ValueError("it is cut short")
         with unzipped(location) as file:
-            if file.seek(0, os.SEEK_END) < (end or raw.end(*layout.bounds.shape)):
-                raise ValueError("it is cut short")
             self.in_order = isinstance(file, gzip.GzipFile)
         # At a URL, a window would cost a request for each row.
         self.random_access = isinstance(location, Path) and not self.in_order
