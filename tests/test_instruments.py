@@ -73,7 +73,8 @@ def test_bio_formats_sees_the_same_in_a_source(suffix, read, tmp_path):  # noqa:
     expected = dasksr.upscale(planes.reshape(2, 3, 2, 20, 32).astype("u2"), model="fast")
     image = dasksr.open(source, model="fast")
     assert np.array_equal(image[...], expected.swapaxes(1, 2))
-    assert float(said["steps"].split()[0]) == pytest.approx(2 * image.metadata.grid["X"].step)
+    if suffix != "nd2":  # It takes that from parts which these small files lack.
+        assert float(said["steps"].split()[0]) == pytest.approx(2 * image.metadata.grid["X"].step)
 
 
 def test_a_folder_of_every_kind_and_its_rerun(tmp_path):
@@ -87,7 +88,7 @@ def test_a_folder_of_every_kind_and_its_rerun(tmp_path):
     readers |= {"mrc.mrc": mrcfile.read, "fits.fits": fits.getdata, "fz.fits": fits.getdata}
     for name, reader in readers.items():
         assert np.array_equal(reader(out / name), dasksr.upscale(pixels.squeeze(), model="fast"))
-    assert {each.status for each in dasksr.upscale_files(folder, out, **QUICK)} == {"skipped"}
+    assert {each.status for each in dasksr.upscale_files(folder, out, **QUICK)} == {"unchanged"}
 
 
 @pytest.mark.parametrize("suffix", ALL)

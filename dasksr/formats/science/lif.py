@@ -46,7 +46,7 @@ def read(location: Location, options: Options) -> Image:
 
     channels = image.xml_element.findall("Data/Image/ImageDescription/Channels/ChannelDescription")
     offsets = [int(each.attrib["BytesInc"]) for each in channels]
-    colors = [each.get("ChannelTag") for each in channels[:3]]
+    colors = [each.get("ChannelTag", "") for each in channels[:3]]
     is_rgb = sorted(colors) == ["1", "2", "3"] and max(offsets[:3]) < steps["X"]
     samples = [offsets[colors.index(tag)] for tag in "123"] if is_rgb else offsets[:1]
     planes = [offset - offsets[0] for offset in offsets[:: len(samples)]]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from nd2 import ND2File
@@ -21,7 +21,7 @@ from dasksr.formats.science.acquisition import described, pick_series
 
 @contextmanager
 def _opened(location: Location) -> Iterator[Any]:
-    with location.open("rb") as file, ND2File(file) as nd2:
+    with location.open("rb") as file, ND2File(cast(Any, file)) as nd2:
         yield nd2
 
 
