@@ -109,7 +109,7 @@ def test_the_rule_on_generated_images(name, tmp_path):
 def test_the_rule_on_real_files(shared):
     found = set()
     for path in find_images(shared / "formats") + find_images(shared / "domains"):
-        if "old-style" not in path.name and ((layout := judged(path)).labels or layout.class_bands):
+        if (layout := judged(path)).labels or layout.class_bands:
             found.add(path.name)
     assert found == {"cog_cmap.tif"}
 

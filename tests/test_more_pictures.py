@@ -17,6 +17,7 @@ from test_jobs import QUICK, expected, interrupt, source, tiles  # noqa: F401
 
 import dasksr
 from dasksr import DasksrError, formats, upscale, upscale_file
+from dasksr.core.metadata import ifd
 from dasksr.formats.picture import boxes
 
 WRITTEN = ["avif", "jxl", "jp2"]
@@ -258,6 +259,49 @@ def test_jpeg_xl_that_was_a_jpeg_has_packed_metadata(photo, tmp_path):
     metadata = formats.open_image(path).metadata
     assert (metadata.icc_profile, metadata.xmp) == (PROFILE, XMP) and 315 in metadata.exif
     assert np.abs(read(path) - np.asarray(Image.open(file)).astype(int)).mean() < 1.5
+
+
+def old_jpeg_page(pixels, start, orientation, has_tables):
+    """A JPEG, and the tags that point into it: at its tables one by one, or at its header."""
+    Image.fromarray(pixels).save(file := BytesIO(), "JPEG", quality=95)
+    data, at, places, samples = file.getvalue(), 2, {519: [], 520: [], 521: []}, pixels[0, 0].size
+    while data[at + 1] != 0xDA:
+        if data[at + 1] in (0xDB, 0xC4):
+            places[519 if data[at + 1] == 0xDB else 520 + data[at + 4] // 16].append(start + at + 5)
+        at += 2 + int.from_bytes(data[at + 2 : at + 4])
+    at += 2 + int.from_bytes(data[at + 2 : at + 4])
+    longs = {273: start + at, 279: len(data) - at}
+    if has_tables:
+        longs |= {code: [*found, found[-1]][:samples] for code, found in places.items()}
+    else:
+        longs |= {513: start, 514: at}
+    shorts = {256: pixels.shape[1], 257: len(pixels), 258: [8] * samples, 259: 6, 274: orientation}
+    shorts |= {262: 6 if samples > 1 else 1, 277: samples, 278: len(pixels), 512: 1}
+    fields = {code: ifd.numbers(ifd.SHORT, np.array(n)) for code, n in shorts.items()}
+    return data, fields | {code: ifd.numbers(ifd.LONG, np.array(n)) for code, n in longs.items()}
+
+
+@pytest.mark.parametrize("bands", [1, 3])
+@pytest.mark.parametrize("orientation", [1, 3, 6])
+@pytest.mark.parametrize("has_tables", [False, True])
+def test_pages_of_old_style_jpeg(bands, orientation, has_tables, photo, tmp_path):
+    body, pages, shown = b"", [], []
+    for pixels in (photo[:48, :64], photo[60:108, :64]):
+        data, fields = old_jpeg_page(
+            with_bands(pixels, bands), 8 + len(body), orientation, has_tables
+        )
+        body, pages = body + data + bytes(len(data) % 2), [*pages, fields]
+        shown.append(np.asarray(Image.open(BytesIO(data))).astype(int))
+    start, path = 8 + len(body), tmp_path / "in.tif"
+    path.write_bytes(ifd.header(start, big=False) + body + ifd.pack(pages, start))
+    assert np.abs(read(path) - shown).mean() < (1.5 if bands > 1 else 0.1)
+    upscale_file(path, "out.tif")
+    assert formats.open_image(tmp_path / "out.tif").metadata.orientation == orientation
+
+
+def test_a_scanner_s_old_style_jpeg(shared):
+    path = shared / "formats/tiff/old-style-jpeg-compression.tif"
+    assert np.array_equal(read(path), Image.open(path).convert("RGB"))
 
 
 def save(pixels, path):

@@ -45,7 +45,7 @@ _GROUPS: dict[str, dict[str, tuple[Any, str]]] = {
     },
     "How the output is stored": {
         "compression": (str, "TIFF: deflate, zstd, lzw, jpeg or none. Zarr: zstd, lz4 or none."),
-        "quality": (int, "1 to 100, for lossy formats. [default: 95 for JPEG; WebP is lossless]"),
+        "quality": (int, "1 to 100, for lossy formats. [default: 95 for JPEG; else lossless]"),
         "pyramid": (bool | None, "Add reduced levels. [default: on for COG and OME]"),
         "cog": (bool, "Make a .tif a Cloud Optimized GeoTIFF."),
         "ome_version": (str, "Of OME-Zarr: 0.5 or 0.4. [default: 0.5]"),

@@ -72,7 +72,7 @@ def _read_boxes(file: IO[bytes]) -> dict[bytes, bytes]:
 
 
 class JpegXlWriter(PictureWriter):
-    memory = 12
+    memory = 24
 
     def write(self, file: IO[bytes]) -> None:
         metadata, quality = self.output.metadata, self.output.options.quality

@@ -3,6 +3,7 @@
 import uuid
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import lru_cache
 from typing import IO, Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from dasksr.core.options import Options
 from dasksr.core.window import Window
 from dasksr.formats.reader import FileImage
 from dasksr.formats.side_cars import SideCars
+from dasksr.formats.tiff import old_jpeg
 from dasksr.formats.tiff import pages as tiff_pages
 from dasksr.formats.tiff.stack import Stack, find_stack
 from dasksr.formats.tiff.tiles import flip_lab_signs
@@ -100,6 +102,8 @@ class TiffImage(FileImage):
         self.held = "a strip or tile", held
         self.band_rows = 1 if is_streamed or page.is_tiled else page.rowsperstrip
         self.in_order = tiff_pages.needs_libtiff(page)
+        if old_jpeg.is_old_jpeg(page):
+            self.random_access, self.held = False, ("a page of old-style JPEG", 4 * page.nbytes)
 
     def _describe(
         self, name: Location, stack: Stack, page: Any, metadata: Metadata
@@ -157,6 +161,11 @@ class _Decoder:
         self._image, self._closing = image, closing
         self._opened: tuple[Location, IO[bytes]] | None = None
         self._stream: tuple[int, Any] | None = None
+        # For old-style JPEG, the last file and the last page are kept.
+        self._whole_file = lru_cache(1)(lambda location: bytearray(location.read_bytes()))
+        self._whole_page = lru_cache(1)(
+            lambda location, page: old_jpeg.decode(page, self._whole_file(location))
+        )
 
     def _open(self, location: Location) -> IO[bytes]:
         if self._opened is None or self._opened[0] != location:
@@ -176,7 +185,9 @@ class _Decoder:
             for part, length in zip(window.slices, bounds.shape, strict=True)
         )
         stored = Window(rows.min(), columns.min(), rows.max() + 1, columns.max() + 1)
-        if not tiff_pages.needs_libtiff(page):
+        if old_jpeg.is_old_jpeg(page):
+            samples = self._whole_page(location, page)[stored.slices].copy()
+        elif not tiff_pages.needs_libtiff(page):
             samples = tiff_pages.read_samples(page, file, stored, image._nodata, shift)
             if page.photometric == PHOTOMETRIC.YCBCR and not tiff_pages.decodes_to_rgb(page):
                 tags = (tiff_pages.rationals(page, code) for code in (529, 532))
