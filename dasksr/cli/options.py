@@ -23,7 +23,7 @@ PSF_HELP = "bicubic, area, gaussian:SIGMA, taps:1,2,1, a kernel's file, or a cha
 _GROUPS: dict[str, dict[str, tuple[Any, str]]] = {
     "What the source holds": {
         "region": (str, "X,Y,W,H: only this window, in input pixels."),
-        "series": (int, "Which image of a file that holds several, from 0."),
+        "series": (str, "Which image of a file that holds several: a name, or a number from 0."),
         "bands": (str, "Only these bands, counted from 1, such as 4,3,2."),
         "channel_axis": (int, "The channel axis of a bare Zarr array."),
         "alpha": (bool, "A Zarr array's last channel is alpha."),

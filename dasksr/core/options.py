@@ -10,7 +10,6 @@ from dasksr.core.errors import InputError, check_choice, check_range
 from dasksr.core.gaps import exact_number
 
 _RANGES = {
-    "series": (0, 10**6),
     "tile": (1, 16_384),
     "ibp_iterations": (0, 100),
     "quality": (1, 100),
@@ -27,7 +26,7 @@ class Options:
     alpha: bool = False
     labels: bool | None = None
     region: Any = None
-    series: int | None = None
+    series: int | str | None = None
     dtype: Any = None
     color: str | None = None
     no_alpha: bool = False
@@ -54,6 +53,10 @@ class Options:
         for name, (low, high) in _RANGES.items():
             if (value := getattr(self, name)) is not None:
                 check_range(name, value, low, high)
+        if isinstance(self.series, str) and self.series.removeprefix("-").isdecimal():
+            object.__setattr__(self, "series", int(self.series))
+        if self.series is not None and not (self.series and isinstance(self.series, str)):
+            check_range("series", self.series, 0, 10**6)
         tolerance = self.ibp_tolerance
         if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= tolerance < np.inf):
             raise InputError(f"ibp_tolerance must be a number, zero or more, not {tolerance!r}")

@@ -50,6 +50,8 @@ def open_declared(location: Location, options: Options) -> Image:
         raise InputError(f"{location}: a {found.name} file declares its own channels and alpha")
     if options.series and "series" not in found.reader_options:
         raise InputError(f"{location}: holds one image, and has no series {options.series}")
+    if isinstance(options.series, str) and "series_name" not in found.reader_options:
+        raise InputError(f"{location}: the series of {found.name} have numbers, and no names")
     with blaming(location, f"damaged or unreadable {found.name}"):
         image = found.load(found.reader, location)(location, options)
     image.files = image.files or (location.absolute(),)

@@ -52,6 +52,20 @@ class Contents:
         self.unreadable: dict[str, str] = {}
         for name in starts:
             self._add(name, listing.is_folder(name))
+        self._join_headers()
+
+    def _join_headers(self) -> None:
+        """A header stands for its file of pixels. Without one, it is no image."""
+        parts, strays = set(), set()
+        for each in (each for each in registry.known() if each.parts):
+            for name in (name for name in self.images if name.lower().endswith(each.suffixes)):
+                own = [*filter(self._listing.exists, each.parts_of(name))]
+                if own and each.matches(self._listing.root / name, b""):
+                    parts.update(own)
+                else:
+                    strays.add(name)
+        self.images = [name for name in self.images if name not in parts and name not in strays]
+        self.others = [name for name in self.others if name not in parts] + sorted(strays)
 
     def _add(self, name: str, is_folder: bool) -> None:
         listing, last = self._listing, posixpath.basename(name).lower()

@@ -34,6 +34,8 @@ def held_by(limits: Limits, layout: Layout, metadata: Metadata) -> tuple[Metadat
     """The metadata that a format can hold, and the rest in words."""
     lost = [name for name in _FIELDS if getattr(metadata, name) and name not in limits.keeps]
     words = [_FIELDS[name].format(metadata) for name in lost]
+    if metadata.netcdf and metadata.netcdf.beyond_tags and "netcdf" not in limits.keeps:
+        words.append(metadata.netcdf.beyond_tags)
     if metadata.resolution and not _holds_resolution(limits, metadata.resolution):
         lost.append("resolution")
         words.append("the resolution")

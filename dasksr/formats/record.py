@@ -83,6 +83,7 @@ class Format:
     #: It reads the header only. It is pickled for the workers if its ``random_access`` is true.
     reader: Callable[[Location, Options], Image] | str | None = None
     #: Which of the options "series" and "channel_axis" the reader takes. "alpha" goes with that.
+    #: With "series_name", a series may be text.
     reader_options: Collection[str] = ()
     #: Whether the reader heeds world files and the like, and lists them in the image's ``files``.
     reads_side_cars: bool = False
@@ -108,6 +109,8 @@ class Format:
     #: Whether an image is a folder, and whether each file of a set opens the whole set.
     is_store: bool = False
     comes_in_sets: bool = False
+    #: Where its suffix is that of a header: what the file of pixels may have in place of it.
+    parts: tuple[str, ...] = ()
     #: A module that may be missing, and what to install then, as in "the x extra: pip install x".
     needs: str = ""
     install: str = ""
@@ -117,6 +120,11 @@ class Format:
         """What to tell a user who lacks its module."""
         is_missing = self.needs and find_spec(self.needs) is None
         return f"{self.name} needs {self.install or self.needs}" if is_missing else None
+
+    def parts_of(self, header: str) -> list[str]:
+        """The names that a header's file of pixels may have."""
+        stem = header.rpartition(".")[0]
+        return [*dict.fromkeys(stem + s for part in self.parts for s in (part, part.upper()))]
 
     def matches(self, location: Location, start: bytes) -> bool:
         if not re.match(self.signature, start, re.DOTALL):

@@ -51,11 +51,15 @@ class PickedImage(Stage):
         has_mask = old.alpha == "mask" and self._along is None
         self._picked = picked + [old.channels - 1] * has_mask
         layout, metadata = with_bands(old, axis, self._picked), _picked(source.metadata, picked)
+        if metadata.netcdf:
+            metadata = replace(metadata, netcdf=metadata.netcdf.picked(axis, picked))
         if layout.color != old.color:
             metadata = replace(metadata, icc_profile=None, tiff_color_tags={}, png_color_chunks=b"")
         if self._along is None and layout.channels == 1:  # A plain grey image has no such axis.
             axes = metadata.axes and metadata.axes[:axis] + metadata.axes[axis + 1 :]
             shape = layout.shape[:axis] + layout.shape[axis + 1 :]
+            if metadata.netcdf:
+                metadata = replace(metadata, netcdf=metadata.netcdf.without(axis))
             layout, metadata = (
                 replace(layout, shape=shape, channel_axis=None),
                 replace(metadata, axes=axes),

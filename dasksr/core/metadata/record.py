@@ -124,6 +124,8 @@ class Metadata:
     mrc: dict[str, Any] = field(default_factory=dict)
     ngff: dict[str, Any] = field(default_factory=dict)
     zarr_attributes: dict[str, Any] = field(default_factory=dict)
+    #: A `netcdf.Description`.
+    netcdf: Any = None
     #: An OME-Zarr's label images by name. They are enlarged along with it.
     label_images: dict[str, Any] = field(default_factory=dict)
 
@@ -192,6 +194,7 @@ class Metadata:
             geo_tags=geo.without_free_text(self.geo_tags),
             fits=wcs.stripped(self.fits),
             mrc=_only(self.mrc, "order angles is_volume section"),
+            netcdf=self.netcdf and self.netcdf.stripped(),
             imagej=_only(self.imagej, _HARMLESS_IN_IMAGEJ),
             zarr_attributes=_only(self.zarr_attributes, _HARMLESS_ATTRIBUTES),
         )

@@ -8,10 +8,13 @@ import xarray as xr
 from dasksr.core.axes import letter_of
 from dasksr.core.image import Image
 from dasksr.core.metadata import geo
+from dasksr.core.metadata.netcdf import fresh
 
 
 def labelled(image: Image, pixels: Any) -> xr.DataArray:
     layout, metadata = image.layout, image.metadata
+    if metadata.netcdf:
+        return _as_in_netcdf(image, pixels)
     names = {layout.channel_axis: "band"} | dict(zip(layout.spatial_axes, "yx", strict=True))
     for axis, name in zip(layout.frame_axes, layout.frame_names(metadata.axes), strict=True):
         names[axis] = name.lower() if name and name.lower() not in names.values() else f"dim_{axis}"
@@ -33,6 +36,19 @@ def labelled(image: Image, pixels: Any) -> xr.DataArray:
     if metadata.is_georeferenced:
         coordinates |= _placed(image)
     return xr.DataArray(pixels, coordinates, dims, attrs=attributes)
+
+
+def _as_in_netcdf(image: Image, pixels: Any) -> xr.DataArray:
+    """Times are decoded, and the values stay as they are stored."""
+    own, sizes = image.metadata.netcdf, zip(image.metadata.netcdf.dims, pixels.shape, strict=True)
+    coordinates = {
+        name: (each.dims, each.values[...], each.attributes)
+        for name, each in own.moved(image.metadata.grid, dict(sizes)).items()
+        if {*each.dims} <= {*own.dims}
+    }
+    attributes = fresh(own.attributes, "coordinates") | {"dasksr": image.metadata.software}
+    decoded = xr.decode_cf(xr.Dataset(coords=coordinates)).coords
+    return xr.DataArray(pixels, decoded, own.dims, own.name, attributes)
 
 
 def _placed(image: Image) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What only GDAL reads: VRT, JPEG 2000, a few kinds of TIFF, and side-car files."""
+"""What only GDAL reads: its formats, a few kinds of TIFF, and side-car files."""
 
 import re
 import warnings
@@ -38,6 +38,7 @@ _SETTINGS = {
 }
 #: Domains of metadata that are about the file's storage, or that are read in another way.
 _UNCOPIED = r"IMAGE_STRUCTURE|.*SUBDATASETS|RPC|IMD|EXIF|COLOR_PROFILE|JPEG2000|xml:.*|json:.*"
+_UNCOPIED += r"|NITF_METADATA|TRE|CGM|GEOPACKAGE"
 _RGB = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
 _CMYK = (ColorInterp.cyan, ColorInterp.magenta, ColorInterp.yellow, ColorInterp.black)
 _CLASS_NAMES = rb"<CategoryNames|<GDALRasterAttributeTable"
@@ -46,22 +47,35 @@ warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarni
 
 
 @contextmanager
-def _opening(location: Location, format_name: str, driver: str) -> Iterator[Any]:
+def opening(
+    location: Location, format_name: str, driver: str, prefix: str = "", **options: str
+) -> Iterator[Any]:
+    """A driver picks one of a file's images by a ``prefix`` to its path, or by ``options``."""
     with opener_for(location) as (path, opener):
         with blaming(location, f"damaged or unreadable {format_name}"), rasterio.Env(**_SETTINGS):
-            dataset = rasterio.open(path, driver=driver, opener=opener)
+            name = path if opener else f"{prefix}{path.absolute()}"
+            dataset = rasterio.open(name, driver=driver, opener=opener, **options)
         with dataset:
             yield dataset
 
 
-def read(format_name: str, driver: str, location: Location, options: Options) -> Image:
+def read(
+    format_name: str, driver: str, location: Location, options: Options, part: Any = None
+) -> Image:
     """With its first two arguments given, the reader of a format that GDAL opens by itself."""
-    image = GdalImage(location, format_name, driver, options.labels)
+    image = GdalImage(location, format_name, driver, options.labels, part=part)
     image.files += tuple(side_cars(location) if isinstance(location, Path) else ())
     return image
 
 
 read_vrt = partial(read, "VRT", "VRT")
+
+
+def read_hfa(location: Location, options: Options) -> Image:
+    image = read("HFA", "HFA", location, options)
+    if isinstance(location, Path) and (spilled := geo.find_beside(location, ".ige")):
+        image.files += (spilled.absolute(),)
+    return image
 
 
 class GdalImage(FileImage):
@@ -72,14 +86,18 @@ class GdalImage(FileImage):
         driver: str,
         labels: bool | None,
         known: Metadata | None = None,
+        part: dict[str, str] | None = None,
     ) -> None:
-        """``known`` is what the format's own reader found, such as EXIF, which GDAL would lose."""
-        self.location, self._driver = location.absolute(), driver
+        """``known`` is what the format's own reader found, such as EXIF, which GDAL would lose.
+
+        ``part`` has further arguments for `opening`.
+        """
+        self.location, self._driver, self._part = location.absolute(), driver, part or {}
         #: What turns the stored values into those that are enlarged.
         self._steps: list[Callable[[np.ndarray], np.ndarray]] = []
         members = vrt.members(location, set()) if driver == "VRT" else []
         with (
-            _opening(location, format_name, driver) as dataset,
+            opening(location, format_name, driver, **self._part) as dataset,
             blaming(location, "cannot be read"),
         ):
             if len({*dataset.dtypes}) != 1 or len({*map(str, dataset.nodatavals)}) != 1:
@@ -97,7 +115,7 @@ class GdalImage(FileImage):
                 "rgb" if meanings[:3] == _RGB else "cmyk" if meanings[:4] == _CMYK else "bands",
                 "straight" if ColorInterp.alpha in meanings[1:][-1:] else None,
                 _nodata(dataset),
-                bool(labels),
+                bool(labels) or _declares_classes(dataset),
             )
             bits = _stated_bits(dataset)
             is_shallow = bits < 8 * layout.dtype.itemsize and layout.dtype.kind == "u"
@@ -111,7 +129,7 @@ class GdalImage(FileImage):
             self._has_mask = dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
             self.band_rows, columns = dataset.block_shapes[0]
             # A VRT does not say how its sources are stored, and a PNG has no tiles.
-            is_tiled = driver == "GTiff" and self.band_rows == columns <= 1024
+            is_tiled = driver in ("GTiff", "HFA", "GPKG") and self.band_rows == columns <= 1024
             is_small = driver == _JPEG_2000 and self.band_rows * columns <= 256**2
             self.random_access = is_tiled or is_small
         super().__init__(location, format_name, layout, metadata)
@@ -130,7 +148,7 @@ class GdalImage(FileImage):
         alpha = None if palette[:, 3].min() == 255 else "straight"
         self._steps.append(partial(_look_up, palette[:, : 3 + bool(alpha)]))
         layout = Layout((*dataset.shape, 3 + bool(alpha)), palette.dtype, 2, "rgb", alpha)
-        return layout, replace(metadata, bits=None, geo_tags=_geo_tags(dataset, with_bands=False))
+        return layout, replace(metadata, bits=None, geo_tags=geo_tags_of(dataset, with_bands=False))
 
     def _with_jp2_colors(
         self, dataset: Any, layout: Layout, metadata: Metadata
@@ -159,7 +177,9 @@ class GdalImage(FileImage):
         return layout, replace(metadata, icc_profile=profile)
 
     def decoder(self, closing: ExitStack) -> Reader:
-        dataset = closing.enter_context(_opening(self.location, self.format_name, self._driver))
+        dataset = closing.enter_context(
+            opening(self.location, self.format_name, self._driver, **self._part)
+        )
 
         def decode(_index: Index, window: Window) -> np.ndarray:
             ranges = (window.top, window.bottom), (window.left, window.right)
@@ -178,6 +198,12 @@ class GdalImage(FileImage):
             return np.ascontiguousarray(pixels)
 
         return decode
+
+
+def _declares_classes(dataset: Any) -> bool:
+    if dataset.driver == "ENVI":
+        return "classification" in dataset.tags(ns="ENVI").get("file_type", "").lower()
+    return dataset.driver == "HFA" and dataset.tags(1).get("LAYER_TYPE") == "thematic"
 
 
 def _stated_bits(dataset: Any) -> int:
@@ -209,10 +235,14 @@ def _metadata(location: Location, dataset: Any) -> Metadata:
     across, down = (float(tags.get(f"TIFFTAG_{axis}RESOLUTION", 0)) for axis in "XY")
     unit = int(tags.get("TIFFTAG_RESOLUTIONUNIT", "2")[0])
     profile = dataset.tags(ns="COLOR_PROFILE").get("SOURCE_ICC_PROFILE")
-    geo_tags = _geo_tags(dataset)
+    geo_tags = geo_tags_of(dataset)
     unread = [*geo.unread_side_cars(location)] if geo.places_pixels(geo_tags) else []
     if dataset.gcps[0] and not dataset.transform.is_identity:
         unread.append("the control points, as GeoTIFF cannot hold a transform too")
+    if dataset.driver == "NITF" and dataset.tags(ns="TRE").keys() - {"RPC00A", "RPC00B"}:
+        unread.append("NITF's tagged extensions")
+    if dataset.driver == "HFA" and dataset.tags(1).get("LAYER_TYPE") == "thematic":
+        unread.append("any attribute table of the classes")
     documents = [Path(f"{dataset.name}.aux.xml"), *[Path(dataset.name)] * (dataset.driver == "VRT")]
     if any(path.is_file() and re.search(_CLASS_NAMES, path.read_bytes()) for path in documents):
         unread.append("the classes' names and attribute table")
@@ -225,7 +255,7 @@ def _metadata(location: Location, dataset: Any) -> Metadata:
     )
 
 
-def _geo_tags(dataset: Any, with_bands: bool = True, flavor: str = "STANDARD") -> dict[int, Any]:
+def geo_tags_of(dataset: Any, with_bands: bool = True, flavor: str = "STANDARD") -> dict[int, Any]:
     """GDAL writes a GeoTIFF of one pixel, which gives the tags."""
     points, points_crs = dataset.gcps
     place = {"crs": dataset.crs, "rpcs": dataset.rpcs}
@@ -253,7 +283,7 @@ def _geo_tags(dataset: Any, with_bands: bool = True, flavor: str = "STANDARD") -
         tags = geo.from_fields(ifd.read(BytesIO(memory.read()), geo.TAGS))
     if place["crs"] and not crs_and_transform(tags)[0]:
         if flavor == "STANDARD":  # Esri's way holds projections that have no key.
-            return _geo_tags(dataset, with_bands, "ESRI_PE")
+            return geo_tags_of(dataset, with_bands, "ESRI_PE")
         raise InputError(f"{dataset.name}: GeoTIFF cannot hold its coordinate system")
     return tags
 
@@ -271,23 +301,30 @@ def read_side_cars(
 ) -> tuple[Metadata, float | None, bool]:
     """With the files beside it: an image's metadata, its nodata, and whether it has a palette."""
     with (
-        _opening(path, format_name, driver) as dataset,
+        opening(path, format_name, driver) as dataset,
         blaming(path, "has an unreadable side-car"),
     ):
         is_indexed = dataset.colorinterp[0] == ColorInterp.palette
         return _metadata(path, dataset), _nodata(dataset), is_indexed
 
 
-def as_geotiff(tags: dict[int, Any]) -> bytes:
+def as_geotiff(tags: dict[int, Any], bands: int = 1) -> bytes:
     """Of one pixel."""
-    one_pixel = {256: 1, 257: 1, 258: 8, 262: 1, 273: 1, 277: 1, 279: 1}
+    one_pixel: dict[int, Any] = {256: 1, 257: 1, 258: 8, 262: 1, 273: 1, 277: bands, 279: bands}
+    one_pixel |= {338: [0] * (bands - 1)} if bands > 1 else {}
     fields = {code: ifd.numbers(ifd.SHORT, value) for code, value in one_pixel.items()}
     return bytes(ifd.header(8, big=False) + ifd.pack([fields | geo.to_fields(tags)], 8))
 
 
+@contextmanager
+def opening_tags(tags: dict[int, Any], bands: int = 1) -> Iterator[Any]:
+    with rasterio.MemoryFile(as_geotiff(tags, bands)) as memory, memory.open() as dataset:
+        yield dataset
+
+
 def crs_and_transform(tags: dict[int, Any]) -> tuple[str | None, list[float] | None]:
     """As WKT, and as the six numbers of an affine transform from the corner of a pixel."""
-    with rasterio.MemoryFile(as_geotiff(tags)) as memory, memory.open() as dataset:
+    with opening_tags(tags) as dataset:
         crs, transform = dataset.crs or dataset.gcps[1], dataset.transform
         wkt = crs.to_wkt(version="WKT2_2019") if crs else None
         return wkt, None if transform.is_identity else list(transform)[:6]

@@ -47,10 +47,16 @@ def _fit_compression(output: Output) -> Output:
             raise InputError(f"{output.location}: {problem}")
         return output
     is_plain = (layout.color, layout.color_channels) in [("bands", 1), ("rgb", 3)]
-    is_marked = layout.nodata is not None or (layout.alpha and not output.has_mask_band)
+    is_marked = layout.alpha and not output.has_mask_band
     if layout.dtype.name != "uint8" or not is_plain or output.metadata.palette or is_marked:
-        problem = "JPEG compression needs 8-bit grey or RGB, with no alpha or nodata value"
+        problem = "JPEG compression needs 8-bit grey or RGB, with no alpha"
         raise InputError(f"{output.location}: {problem}")
+    if layout.nodata is not None:  # JPEG would blur it, so the gaps become a mask band.
+        if output.is_stack or "mask_band" not in output.format.limits.keeps:
+            raise output.cannot_hold(
+                "a nodata value in these JPEG tiles", "give --compression zstd"
+            )
+        output = output.dropping("the nodata value, whose gaps are now a mask band")
     return replace(output, options=replace(options, quality=options.quality or 90))
 
 

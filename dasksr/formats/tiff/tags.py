@@ -23,6 +23,11 @@ def is_ome(output: Output) -> bool:
     return output.format.name == "OME-TIFF" or bool(output.metadata.ome_xml)
 
 
+def masks_gaps(output: Output) -> bool:
+    """Whether a mask band takes the place of the nodata value."""
+    return output.layout.nodata is not None and output.options.compression == "jpeg"
+
+
 def has_page_per_channel(output: Output) -> bool:
     """Bio-Formats takes the samples of one page for colour."""
     layout = output.layout
@@ -49,7 +54,7 @@ def display_fields(output: Output, index: Index, level: int) -> ifd.Directory:
         colors[: len(given)] = given
         fields[COLOR_MAP] = ifd.numbers(ifd.SHORT, colors.T * 257)
         fields[PHOTOMETRIC] = ifd.numbers(ifd.SHORT, 3)
-    if layout.nodata is not None:
+    if layout.nodata is not None and not masks_gaps(output):
         digits = "d" if isinstance(layout.nodata, int) else ".17g"  # No float holds 2**64 - 1.
         fields[geo.NODATA_TAG] = ifd.text(f"{layout.nodata:{digits}}")
     return fields
@@ -84,7 +89,7 @@ def describe_stack(output: Output, level: int = 0) -> ifd.Directory:
     if metadata.imagej:
         return _imagej_fields(output)
     names = layout.frame_names(metadata.axes)
-    if names in ([], ["I"]) or output.has_mask_band:
+    if names in ([], ["I"]) or output.has_mask_band or masks_gaps(output):
         return {}
     # This is tifffile's convention. It names axes by one letter, and Q means unknown.
     axes = [letter_of(n, "TCZ") or (n.upper() if len(n) == 1 else "Q") for n in names]

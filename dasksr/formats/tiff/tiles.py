@@ -7,6 +7,7 @@ import imagecodecs
 import numpy as np
 from isal.isal_zlib import crc32
 
+from dasksr.core.gaps import as_marker, find_invalid
 from dasksr.core.image import Index, Layout
 from dasksr.core.metadata import ifd
 from dasksr.core.metadata.record import SAMPLES
@@ -63,7 +64,7 @@ class Tiles(NamedTuple):
 class TileEncoder(LevelEncoder):
     compression: str
     quality: int
-    #: Whether each channel has tiles of its own, and whether the last one is stored as a mask.
+    #: Whether each channel has tiles of its own, and whether the gaps are stored as a mask.
     planar: bool
     has_mask: bool
     #: Packed depths, such as 12.
@@ -74,7 +75,7 @@ class TileEncoder(LevelEncoder):
 
     @property
     def samples(self) -> int:
-        return self.layout.channels - self.has_mask
+        return self.layout.color_channels if self.has_mask else self.layout.channels
 
     @property
     def planes(self) -> int:
@@ -85,8 +86,14 @@ class TileEncoder(LevelEncoder):
         """The tiles of each plane, in reading order."""
         if self.layout.color == "lab":
             pixels = flip_lab_signs(pixels)
-        if self.has_mask and self.compression == "jpeg":  # Or hidden values would bleed.
-            pixels = pixels * (pixels[..., -1:] > 0)
+        if self.layout.other_nodata:  # TIFF has one mark for all gaps.
+            others = [find_invalid(pixels, mark) for mark in self.layout.other_nodata]
+            if (marker := as_marker(self.layout.nodata, pixels.dtype)) is not None:
+                pixels = np.where(np.any(others, 0), marker, pixels)
+        if self.has_mask and self.compression == "jpeg":
+            # As in GDAL, a pixel is there if any band of it is. Hidden values must not bleed.
+            seen = ~self.layout.gaps(pixels)[..., : self.samples].all(-1, keepdims=True)
+            pixels = np.dstack([pixels[..., : self.samples] * seen, seen])
         samples = pixels[..., : 1 if index in self.grey_frames else self.samples]
         planes = np.moveaxis(samples, -1, 0)[..., None] if self.planar else [samples]
         areas = [area.slices for area in Window.covering(pixels.shape).split(TILE)]

@@ -55,7 +55,7 @@ class TiffWriter(TiledWriter):
             compression=str(options.compression),
             quality=options.quality or 0,
             planar=self._page_per_channel or not (is_interleaved or must_interleave),
-            has_mask=output.has_mask_band,
+            has_mask=output.has_mask_band or tiff_tags.masks_gaps(output),
             bits=bits,
             predicts=options.compression not in ("jpeg", "none") and not is_plain,
             grey_frames=frozenset((n,) for n, page in enumerate(metadata.pages) if page.is_grey),

@@ -10,6 +10,7 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 from dasksr.core.gaps import as_marker
 from dasksr.core.image import Layout
 from dasksr.core.metadata import ngff
+from dasksr.core.metadata.netcdf import fresh
 from dasksr.formats import pyramid
 from dasksr.formats.output import Output
 from dasksr.formats.zarr.reader import GEO_ATTRIBUTES, RECORD
@@ -145,6 +146,9 @@ def _attributes(output: Output, stored: Layout) -> dict[str, Any]:
         meaning["labels"] = True
     record: dict[str, Any] = {"software": metadata.software, "layout": meaning}
     attributes = metadata.zarr_attributes | {RECORD: record}
+    if metadata.netcdf:
+        own = fresh(metadata.netcdf.attributes, "_FillValue|coordinates|grid_mapping|dasksr.*")
+        attributes = {name: np.asarray(value).tolist() for name, value in own.items()} | attributes
     if metadata.bits:
         record["bits"] = metadata.bits
     if metadata.geo_tags:

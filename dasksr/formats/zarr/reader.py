@@ -1,15 +1,13 @@
 """Reading Zarr arrays and OME-Zarr images. Each worker reads its own chunks."""
 
 import base64
-import math
-import os
 import shutil
 import tempfile
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import zarr
@@ -17,13 +15,13 @@ import zarr
 from dasksr.core.axes import letter_of
 from dasksr.core.destination import is_zarr
 from dasksr.core.errors import InputError, blaming
-from dasksr.core.image import Index, Layout, Reader
+from dasksr.core.image import Layout, Reader
 from dasksr.core.location import Location
 from dasksr.core.metadata import cf, ngff
 from dasksr.core.metadata.record import SAMPLES, Metadata
 from dasksr.core.options import Options
-from dasksr.core.window import Window
 from dasksr.formats.reader import FileImage
+from dasksr.formats.slab import Slab, slab_bytes
 from dasksr.formats.zarr.access import array_at, store_at
 
 #: Attributes that viewers read a pixel's size from. Programs differ in the order of their axes.
@@ -78,10 +76,8 @@ class ZarrImage(FileImage):
         self._chunk = replace(layout, shape=node.chunks)
         # Read plane by plane, a chunk that is many planes deep would be decoded as many times.
         depth = self._chunk.frames[-1] if layout.frames else 1
-        slab = layout.nbytes // math.prod(layout.frames) * depth
-        self.random_access = (
-            depth < _DEEP or slab > shutil.disk_usage(tempfile.gettempdir()).free / 2
-        )
+        free = shutil.disk_usage(tempfile.gettempdir()).free
+        self.random_access = depth < _DEEP or slab_bytes(layout, self._chunk) > free / 2
         self.held = "a chunk", 2 * self._chunk.nbytes
 
     def decoder(self, closing: ExitStack) -> Reader:
@@ -93,46 +89,11 @@ class ZarrImage(FileImage):
         if self.random_access:
             return partial(self.layout.read, array)
         file = closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        return _Slab(array, self.layout, self._chunk, file).read
+        return Slab(array, self.layout, self._chunk, file).read
 
     @property
     def problem(self) -> str:
         return f"{self.fault} Zarr store"
-
-
-class _Slab:
-    """Keeps in a file the decoded chunks of the planes that are being read."""
-
-    def __init__(self, array: Any, layout: Layout, chunk: Layout, file: IO[bytes]) -> None:
-        self._array, self._layout, self._chunk, self._file = array, layout, chunk, file
-        self._first: Index = ()
-        self._offsets: dict[Window, int] = {}
-
-    def read(self, index: Index, window: Window) -> np.ndarray:
-        layout, (rows, columns) = self._layout, self._chunk.bounds.shape
-        plane = index[-1] % self._chunk.frames[-1]
-        if (first := (*index[:-1], index[-1] - plane)) != self._first:
-            self._first, self._offsets = first, {}
-            self._file.truncate(0)
-        pixels = np.empty((*window.shape, layout.channels), layout.dtype)
-        for top in range(window.top // rows * rows, window.bottom, rows):
-            for left in range(window.left // columns * columns, window.right, columns):
-                area = Window(top, left, top + rows, left + columns).clipped(layout.bounds)
-                stored = np.empty((*area.shape, layout.channels), layout.dtype)
-                self._file.seek(self._offset(area) + plane * stored.nbytes)
-                self._file.readinto(stored.view(np.uint8))  # type: ignore[attr-defined]
-                part = area.clipped(window)
-                pixels[part.within(window).slices] = stored[part.within(area).slices]
-        return pixels
-
-    def _offset(self, area: Window) -> int:
-        if area not in self._offsets:
-            layout, start = self._layout, self._first[-1]
-            key = list(layout.key(self._first, area))
-            key[layout.frame_axes[-1]] = slice(start, start + self._chunk.frames[-1])
-            self._offsets[area] = self._file.seek(0, os.SEEK_END)
-            self._file.write(layout.channels_last(self._array[tuple(key)]).tobytes())
-        return self._offsets[area]
 
 
 def _ome_image(location: Location, group: Any, options: Options) -> tuple[Location, Metadata]:

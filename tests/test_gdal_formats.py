@@ -1,0 +1,146 @@
+"""ENVI, HFA, NITF and GeoPackage, and JPEG tiles with gaps."""
+
+import subprocess
+import sys
+
+import h5py
+import netCDF4
+import numpy as np
+import pytest
+import rasterio
+from conftest import command, geotiff, textured
+
+import dasksr
+from dasksr import InputError
+
+FAST = {"model": "fast", "workers": 1}
+PLACE = {"crs": "EPSG:32610", "transform": rasterio.Affine(2, 0, 5e5, 0, -2, 4e6)}
+KINDS = {
+    "ENVI": ("a.dat", {"interleave": "bil", "nodata": 0}),
+    "HFA": ("b.img", {"nodata": 0}),
+    "NITF": ("c.ntf", {"icords": "N"}),
+    "GPKG": ("d.gpkg", {}),
+}
+
+
+def write(path, driver, bands, **options):
+    count, height, width = bands.shape
+    with rasterio.open(
+        path, "w", driver, width, height, count, dtype=bands.dtype, **PLACE | options
+    ) as file:
+        file.write(bands)
+
+
+def scene(folder, driver, seed=0):
+    name, options = KINDS[driver]
+    bands = textured((1 if driver == "GPKG" else 4, 70, 80), 1, 4000, seed).astype("u2")
+    write(folder / name, driver, bands, **options)
+    return folder / name, bands
+
+
+@pytest.mark.parametrize("driver", KINDS)
+def test_pixels_and_place(tmp_path, driver):
+    path, bands = scene(tmp_path, driver)
+    dasksr.upscale_file(path, tmp_path / "out.tif", **FAST)
+    with rasterio.open(tmp_path / "out.tif") as new, rasterio.open(path) as old:
+        assert np.array_equal(new.read(), dasksr.upscale(bands, nodata=old.nodata, **FAST))
+        assert (new.crs, new.nodata) == (PLACE["crs"], old.nodata)
+        assert np.allclose(new.bounds, old.bounds, 0, 1e-6)
+
+
+@pytest.mark.parametrize("driver", KINDS)
+def test_a_truncated_file_fails(tmp_path, driver):
+    path, _ = scene(tmp_path, driver)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
+    with pytest.raises(InputError, match="damaged"):
+        dasksr.upscale_file(path, tmp_path / "out.tif", **FAST)
+
+
+def test_a_folder_does_each_image_once(tmp_path, cli):
+    (folder := tmp_path / "in").mkdir()
+    bands = scene(folder, "HFA")[1]
+    for name in ("bare", "scene.img", "cube.dat"):
+        write(folder / name, "ENVI", bands)
+    for extra in folder.glob("*.aux.xml"):
+        extra.unlink()
+    (folder / "sky.hdr").write_text("#?RADIANCE")
+    result = cli("upscale", "in", "out", "--model", "fast")
+    assert result.returncode == 0
+    assert "1 .hdr" in result.stdout + result.stderr
+    assert ".dat" not in result.stdout + result.stderr
+    made = sorted((tmp_path / "out").glob("*.tif"))
+    assert [path.stem for path in made] == ["b", "bare", "cube", "scene"]
+    with rasterio.open(made[1]) as new:
+        assert np.array_equal(new.read(), dasksr.upscale(bands, **FAST))
+
+
+def test_a_table_by_its_name(tmp_path):
+    tables = {
+        name: textured((1, 30, 40), 0, 9, len(name)).astype("f4") for name in ("dem", "a:b c")
+    }
+    for name, bands in tables.items():
+        write(
+            tmp_path / "a.gpkg", "GPKG", bands, raster_table=name, append_subdataset=name != "dem"
+        )
+    report = dasksr.upscale_file(tmp_path / "a.gpkg", tmp_path / "out.tif", **FAST)
+    assert "a:b c" in report.dropped[0]
+    for name, bands in tables.items():
+        opened = dasksr.open(tmp_path / "a.gpkg", model="fast", series=name)
+        assert np.array_equal(opened[...], dasksr.upscale(bands[0], **FAST))
+    with pytest.raises(InputError, match="numbers, and no names"):
+        dasksr.open(tmp_path / "out.tif", series="dem")
+
+
+def test_the_second_image_of_a_nitf(tmp_path):
+    first, second = textured((2, 1, 30, 40), 0, 4000).astype("u2")
+    write(tmp_path / "a.ntf", "NITF", first, icords="N", numi=2)
+    with rasterio.open(f"NITF_IM:1:{tmp_path / 'a.ntf'}", "r+") as file:
+        file.write(second)
+    opened = dasksr.open(tmp_path / "a.ntf", model="fast", series=1)
+    assert np.array_equal(opened[...], dasksr.upscale(second[0], **FAST))
+
+
+@pytest.mark.parametrize(("target", "count", "nodata"), [("a.tif", 1, 0), ("a.cog.tif", 3, 255)])
+def test_jpeg_tiles_mask_the_gaps(tmp_path, photo, target, count, nodata):
+    bands = np.moveaxis(photo, -1, 0)[:count].clip(1, 254)
+    bands[:, 30:60, 40:] = nodata
+    geotiff(tmp_path / "in.tif", bands, nodata=nodata)
+    dasksr.upscale_file(tmp_path / "in.tif", tmp_path / "exact.tif", **FAST)
+    dasksr.upscale_file(tmp_path / "in.tif", tmp_path / target, compression="jpeg", **FAST)
+    with rasterio.open(tmp_path / target) as new, rasterio.open(tmp_path / "exact.tif") as exact:
+        assert (new.nodata, new.count, new.bounds) == (None, count, exact.bounds)
+        assert np.array_equal(new.read_masks(), exact.read_masks())
+        assert np.abs(new.read(masked=True).astype(float) - exact.read(masked=True)).mean() < 3
+    if "cog" in target:
+        with rasterio.open(tmp_path / target, overview_level=0) as half:
+            assert np.array_equal(half.read_masks(1) == 0, bands[0] == nodata)
+
+
+_PEAK = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak in Linux's unit")
+@pytest.mark.parametrize("kind", [*KINDS, "NETCDF3_CLASSIC", "NETCDF4", "HDF5"])
+def test_a_window_of_a_gigabyte_takes_little_memory(tmp_path, kind):
+    side, corner, path = 16_000, textured((300, 300), 0, 9).astype("f4"), tmp_path / "in.dat"
+    if kind == "HDF5":
+        with h5py.File(path, "w") as file:
+            file.create_dataset("v", (side, side), "f4")[-300:, -300:] = corner
+    elif kind.startswith("NETCDF"):
+        with netCDF4.Dataset(path, "w", format=kind) as file:
+            file.set_fill_off()
+            dims = file.createDimension("y", side), file.createDimension("x", side)
+            file.createVariable("v", "f4", dims)[-300:, -300:] = corner
+    else:
+        path, options = tmp_path / KINDS[kind][0], PLACE | KINDS[kind][1]
+        with rasterio.open(path, "w", kind, side, side, 1, dtype="f4", **options) as file:
+            file.write(corner, 1, window=((side - 300, side),) * 2)
+    arguments = command("upscale", path, tmp_path / "out.nc", "--region", "15700,15700,300,300")
+    peak = subprocess.check_output([sys.executable, "-c", _PEAK, *arguments]).split()[-1]
+    assert int(peak) < 600 * 1024
+    with netCDF4.Dataset(tmp_path / "out.nc") as file:
+        made = file["v" if "v" in file.variables else "image"][-300:, -300:]
+    assert np.array_equal(made, dasksr.upscale(corner)[-300:, -300:])
