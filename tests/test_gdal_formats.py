@@ -1,13 +1,17 @@
 """ENVI, HFA, NITF and GeoPackage, and JPEG tiles with gaps."""
 
+import select
+import socket
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import h5py
 import netCDF4
 import numpy as np
 import pytest
 import rasterio
+import rasterio.shutil
 from conftest import command, geotiff, textured
 
 import dasksr
@@ -56,6 +60,36 @@ def test_a_truncated_file_fails(tmp_path, driver):
         dasksr.upscale_file(path, tmp_path / "out.tif", **FAST)
 
 
+@pytest.mark.parametrize("driver", KINDS)
+def test_side_cars_lead_to_no_host(tmp_path, monkeypatch, driver):
+    path, _ = scene(tmp_path, driver)
+    monkeypatch.setenv("GDAL_HTTP_TIMEOUT", "1")
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"/vsicurl/http://127.0.0.1:{listener.getsockname()[1]}/a.tif"
+        item = f'<Metadata domain="OVERVIEWS"><MDI key="OVERVIEW_FILE">{url}</MDI></Metadata>'
+        path.with_name(f"{path.name}.aux.xml").write_text(f"<PAMDataset>{item}</PAMDataset>")
+        with pytest.raises(InputError, match="overviews") if driver == "NITF" else nullcontext():
+            dasksr.upscale_file(path, tmp_path / "out.tif", **FAST)
+        path.with_name(f"{path.name}.msk").write_text(
+            '<VRTDataset rasterXSize="80" rasterYSize="70"><VRTRasterBand><SimpleSource>'
+            f"<SourceFilename>{url}</SourceFilename></SimpleSource></VRTRasterBand></VRTDataset>"
+        )
+        with pytest.raises(InputError, match="must be a TIFF"):
+            dasksr.upscale_file(path, tmp_path / "masked.tif", **FAST)
+        assert not select.select([listener], [], [], 0)[0]
+
+
+def test_a_spill_file_is_read_only_if_it_is_whole(tmp_path):
+    bands = textured((2, 70, 600), 0, 9).astype("f4")
+    write(tmp_path / "a.img", "HFA", bands, use_spill="YES")
+    pixels = dasksr.open(tmp_path / "a.img", model="fast")[..., 1]
+    assert np.array_equal(pixels, dasksr.upscale(bands[1], **FAST))
+    (tmp_path / "a.ige").write_bytes((tmp_path / "a.ige").read_bytes()[:-1])
+    with pytest.raises(InputError, match="cut short"):
+        dasksr.open(tmp_path / "a.img")
+
+
 def test_a_folder_does_each_image_once(tmp_path, cli):
     (folder := tmp_path / "in").mkdir()
     bands = scene(folder, "HFA")[1]
@@ -72,6 +106,19 @@ def test_a_folder_does_each_image_once(tmp_path, cli):
     assert [path.stem for path in made] == ["b", "bare", "cube", "scene"]
     with rasterio.open(made[1]) as new:
         assert np.array_equal(new.read(), dasksr.upscale(bands, **FAST))
+
+
+@pytest.mark.parametrize("driver", ["ENVI", "HFA", "NITF"])
+def test_a_source_at_a_url(tmp_path, s3, driver):
+    import s3fs
+
+    path, bands = scene(tmp_path, driver)
+    for each in tmp_path.iterdir():
+        s3fs.S3FileSystem().put(str(each), f"{s3}/{each.name}")
+    pixels = dasksr.open(f"{s3}/{path.name}", model="fast")[..., 1]
+    assert np.array_equal(
+        pixels, dasksr.upscale(bands[1], nodata=KINDS[driver][1].get("nodata"), **FAST)
+    )
 
 
 def test_a_table_by_its_name(tmp_path):
@@ -93,9 +140,9 @@ def test_a_table_by_its_name(tmp_path):
 
 def test_the_second_image_of_a_nitf(tmp_path):
     first, second = textured((2, 1, 30, 40), 0, 4000).astype("u2")
-    write(tmp_path / "a.ntf", "NITF", first, icords="N", numi=2)
-    with rasterio.open(f"NITF_IM:1:{tmp_path / 'a.ntf'}", "r+") as file:
-        file.write(second)
+    for bands, options in [(first, {"numi": 2}), (second, {"append_subdataset": "YES"})]:
+        geotiff(tmp_path / "a.tif", bands)
+        rasterio.shutil.copy(tmp_path / "a.tif", tmp_path / "a.ntf", "NITF", icords="N", **options)
     opened = dasksr.open(tmp_path / "a.ntf", model="fast", series=1)
     assert np.array_equal(opened[...], dasksr.upscale(second[0], **FAST))
 
@@ -136,7 +183,7 @@ def test_a_window_of_a_gigabyte_takes_little_memory(tmp_path, kind):
             file.createVariable("v", "f4", dims)[-300:, -300:] = corner
     else:
         path, options = tmp_path / KINDS[kind][0], PLACE | KINDS[kind][1]
-        with rasterio.open(path, "w", kind, side, side, 1, dtype="f4", **options) as file:
+        with rasterio.open(path, "w", kind, side, side, 1, dtype="float32", **options) as file:
             file.write(corner, 1, window=((side - 300, side),) * 2)
     arguments = command("upscale", path, tmp_path / "out.nc", "--region", "15700,15700,300,300")
     peak = subprocess.check_output([sys.executable, "-c", _PEAK, *arguments]).split()[-1]

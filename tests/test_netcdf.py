@@ -1,5 +1,7 @@
 """NetCDF and HDF5. The sources are made, and the outputs read, by the NetCDF library and GDAL."""
 
+from unittest.mock import Mock
+
 import h5py
 import netCDF4
 import numpy as np
@@ -14,6 +16,7 @@ from conftest import geotiff, textured
 import dasksr
 from dasksr import InputError
 from dasksr.formats import open_image
+from dasksr.formats.netcdf.writer import NetcdfWriter
 
 FAST = {"model": "fast", "workers": 1}
 LAT, LON = np.arange(20) * 0.5 + 40.25, np.arange(24) * 0.5 - 9.75
@@ -93,6 +96,17 @@ def test_an_output_verifies_and_is_read_again(tmp_path, cli):
     with xr.open_dataset(tmp_path / "in.nc") as old, xr.open_dataset(tmp_path / "out.nc") as new:
         assert np.array_equal(new.land, old.land.values.repeat(2, 0).repeat(2, 1))
     assert open_image(tmp_path / "out.nc").layout.labels
+
+
+def test_a_job_that_stops_while_it_writes_resumes(tmp_path, monkeypatch):
+    stored = climate(tmp_path / "in.nc")
+    with monkeypatch.context() as patch, pytest.raises(dasksr.DasksrError):
+        patch.setattr(NetcdfWriter, "read", Mock(side_effect=OSError(28, "No space left")))
+        run(tmp_path / "in.nc", "out.nc")
+    monkeypatch.setattr(NetcdfWriter, "place", Mock(side_effect=AssertionError("done twice")))
+    run(tmp_path / "in.nc", "out.nc")
+    with xr.open_dataset(tmp_path / "out.nc", mask_and_scale=False) as new:
+        assert np.array_equal(new.ta, plain(stored, nodata=-9999))
 
 
 def test_a_south_up_grid_stays_in_its_place(tmp_path):
@@ -266,7 +280,7 @@ def test_hdf5_reads_no_other_file(tmp_path):
         layout[:] = h5py.VirtualSource(tmp_path / "other.h5", "v", (20, 24))
         file.create_virtual_dataset("virtual", layout)
     for series in ("link", "raw", "virtual"):
-        with pytest.raises(InputError, match="no series|draws on other files"):
+        with pytest.raises(InputError, match=r"no series|draws on other files"):
             run(tmp_path / "in.h5", "out.tif", series=series)
 
 

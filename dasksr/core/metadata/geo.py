@@ -23,7 +23,7 @@ _ITEM = re.compile(r"<Item\b([^<>]*?)(?:/>|>([^<]*)</Item>)")
 _STALE_DOMAINS = r"IMAGE_STRUCTURE|TILING_SCHEME|GEOLOCATION|OVERVIEWS|RPC|xml:XMP"
 _STALE_NAMES = r"""(?ix) STATISTICS_.* | OVR_RESAMPLING.* | TIFFTAG_.RESOLUTION
     | EXIF_(Pixel.Dimension | Subject(Area|Location) | (FocalPlane)?.Resolution | MakerNote)
-    | NITF_(ICHIP|BLOCKA|RPC|CCS|ILOC).*
+    | NITF_(ICHIP|BLOCKA|RPC|CCS|ILOC|IGEOLO).*
     | (.*[#._])? (GeoTransform | map_info | geo_points | rpc_info | [xy]_start | ChunkSizes
         | (LINE|SAMP)_(OFF|SCALE) | (image|raster)_?(width|height|length|[xy]_?size)
         | (n|num|number_?of|data|reflective|thermal)?_?(rows|cols|columns|lines|samples))"""

@@ -1,5 +1,7 @@
 """The files of GDAL's that may hold several images."""
 
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 
 from dasksr.core.errors import InputError
@@ -35,9 +37,6 @@ def read_geopackage(location: Location, options: Options) -> Image:
 
 def _tables(location: Location) -> list[str]:
     """GDAL lists them only if there are several, and calls a file with none unreadable."""
-    import sqlite3
-    from contextlib import closing
-
     if isinstance(location, Url):
         raise InputError(f"{location}: a GeoPackage is not read at a URL; download it")
     query = """SELECT table_name FROM gpkg_contents

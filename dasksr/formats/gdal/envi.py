@@ -1,5 +1,7 @@
 """ENVI: raw pixels, and a header in a file of its own. Either file stands for the image."""
 
+from pathlib import Path
+
 import numpy as np
 
 from dasksr.core.errors import InputError
@@ -18,7 +20,7 @@ def _headers(data: Location) -> list[Location]:
 
 
 def _is_envi(location: Location) -> bool:
-    if location.suffix.lower() in (".hdr", *ENVI.parts):
+    if isinstance(location, Path) or location.suffix.lower() in (".hdr", *ENVI.parts):
         for header in _headers(location)[:1]:
             with header.open("rb") as file:
                 return file.read(4) == b"ENVI"

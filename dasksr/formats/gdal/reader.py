@@ -1,12 +1,14 @@
 """What only GDAL reads: its formats, a few kinds of TIFF, and side-car files."""
 
+import math
 import re
 import warnings
 from base64 import b64decode
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from html import unescape
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -22,7 +24,7 @@ from dasksr.core.location import Location
 from dasksr.core.metadata import geo, ifd
 from dasksr.core.metadata.record import Metadata, Resolution
 from dasksr.core.options import Options
-from dasksr.core.side_cars import side_cars
+from dasksr.core.side_cars import side_cars, spellings
 from dasksr.core.window import Window
 from dasksr.formats.gdal import jp2_boxes, vrt
 from dasksr.formats.gdal.opener import opener_for
@@ -46,13 +48,36 @@ _CLASS_NAMES = rb"<CategoryNames|<GDALRasterAttributeTable"
 warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
 
 
+def _check_side_cars(image: Path, driver: str) -> None:
+    """A mask or overviews may have any format for GDAL, even one that draws on the network."""
+    opens_overviews = driver == "NITF"  # The other drivers wait until they are asked.
+    for name in spellings(str(image), [".msk", *[".ovr"] * opens_overviews]):
+        with suppress(FileNotFoundError), Path(name).open("rb") as file:
+            if file.read(4) not in (b"II*\0", b"II+\0", b"MM\0*", b"MM\0+"):
+                raise InputError(f"{name}: a mask or overview must be a TIFF")
+    notes = Path(f"{image}.aux.xml")
+    if (
+        opens_overviews
+        and notes.is_file()
+        and "OVERVIEW_FILE" in unescape(notes.read_text("latin-1")).upper()
+    ):
+        raise InputError(
+            f"{notes}: names a file of overviews, which is not followed; remove that item"
+        )
+
+
 @contextmanager
 def opening(
     location: Location, format_name: str, driver: str, prefix: str = "", **options: str
 ) -> Iterator[Any]:
     """A driver picks one of a file's images by a ``prefix`` to its path, or by ``options``."""
+    settings: dict[str, Any] = dict(_SETTINGS)
+    if isinstance(location, Path):
+        _check_side_cars(location, driver)
+    elif driver == "NITF":
+        settings |= {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR", "GDAL_PAM_ENABLED": False}
     with opener_for(location) as (path, opener):
-        with blaming(location, f"damaged or unreadable {format_name}"), rasterio.Env(**_SETTINGS):
+        with blaming(location, f"damaged or unreadable {format_name}"), rasterio.Env(**settings):
             name = path if opener else f"{prefix}{path.absolute()}"
             dataset = rasterio.open(name, driver=driver, opener=opener, **options)
         with dataset:
@@ -75,6 +100,13 @@ def read_hfa(location: Location, options: Options) -> Image:
     image = read("HFA", "HFA", location, options)
     if isinstance(location, Path) and (spilled := geo.find_beside(location, ".ige")):
         image.files += (spilled.absolute(),)
+        # GDAL would read zeros past its end. It has a header, a map of blocks, and the blocks.
+        rows, columns = (math.ceil(length / 64) for length in image.layout.bounds.shape)
+        with opening(location, "HFA", "HFA") as dataset:
+            bits = _stated_bits(dataset) or 8 * np.dtype(dataset.dtypes[0]).itemsize
+            band = 20 + rows * (math.ceil(columns / 8) + columns * 64 * 64 * bits // 8)
+            if spilled.stat().st_size < 49 + dataset.count * band:
+                raise ValueError(f"{spilled.name} is cut short")
     return image
 
 

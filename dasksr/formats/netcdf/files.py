@@ -165,7 +165,7 @@ def _problem(dataset: Any) -> str:
 
 
 def _dims(dataset: Any, lines: dict[Any, str]) -> list[str]:
-    """Its dimension scales or labels. Failing those, coordinates beside it that have its lengths."""
+    """Its dimension scales or labels. Or else coordinates beside it that have its lengths."""
     if dataset.is_scale and dataset.ndim == 1:
         return [posixpath.basename(dataset.name)]
     names = [posixpath.basename(dim[0].name) if len(dim) else dim.label for dim in dataset.dims]

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from dasksr.core.axes import letter_of
+from dasksr.core.axes import letter_of, named
 from dasksr.core.errors import InputError
 from dasksr.core.image import Layout, Reader
 from dasksr.core.location import Location
@@ -123,10 +123,11 @@ def _arranged(
 def _metadata(contents: Contents, path: str, order: list[int], layout: Layout) -> Metadata:
     variable, companions = contents.variables[path], _companions(contents.variables, path)
     names = dict(zip(layout.spatial_axes, "yx", strict=True)) | {layout.channel_axis: "band"}
-    dims = tuple(variable.dims[n] or names.get(at, f"dim_{at}") for at, n in enumerate(order))
-    gridded = dict(zip("YX", (dims[axis] for axis in layout.spatial_axes), strict=True))
-    gridded |= {"Z": dim for dim in layout.frame_names(dims) if letter_of(dim, "Z")}
     name = posixpath.basename(path)
+    names = {at: f"{dim}_" if dim == name else dim for at, dim in names.items()}
+    dims = tuple(variable.dims[n] or names.get(at, f"dim_{at}") for at, n in enumerate(order))
+    gridded: Any = dict(zip("YX", (dims[axis] for axis in layout.spatial_axes), strict=True))
+    gridded |= dict(zip("Z", named("Z", layout.frame_names(dims)), strict=False))
     description = Description(
         name, dims, variable.attributes, companions, contents.attributes, contents.unlimited
     )

@@ -45,6 +45,7 @@ _MIRRORED = 128
 
 def read(location: Location, options: Options) -> Image:
     beside = SideCars(location, "TIFF", "GTiff")
+    assert not isinstance(options.series, str)
     image = TiffImage(location, options.series, options.labels, beside.metadata.is_georeferenced)
     has_palette_beside = beside.is_indexed and image.is_grey
     return beside.applied(image, options, image.needs_gdal or has_palette_beside)
