@@ -197,6 +197,15 @@ def test_a_map_keeps_its_classes(suffix, photo, tmp_path):
         assert list(found.colormap(1)[2][:3]) == picture.getpalette()[6:9]
 
 
+@pytest.mark.parametrize("suffix", ["bmp", "gif"])
+def test_a_mask_with_a_palette_gets_no_new_class(suffix):
+    classes = np.random.default_rng(0).integers(0, 4, (8, 8), "u1").repeat(12, 0).repeat(12, 1)
+    (mask := Image.fromarray(classes)).putpalette([0, 0, 0, 128, 0, 0, 0, 128, 0, 9, 9, 200])
+    mask.save(f"in.{suffix}")
+    upscale_file(f"in.{suffix}", "out.png")
+    assert np.array_equal(Image.open("out.png"), classes.repeat(2, 0).repeat(2, 1))
+
+
 def test_an_animated_gif_keeps_its_frames_and_timing(photo, tmp_path):
     first, *others = (Image.fromarray(photo[n : n + 30, :40]) for n in (0, 30, 60))
     timing = {"duration": [50, 120, 70], "loop": 0, "comment": "By hand"}
@@ -331,7 +340,7 @@ def test_a_folder_and_urls(photo, tmp_path, cli):
     (tmp_path / "in/g.NEF").touch()
     assert "camera raw is not read: develop" in cli("upscale", "in", "out").stdout
     made = sorted(path.name for path in (tmp_path / "out").glob("?.*"))
-    assert made == ["a.tif", "b.webp", "c.avif", "d.jxl", "e.tif", "f.jpg"]
+    assert made == ["a.tif", "b.tif", "c.avif", "d.jxl", "e.tif", "f.jpg"]
 
 
 @pytest.mark.parametrize(

@@ -184,7 +184,7 @@ JPEG_2000 = Format(
 )
 BMP = Format(
     "BMP",
-    (".bmp", ".dib"),
+    (".bmp",),
     rb"BM.{12}[\x0c\x10\x28\x34\x38\x40\x6c\x7c]\0\0\0",
     reader="dasksr.formats.picture.bmp:read",
     reads_side_cars=True,
@@ -195,5 +195,4 @@ GIF = Format(
     rb"GIF8[79]a",
     reader="dasksr.formats.picture.reader:read_gif",
     reads_side_cars=True,
-    becomes=".webp",
 )

@@ -15,8 +15,8 @@ def _take(file: IO[bytes], length: int) -> bytes:
     return data
 
 
-def _skip_palette(file: IO[bytes], flags: int) -> None:
-    _take(file, 6 << flags % 8 if flags & 128 else 0)
+def _take_palette(file: IO[bytes], flags: int) -> bytes:
+    return _take(file, 6 << flags % 8 if flags & 128 else 0)
 
 
 def _parts(file: IO[bytes]) -> Iterator[bytes]:
@@ -25,12 +25,13 @@ def _parts(file: IO[bytes]) -> Iterator[bytes]:
 
 
 def read_metadata(file: IO[bytes]) -> Metadata:
+    """Its palette is only the first colour, which tells whether it may be a mask."""
     head, budget = _take(file, 13), Budget()
-    _skip_palette(file, head[10])
+    first_color = _take_palette(file, head[10])[:3]
     comments, profile, packet = [], None, b""
     while (kind := file.read(1)) not in (_END, b""):  # Many programs leave the end out.
         if kind == _PICTURE:
-            _skip_palette(file, _take(file, 9)[8])
+            _take_palette(file, _take(file, 9)[8])
             _take(file, 1)
             for _ in _parts(file):
                 pass
@@ -49,6 +50,7 @@ def read_metadata(file: IO[bytes]) -> Metadata:
     return Metadata(
         icc_profile=profile,
         resolution=Resolution(64, width, 1) if head[12] and width != 64 else None,
+        palette=first_color,
         xmp=packet,
         text={"Comment": "\n".join(comments)} if comments else {},
     )

@@ -51,14 +51,16 @@ class PictureImage(FileImage):
             metadata = _METADATA_READERS[format_name](file)
             image = vips.Stream(format_name, location).image
             fields = {name: image.get(name) for name in _FIELDS.intersection(image.get_fields())}
-        self.has_mask_palette = metadata.palette[:3] == bytes(3) and not keep_palette
+        is_still = fields.get("n-pages", 1) == 1
+        self.has_mask_palette = metadata.palette[:3] == bytes(3) and is_still and not keep_palette
+        keep_palette &= format_name == "PNG"
         depth = fields.get("bits-per-sample", 8)
         self.may_hold_classes = format_name == "PNG" and (depth >= 8 or bool(metadata.palette))
         metadata = replace(
             metadata,
             icc_profile=metadata.icc_profile or fields.get("icc-profile-data"),
             palette=metadata.palette if keep_palette else b"",
-            timing=(fields["loop"], *fields["delay"]) if fields.get("n-pages", 1) > 1 else (),
+            timing=(fields["loop"], *fields["delay"]) if not is_still else (),
         )
         bands = 1 if metadata.palette else image.bands
         color = "cmyk" if image.interpretation == "cmyk" else "rgb" if bands > 2 else "bands"
