@@ -303,6 +303,16 @@ def test_other_stores_serve_and_no_login_is_recorded(tree, monkeypatch):
     assert "hunter2" not in f"{stored(f'memory://{host}')} {dasksr.verify(server)}"
 
 
+def test_a_large_store_is_replaced_on_a_server_that_cannot_copy(tree, monkeypatch):
+    monkeypatch.setattr(MemoryFileSystem, "cp_file", fsspec.AbstractFileSystem.cp_file)
+    monkeypatch.setattr(archive, "LARGE_PIXELS", 10)
+    folder = f"memory://{uuid.uuid4().hex}"
+    for scale in (4, 3, 2):
+        assert run("in/s.zarr", folder, scale=scale) == {"s.zarr": "done"}
+    assert np.array_equal(read_pixels(fetched(folder) / "s.zarr"), expected(4))
+    assert {url.name for url in as_location(folder).iterdir()} == {MANIFEST, "s.zarr"}
+
+
 @pytest.mark.slow
 def test_the_command_runs_on_a_cluster(tree, s3, cli):
     from distributed import LocalCluster

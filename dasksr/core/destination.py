@@ -215,7 +215,7 @@ class RemoteDestination:
         if isinstance(draft, Url):
             top = (copied := RemoteDestination(draft))._path
             names = [name.removeprefix(f"{top}/") for name in self._system.find(top)]
-            self._fill(top, names, self._system.cp_file)
+            self._fill(top, names, self._copy)
             copied.remove()
         elif draft.is_dir():
             self._fill(str(draft), [file.name for file in files_of(draft)], self._system.put_file)
@@ -223,6 +223,12 @@ class RemoteDestination:
             if is_taken and is_zarr(self.url):
                 self.remove()
             self._system.put_file(str(draft), self._path)
+
+    def _copy(self, old: str, new: str) -> None:
+        try:
+            self._system.cp_file(old, new)
+        except NotImplementedError:  # Such as by FTP, where a server copies nothing itself.
+            self._system.pipe_file(new, self._system.cat_file(old))
 
     def _make_folders(self, names: Iterable[str]) -> None:
         for folder in () if self._system.async_impl else set(map(posixpath.dirname, names)):
@@ -249,6 +255,9 @@ class RemoteDestination:
             paths = set(self._system.find(self._path)) - {f"{self._path}/{UNFINISHED}"}
             self._each(self._system.rm_file, sorted(paths))
             (self.url / UNFINISHED).unlink()
+            if not self._system.async_impl:  # There are real folders, which would be in the way.
+                for folder, _, _ in self._system.walk(self._path, topdown=False):
+                    self._system.rmdir(folder)
 
 
 def destination_at(path: Location) -> LocalDestination | RemoteDestination:

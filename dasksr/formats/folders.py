@@ -26,8 +26,8 @@ def _is_store(listing: Listing, name: str) -> bool:
 
 def _is_model(listing: Listing, store: str) -> bool:
     """Most images show their chunks or their first level, which saves reading their metadata."""
-    is_image = any(listing.exists(f"{store}/{name}") for name in ("c", "0", ".zarray", ".zgroup"))
-    return not is_image and holds_model(listing.root / store)
+    signs = (posixpath.join(store, name) for name in ("c", "0", ".zarray", ".zgroup"))
+    return not any(map(listing.exists, signs)) and holds_model(listing.root / store)
 
 
 def is_plain_folder(location: Location) -> bool:
