@@ -58,6 +58,7 @@ def models(examples):
         "neighbor corrected": dasksr.train(examples, "neighbor", 2, "gaussian:1", **corrected),
         "neighbor scheme 1": dasksr.train(examples, "neighbor", 5, scheme=1, **SMALL_NEIGHBOR),
         "general": dasksr.load_model("general", 2),
+        "best": dasksr.load_model("best", 2),
         "clean": dasksr.load_model("clean", 3),
         "fast in two passes": dasksr.load_model("fast", 6),
     }
@@ -71,6 +72,7 @@ MODEL_NAMES = [
     "neighbor corrected",
     "neighbor scheme 1",
     "general",
+    "best",
     "clean",
     "fast in two passes",
 ]

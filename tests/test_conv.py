@@ -18,7 +18,7 @@ from dasksr import DasksrError, Degradation, Model, methods
 from dasksr.imaging.metrics import psnr
 from dasksr.methods.conv.method import Conv, ConvSettings
 
-FAMILIES = ["general", "clean", "fast"]
+FAMILIES = ["general", "best", "clean", "fast"]
 TINY = {"start_from": "scratch", "codes": 16, "depth": 1, "workers": 1}
 
 
@@ -74,10 +74,10 @@ def test_the_kernel_follows_the_equations(scale, width, codes, depth, shape):
 def test_inference_matches_pytorch(name, scale, torch):
     from dasksr.methods.conv.network import enlarge
 
-    model, plane = dasksr.load_model(name, scale), data.camera()[100:180, 200:280].astype("f4")
+    model, plane = dasksr.load_model(name, scale), data.camera()[100:196, 200:296].astype("f4")
     weights = {key: torch.tensor(values) for key, values in model.arrays["pass1"].items()}
     expected = enlarge(weights, torch.tensor(plane)[None])[0].numpy()
-    inner = slice(16 * scale, -16 * scale)
+    inner = slice(24 * scale, -24 * scale)
     np.testing.assert_allclose(model(plane)[inner, inner], expected[inner, inner], atol=0.01)
 
 

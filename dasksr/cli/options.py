@@ -9,7 +9,7 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 Images = Annotated[list[Path], Argument(help="Sharp images, or folders of them.")]
-_MODEL_HELP = "general, clean, fast, neighbor, sparse, a trained model, or an .onnx file."
+_MODEL_HELP = "general, best, clean, fast, neighbor, sparse, a trained model, or an .onnx file."
 ModelName = Annotated[str, Option(help=_MODEL_HELP)]
 ModelNames = Annotated[
     list[str] | None, Option(help=f"{_MODEL_HELP} Repeat it for several. [default: general]")

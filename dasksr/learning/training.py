@@ -64,8 +64,10 @@ def train(
 
     Examples
     --------
-    >>> model = dasksr.train("sharp", "sparse", scale=3, psf="gaussian:1")  # doctest: +SKIP
-    >>> model.save("lens.zarr")  # doctest: +SKIP
+    >>> model = dasksr.train("sharp", "sparse", scale=3, psf="gaussian:1", pairs=2000, atoms=64)
+    >>> model.save("lens.zarr")
+    >>> dasksr.load_model("lens.zarr").scale
+    3
     """
     check_range("seed", seed, 0, 2**63 - 1)
     kind, degradation = trainable(method), read_degradation(psf, scale)

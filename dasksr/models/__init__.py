@@ -10,7 +10,7 @@ from dasksr.imaging.degradation import Degradation, check_scale
 from dasksr.models.model import Model
 
 BUILTIN_FOLDER = Path(__file__).parent / "builtin"
-CONV_NAMES = ("general", "clean", "fast")
+CONV_NAMES = ("general", "best", "clean", "fast")
 BUILTIN_NAMES = (*CONV_NAMES, "neighbor", "sparse")
 BUILTIN_SCALES = (2, 3, 4)
 #: The scales that a conv model reaches in two passes. The smaller goes first, which costs less.

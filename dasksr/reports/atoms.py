@@ -25,7 +25,22 @@ def plot_model(
 ) -> "Figure":
     """Draw the atoms of ``neighbor`` or ``sparse``, or the first filters of a network.
 
-    The matplotlib figure is returned, and saved if ``out`` names a .png, .pdf or .svg file.
+    Parameters
+    ----------
+    model, scale
+        As in :func:`load_model`.
+    out
+        A .png, .pdf or .svg file to save it in. It is replaced only with ``overwrite``.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> figure = dasksr.plot_model("general", "filters.png")
+    >>> figure.axes[0].get_title()
+    'The 32 first filters, 5 x 5'
     """
     loaded = load_model(model, scale)
     if out is not None:

@@ -54,9 +54,26 @@ def _read_manifest(folder: Location, faults: Faults) -> list[str]:
 
 
 def verify(path: PathLike, progress: bool = False) -> Faults:
-    """For an output, or each one in a folder: what is wrong with it, or else None.
+    """Check an output, or each one in a folder, against the checksums that it was written with.
 
-    An archive's manifest has an entry too if it is damaged.
+    Parameters
+    ----------
+    path
+        A file, a store or a folder of outputs, or the URL of one.
+    progress
+        Show a progress bar.
+
+    Returns
+    -------
+    dict
+        By each output's path, what is wrong with it, or else None. An archive's manifest has an
+        entry too if it is damaged.
+
+    Examples
+    --------
+    >>> report = dasksr.upscale_file("scene.tif", "large.tif")
+    >>> dasksr.verify("large.tif")
+    {'large.tif': None}
     """
     location = as_location(path)
     is_folder = False
