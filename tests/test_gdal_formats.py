@@ -168,8 +168,24 @@ subprocess.run(sys.argv[1:], check=True)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
+def peak(*arguments):
+    """Of the real command, in MiB."""
+    if sys.platform != "linux":
+        pytest.skip("the peak is read in Linux's unit")
+    said = subprocess.check_output([sys.executable, "-c", _PEAK, *command(*arguments)])
+    return int(said.split()[-1]) / 1024
+
+
 @pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak in Linux's unit")
+def test_a_gigabyte_of_netcdf_is_written_in_little_memory(tmp_path):
+    with h5py.File(tmp_path / "in.h5", "w") as file:
+        file.create_dataset("v", (8000, 8000), "i4", chunks=(500, 500))[-1, -1] = 7
+    assert peak("upscale", tmp_path / "in.h5", tmp_path / "out.nc") < 600
+    with netCDF4.Dataset(tmp_path / "out.nc") as file:
+        assert file["v"][15999, 15997:].tolist() == [0, 7, 7]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [*KINDS, "NETCDF3_CLASSIC", "NETCDF4", "HDF5"])
 def test_a_window_of_a_gigabyte_takes_little_memory(tmp_path, kind):
     side, corner, path = 16_000, textured((300, 300), 0, 9).astype("f4"), tmp_path / "in.dat"
@@ -185,9 +201,8 @@ def test_a_window_of_a_gigabyte_takes_little_memory(tmp_path, kind):
         path, options = tmp_path / KINDS[kind][0], PLACE | KINDS[kind][1]
         with rasterio.open(path, "w", kind, side, side, 1, dtype="float32", **options) as file:
             file.write(corner, 1, window=((side - 300, side),) * 2)
-    arguments = command("upscale", path, tmp_path / "out.nc", "--region", "15700,15700,300,300")
-    peak = subprocess.check_output([sys.executable, "-c", _PEAK, *arguments]).split()[-1]
-    assert int(peak) < 600 * 1024
+    assert peak("upscale", path, tmp_path / "out.nc", "--region", "15700,15700,300,300") < 600
     with netCDF4.Dataset(tmp_path / "out.nc") as file:
         made = file["v" if "v" in file.variables else "image"][-300:, -300:]
-    assert np.array_equal(made, dasksr.upscale(corner)[-300:, -300:])
+    nodata = KINDS[kind][1].get("nodata") if kind in KINDS else None
+    assert np.array_equal(made, dasksr.upscale(corner, nodata=nodata)[-300:, -300:])

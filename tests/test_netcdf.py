@@ -68,7 +68,7 @@ def climate(path, kind="NETCDF4", **storage):
         ("NETCDF4_CLASSIC", {}),
     ],
 )
-def test_a_variable_keeps_its_name_attributes_and_coordinates(tmp_path, cli, kind, storage):
+def test_a_variable_keeps_its_name_attributes_and_coordinates(tmp_path, kind, storage):
     stored = climate(tmp_path / "in.nc", kind, **storage)
     report = run(tmp_path / "in.nc", "out.nc")
     assert report.dropped == ("the file's other images (land), which --series reads",)
@@ -89,6 +89,7 @@ def test_a_variable_keeps_its_name_attributes_and_coordinates(tmp_path, cli, kin
         assert np.allclose(file.bounds, (-10, 40, 2, 50))
 
 
+@pytest.mark.slow
 def test_an_output_verifies_and_is_read_again(tmp_path, cli):
     climate(tmp_path / "in.nc")
     assert cli("upscale", "in.nc", "out.nc", "--series", "land", "--model", "fast").returncode == 0
