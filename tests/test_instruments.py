@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 
 import fsspec
+import imagecodecs
 import mrcfile
 import numpy as np
 import psutil
@@ -15,6 +16,8 @@ from conftest import command, textured
 from instruments import COLORS, NAMES, write_czi, write_lif, write_nd2
 from ome_types import from_tiff
 from test_java_readers import read  # noqa: F401
+from test_jobs import QUICK as JOB
+from test_jobs import interrupt, tiles  # noqa: F401
 
 import dasksr
 
@@ -105,6 +108,24 @@ def test_a_url_and_a_file_that_is_cut_short(suffix, tmp_path):
     path.write_bytes(data[: len(data) * 2 // 3])
     with pytest.raises(dasksr.InputError, match=f"in.{suffix}: damaged"):
         dasksr.upscale_file(path, tmp_path / "out.tif", **QUICK)
+
+
+def test_an_old_nd2_is_not_taken_for_jpeg_2000(tmp_path):
+    (tmp_path / "in.nd2").write_bytes(
+        imagecodecs.jpeg2k_encode(np.ones((40, 40), "u1"), codecformat="jp2")
+    )
+    with pytest.raises(dasksr.InputError, match="ND2 of version 1 is not read"):
+        dasksr.open(tmp_path / "in.nd2", model="fast")
+
+
+@pytest.mark.parametrize(("suffix", "reader"), [("mrc", mrcfile.read), ("fits", fits.getdata)])
+def test_outputs_resume(suffix, reader, tiles, tmp_path):  # noqa: F811
+    ALL[suffix](source := tmp_path / f"in.{suffix}", pixels := acquisition((1, 1, 8, 1, 40, 50)))
+    interrupt(tiles, source, out := tmp_path / f"out.{suffix}")
+    dasksr.upscale_file(source, out, **JOB)
+    assert 0 < tiles.count < 8
+    assert np.array_equal(reader(out), dasksr.upscale(pixels.squeeze(), **JOB))
+    assert dasksr.verify(out) == {str(out): None}
 
 
 def peak_memory(*arguments):

@@ -19,6 +19,7 @@ _BUILT_IN = (
     "picture:AVIF",
     "picture:HEIC",
     "picture:JPEG_XL",
+    "science:OLD_ND2",
     "picture:JPEG_2000",
     "picture:BMP",
     "picture:GIF",

@@ -3,7 +3,9 @@
 import re
 from dataclasses import replace
 from functools import partial
+from typing import NoReturn
 
+from dasksr.core.errors import InputError
 from dasksr.core.location import Location
 from dasksr.formats.output import Output
 from dasksr.formats.record import START, Format, Limits, Seal, extra
@@ -39,6 +41,14 @@ def _fit_fits(output: Output) -> Output:
     if "T" in metadata.grid or ("Z" in metadata.grid and not (is_next or metadata.fits)):
         output = output.dropping("the spacing of planes")
     return output.keeping(orientation=metadata.orientation in (1, ROWS_UPWARDS))
+
+
+def _is_named_nd2(location: Location) -> bool:
+    return location.suffix.lower() == ".nd2"
+
+
+def _refuse_old_nd2(location: Location, _options: object) -> NoReturn:
+    raise InputError(f"{location}: ND2 of version 1 is not read; export it as OME-TIFF")
 
 
 def _unzips_to(signature: bytes, location: Location) -> bool:
@@ -102,6 +112,15 @@ ND2 = Format(
     becomes=".ome.tif",
     needs="nd2",
     install=extra("nd2"),
+)
+#: It starts as JPEG 2000 does, and would be taken for its first frame.
+OLD_ND2 = replace(
+    ND2,
+    suffixes=(),
+    signature=rb"\0\0\0\x0cjP  ",
+    recognizes=_is_named_nd2,
+    reader=_refuse_old_nd2,
+    needs="",
 )
 CZI = Format(
     "CZI",

@@ -71,6 +71,8 @@ class FitsImage(RawFile):
         layout = Layout(shape, dtype, nodata=nodata)
         if options.channel_axis is not None or options.alpha:
             told = Layout.of_array(layout, str(location), options.channel_axis, options.alpha)
+            if (len(shape), told.channel_axis) != (3, 0):
+                raise InputError(f"{location}: in FITS, only axis 0 of a cube can hold channels")
             layout = replace(told, nodata=nodata)
         metadata = Metadata(
             orientation=1 if header.get("ROWORDER") == "TOP-DOWN" else ROWS_UPWARDS,
