@@ -156,14 +156,14 @@ def test_extensions_and_compression(kind, tmp_path):
     hdus = [primary, fits.ImageHDU(first, header_of(SKIES["cd"]), "SCI"), hdu]
     fits.HDUList(hdus).writeto(source := tmp_path / ("in.fits.gz" if kind == "gzip" else "in.fz"))
     report = dasksr.upscale_file(source, tmp_path / "a.fits", **QUICK)
-    assert report.dropped == ("the file's other images (1), which --series reads",)
+    assert report.dropped == ("the file's other images (ERR), which --series reads",)
     found, header = read(tmp_path / "a.fits")
     assert np.array_equal(found, dasksr.upscale(first, model="fast"))
     assert header["OBJECT"] == "M 31" and "CROTA2" not in header
-    dasksr.upscale_file(source, tmp_path / "b.fits", series=1, **QUICK)
+    dasksr.upscale_file(source, tmp_path / "b.fits", series="ERR", **QUICK)
     expected = dasksr.upscale(fits.getdata(source, "ERR"), model="fast")
     assert np.array_equal(read(tmp_path / "b.fits")[0], expected)
-    with pytest.raises(dasksr.InputError, match="no series 2; it has 0 SCI, 1 ERR"):
+    with pytest.raises(dasksr.InputError, match="no series 2; it has SCI, ERR"):
         dasksr.upscale_file(source, tmp_path / "c.fits", series=2, **QUICK)
 
 

@@ -1,5 +1,6 @@
 """What the readers of instruments' files share: picking a series, and describing it."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,21 +11,19 @@ from dasksr.core.image import Layout
 from dasksr.core.location import Location
 from dasksr.core.metadata import ome
 from dasksr.core.metadata.record import Metadata
+from dasksr.formats.series import choose
 
 
 def pick_series(
     location: Location, names: Sequence[str], wanted: int | str | None
 ) -> tuple[int, tuple[str, ...]]:
-    """Its number, and a note for `Metadata.unread` if the user may not know of the others."""
+    """Its number, and what is to be said of the others. Names may be blank or shared."""
     if not names:
         raise InputError(f"{location}: holds no image")
-    number = names.index(wanted) if wanted in names else wanted or 0
-    if isinstance(number, str) or number >= len(names):
-        listed = ", ".join(f"{n} {name}".strip() for n, name in enumerate(names[:12]))
-        more = f", and so on to {len(names) - 1}" * (len(names) > 12)
-        raise InputError(f"{location}: has no series {wanted}; it has {listed}{more}")
-    others = f"the file's other images ({len(names) - 1}), which --series reads"
-    return number, (others,) * (wanted is None and len(names) > 1)
+    counts = Counter(names)
+    labels = [name if name and counts[name] == 1 else str(n) for n, name in enumerate(names)]
+    label, others = choose(location, labels, wanted)
+    return (labels.index(label) if isinstance(wanted, str) else wanted or 0), others
 
 
 def described(
