@@ -42,7 +42,7 @@ TILES = 16
 IN_FLIGHT = 12
 LOGGING = """
 import zlib
-from dasksr.stages import tile, upscaled
+from dasksr.stages import enlarging, tile
 
 def logged(recipe, pixels, *arguments):
     name = "survey_block" if len(recipe.counts) > 1 else "upscale_block"
@@ -50,7 +50,7 @@ def logged(recipe, pixels, *arguments):
         print(name, zlib.crc32(pixels.tobytes()), file=log)
     return tile.upscale_block(recipe, pixels, *arguments)
 
-upscaled.upscale_block = logged
+enlarging.upscale_block = logged
 """
 
 

@@ -21,7 +21,7 @@ import dasksr
 from dasksr.core.options import Options
 from dasksr.methods.neighbor.method import NeighborSettings
 from dasksr.methods.onnx.method import OnnxSettings
-from dasksr.stages import upscaled
+from dasksr.stages import enlarging
 
 FUNCTIONS = [name for name in dasksr.__all__ if inspect.isfunction(getattr(dasksr, name))]
 
@@ -66,8 +66,8 @@ def test_any_slice_has_the_pixels_of_the_whole(kind, stack, photo):
 
 
 def test_opening_computes_nothing_and_a_slice_only_its_window(photo, tmp_path, monkeypatch):
-    real, computed = upscaled.upscale_block, []
-    monkeypatch.setattr(upscaled, "upscale_block", lambda *a: computed.append(a[4]) or real(*a))
+    real, computed = enlarging.upscale_block, []
+    monkeypatch.setattr(enlarging, "upscale_block", lambda *a: computed.append(a[4]) or real(*a))
     tifffile.imwrite(tmp_path / "in.tif", np.tile(photo, (9, 9, 1)), tile=(128, 128))
     image = dasksr.open(tmp_path / "in.tif", scale=4)
     with dask.config.set(scheduler=lambda *_, **__: pytest.fail("computed")):
@@ -113,7 +113,7 @@ def test_a_misspelt_keyword_is_named_with_the_right_one(tmp_path):
 
 
 def test_every_option_and_setting_is_a_keyword_and_an_option_of_the_command(cli):
-    parameters, shown = inspect.signature(dasksr.upscale_file).parameters, cli("upscale", "--help")
+    parameters, shown = inspect.signature(dasksr.upscale_files).parameters, cli("upscale", "--help")
     assert all(each.kind != each.VAR_KEYWORD for each in parameters.values())
     assert {name for kind in (NeighborSettings, OnnxSettings) for name in kind.RUN_TIME} < {
         *parameters

@@ -17,7 +17,7 @@ from dasksr.engine.archives import archive
 from dasksr.engine.archives import names as archive_names
 from dasksr.engine.execution import flight
 from dasksr.engine.jobs.job import Job
-from dasksr.stages import upscaled
+from dasksr.stages import enlarging
 
 QUICK = {"model": "sparse", "boundary_iterations": 0}
 IMAGES = ["a.200.png", "a.300.png", "scans/古い 写真.TIF", "scans/deep/<b>[red]x.png", "s.zarr"]
@@ -162,7 +162,7 @@ def test_a_passing_error_is_retried_file_by_file(tree, monkeypatch):
 def test_a_large_file_resumes_within_an_archive(tmp_path, photo, monkeypatch):
     (folder := tmp_path / "in").mkdir()
     tifffile.imwrite(folder / "wide.tif", image := np.tile(photo[:12], (1, 12, 1)))
-    real, calls = upscaled.upscale_block, []
+    real, calls = enlarging.upscale_block, []
 
     def filling(*arguments):
         calls.append(None)
@@ -171,7 +171,7 @@ def test_a_large_file_resumes_within_an_archive(tmp_path, photo, monkeypatch):
         return real(*arguments)
 
     monkeypatch.setattr(archive, "LARGE_PIXELS", 1000)
-    monkeypatch.setattr(upscaled, "upscale_block", filling)
+    monkeypatch.setattr(enlarging, "upscale_block", filling)
     with pytest.raises(DasksrError, match="No space left"):
         run(folder, tmp_path / "out", tile=128, workers=1)
     calls[:] = [None] * 7
@@ -231,17 +231,17 @@ def test_a_file_that_would_keep_cores_waiting_is_split(copies, tiled, tree, phot
 def test_a_split_file_resumes_with_fewer_cores(tmp_path, photo, monkeypatch):
     (folder := tmp_path / "in").mkdir()
     Image.fromarray(np.tile(photo, (3, 3, 1))).save(folder / "middling.tif")
-    real, calls = upscaled.upscale_block, []
+    real, calls = enlarging.upscale_block, []
 
     def filling(recipe, pixels, place, *rest):
         if min(place) > 200:
             raise OSError(28, "No space left on device")
         return real(recipe, pixels, place, *rest)
 
-    monkeypatch.setattr(upscaled, "upscale_block", filling)
+    monkeypatch.setattr(enlarging, "upscale_block", filling)
     with pytest.raises(DasksrError, match="No space left"):
         run(folder, out := tmp_path / "out", tile=128, workers=2)
-    monkeypatch.setattr(upscaled, "upscale_block", lambda *a: calls.append(None) or real(*a))
+    monkeypatch.setattr(enlarging, "upscale_block", lambda *a: calls.append(None) or real(*a))
     assert run(folder, out, tile=128, workers=1) == {"middling.tif": "done"}
     assert len(calls) < 12
     assert {path.name for path in out.iterdir()} == {"dasksr-manifest.jsonl", "middling.tif"}

@@ -63,16 +63,13 @@ def test_crops_are_those_of_a_full_run(scale, models, compare, tmp_path, photo):
     assert np.abs(smooth[..., :3] - np.asarray(pillow)[window]).mean() < 0.3
 
 
-def test_a_crop_keeps_the_last_bit_of_floats(photo):
+def test_a_window_keeps_the_last_bit_of_floats(photo):
     """Eight bits would hide a conv model's cells lying on another grid."""
-    image, model = ArrayImage(photo.astype("f4")), dasksr.load_model("general")
-    halo = Upscaled(image, model, Options()).halo
-    for start in (61, 62):
-        (crop,) = crops.find_crops(image, [0, 1, 2], 64, halo, Window(start, start, 90, 90)).crops
-        expected = dasksr.upscale(image.array)[2 * start : 180, 2 * start : 180]
-        assert np.array_equal(
-            crops.enlarge_by_model(model, Options(), image.layout, crop), expected
-        )
+    image = ArrayImage(photo.astype("f4"))
+    with Upscaled(image, dasksr.load_model("general"), Options()).open() as read:
+        for start in (122, 124):
+            expected = dasksr.upscale(image.array)[start:180, start:180]
+            assert np.array_equal(read((), Window(start, start, 180, 180)), expected)
 
 
 def test_the_detail_of_a_huge_source_is_found_and_all_of_it_is_timed(compare, tmp_path):

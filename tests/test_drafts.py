@@ -11,7 +11,7 @@ from conftest import read_pixels
 
 import dasksr
 from dasksr.reports.describe import describe
-from dasksr.stages import upscaled
+from dasksr.stages import enlarging
 
 QUICK = {"model": "fast", "tile": 128, "workers": 1}
 
@@ -20,7 +20,7 @@ QUICK = {"model": "fast", "tile": 128, "workers": 1}
 def run(monkeypatch, tmp_path):
     """Runs a job, or ``limit`` tiles of it, and returns its report and the tiles it computed."""
     real, pixels = (
-        upscaled.upscale_block,
+        enlarging.upscale_block,
         np.random.default_rng(0).integers(0, 255, (8, 3072), "u1"),
     )
     tifffile.imwrite(tmp_path / "in.tif", pixels)
@@ -35,7 +35,7 @@ def run(monkeypatch, tmp_path):
             computed.append(1)
             return real(*arguments)
 
-        monkeypatch.setattr(upscaled, "upscale_block", counted)
+        monkeypatch.setattr(enlarging, "upscale_block", counted)
         return dasksr.upscale_file(tmp_path / source, target, **QUICK), len(computed)
 
     return run

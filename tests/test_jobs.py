@@ -29,7 +29,7 @@ from dasksr.engine.jobs import job, unfinished
 from dasksr.engine.tiling import Tiling
 from dasksr.formats.zarr.writer import ZarrWriter
 from dasksr.reports.describe import describe
-from dasksr.stages import upscaled
+from dasksr.stages import enlarging, upscaled
 
 QUICK = {"model": "sparse", "boundary_iterations": 0, "tile": 128, "workers": 1}
 #: Eight tiles or more in every format.
@@ -64,7 +64,7 @@ def tiles(monkeypatch):
 
         return call
 
-    monkeypatch.setattr(upscaled, "upscale_block", counted(upscaled.upscale_block))
+    monkeypatch.setattr(enlarging, "upscale_block", counted(enlarging.upscale_block))
     monkeypatch.setattr(flight, "PAUSES", (0.01,))
     return Tiles
 
@@ -226,8 +226,8 @@ def test_a_second_run_is_turned_away(source, expected, cli, monkeypatch, tmp_pat
 
 
 def test_a_source_that_changes_during_the_job_fails_it(source, monkeypatch, tmp_path):
-    real = upscaled.upscale_block
-    monkeypatch.setattr(upscaled, "upscale_block", lambda *given: source.touch() or real(*given))
+    real = enlarging.upscale_block
+    monkeypatch.setattr(enlarging, "upscale_block", lambda *given: source.touch() or real(*given))
     with pytest.raises(DasksrError, match="changed while it was being upscaled"):
         dasksr.upscale_file(source, tmp_path / "o.tif", **QUICK)
     assert names(tmp_path) == ["in.tif"]

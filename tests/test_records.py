@@ -21,7 +21,7 @@ from PIL import Image
 import dasksr
 from dasksr import DasksrError
 from dasksr.engine.jobs import request
-from dasksr.stages import upscaled
+from dasksr.stages import enlarging
 
 MANIFEST, LEDGER = Path("out/dasksr-manifest.jsonl"), Path(".o.tif.dasksr-partial/ledger.jsonl")
 WORLD = "10\n0\n0\n-10\n500005\n3999995\n"
@@ -49,7 +49,7 @@ def upscale(source, **options):
 
 def interrupt(source, monkeypatch):
     """Leave a job with three tiles done."""
-    real, left = upscaled.upscale_block, [1, 2, 3]
+    real, left = enlarging.upscale_block, [1, 2, 3]
 
     def call(*arguments):
         if not left:
@@ -57,7 +57,7 @@ def interrupt(source, monkeypatch):
         return left.pop() and real(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(upscaled, "upscale_block", call)
+        patch.setattr(enlarging, "upscale_block", call)
         upscale(source)
 
 
@@ -155,14 +155,14 @@ def test_a_web_source_is_known_by_its_time_and_not_by_its_signature(web, monkeyp
 
 def test_a_web_source_that_is_replaced_during_the_job_fails_it(web, monkeypatch):
     flat("a.tif", 50, (16, 2048)), flat("b.tif", 200, (16, 2048))
-    real = upscaled.upscale_block
+    real = enlarging.upscale_block
 
     def replacing(*arguments):
         if Path("b.tif").exists():
             Path("b.tif").replace("a.tif")
         return real(*arguments)
 
-    monkeypatch.setattr(upscaled, "upscale_block", replacing)
+    monkeypatch.setattr(enlarging, "upscale_block", replacing)
     with pytest.raises(DasksrError, match=r"a\.tif: changed while it was being upscaled"):
         upscale(f"{web}/a.tif")
     assert [path.name for path in Path().iterdir()] == ["a.tif"]

@@ -5,13 +5,15 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dasksr.api.arguments import model_and_options
 from dasksr.core.destination import PathLike
 from dasksr.core.image import ArrayImage
-from dasksr.core.keywords import ArrayKeywords, sort_keywords, spelled_out
+from dasksr.core.keywords import ArrayKeywords, Scale, spelled_out
+from dasksr.core.options import Options
 from dasksr.engine.arrays.containers import upscale_plain
 from dasksr.engine.arrays.eager import to_numpy
 from dasksr.engine.execution.workers import choose_workers
-from dasksr.models import DEFAULT_MODEL, Model, load_model
+from dasksr.models import DEFAULT_MODEL, Model
 from dasksr.stages.upscaled import Upscaled
 
 if TYPE_CHECKING:
@@ -32,7 +34,7 @@ class _Keywords(ArrayKeywords, total=False):
 @overload
 def upscale(
     image: Container,
-    scale: int | None = ...,
+    scale: Scale = ...,
     model: Model | PathLike = ...,
     *,
     return_report: Literal[False] = ...,
@@ -41,7 +43,7 @@ def upscale(
 @overload
 def upscale(
     image: Container,
-    scale: int | None = ...,
+    scale: Scale = ...,
     model: Model | PathLike = ...,
     *,
     return_report: Literal[True],
@@ -50,7 +52,7 @@ def upscale(
 @overload
 def upscale(
     image: ArrayLike,
-    scale: int | None = ...,
+    scale: Scale = ...,
     model: Model | PathLike = ...,
     *,
     return_report: bool = ...,
@@ -59,7 +61,7 @@ def upscale(
 @spelled_out
 def upscale(
     image: Any,
-    scale: int | None = None,
+    scale: Scale = None,
     model: Model | PathLike = DEFAULT_MODEL,
     *,
     workers: int | None = None,
@@ -75,9 +77,20 @@ def upscale(
     image
         The last two axes, apart from the channels, are rows and columns.
     scale
-        By default 2 for a built-in model, and a trained model's own scale.
+        A factor from 1 to 16, or those for (rows, columns) or (planes, rows, columns). By default
+        2 for a built-in model, and a trained model's own scale.
     model
-        A built-in name, the path of a saved model, or a `Model`.
+        A built-in name, the path of a saved model, or a `Model`. "lanczos", "bicubic" and
+        "nearest" are plain interpolations.
+    size
+        In place of a scale: (width, height) in pixels, of which one may be None, or "WxH".
+    resolution
+        In place of a scale: the size of an output pixel, in the coordinates' units or as text with
+        a unit, such as "0.1um" or "600dpi".
+    like
+        In place of a scale: a raster file or an xarray object, whose grid and extent are taken.
+    isotropic
+        Add planes along z, until their spacing is the size of an output pixel.
     channel_axis
         Not needed for a last axis of 3 (RGB) or 4 (four bands).
     alpha
@@ -121,11 +134,10 @@ def upscale(
     >>> dasksr.upscale(data.coins(), scale=3).shape
     (909, 1152)
     """
-    options, settings = sort_keywords(keywords)
-    loaded = load_model(model, scale).with_settings(**settings)
+    loaded, options = model_and_options(scale, model, keywords)
 
-    def enlarge(source: ArrayImage) -> tuple[Any, Any]:
-        enlarged = Upscaled(source, loaded, options)
+    def enlarge(source: ArrayImage, own: Options | None = None) -> tuple[Any, Any]:
+        enlarged = Upscaled(source, loaded, own or options)
         if hasattr(source.array, "dask"):
             from dasksr.engine.arrays.lazy import to_dask
 

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any, Unpack
 
+from dasksr.api.arguments import model_and_options
 from dasksr.core.destination import PathLike
 from dasksr.core.errors import InputError
-from dasksr.core.keywords import FileKeywords, sort_keywords, spelled_out
+from dasksr.core.keywords import FileKeywords, FolderKeywords, Scale, spelled_out
 from dasksr.core.location import as_location
 from dasksr.engine.archives import archive
 from dasksr.engine.archives.manifest import FileReport
@@ -15,7 +16,7 @@ from dasksr.engine.archives.names import is_archive
 from dasksr.engine.estimate import Estimate, predict
 from dasksr.engine.execution.workers import choose_workers
 from dasksr.engine.jobs.job import Job
-from dasksr.models import DEFAULT_MODEL, Model, load_model
+from dasksr.models import DEFAULT_MODEL, Model
 from dasksr.stages.upscaled import Report
 
 Sources = PathLike | Iterable[PathLike]
@@ -25,7 +26,7 @@ Sources = PathLike | Iterable[PathLike]
 def upscale_file(
     src: PathLike,
     dst: PathLike,
-    scale: int | None = None,
+    scale: Scale = None,
     model: Model | PathLike = DEFAULT_MODEL,
     *,
     workers: int | None = None,
@@ -71,8 +72,7 @@ def upscale_file(
     >>> dasksr.upscale_file("scene.tif", "large.tif", scale=3, compression="zstd").shape
     (600, 720, 3)
     """
-    options, settings = sort_keywords(keywords)
-    loaded = load_model(model, scale).with_settings(**settings)
+    loaded, options = model_and_options(scale, model, keywords)
     job = Job(as_location(src), as_location(dst), loaded, options)
     job.check_destination()
     with (
@@ -86,7 +86,7 @@ def upscale_file(
 def upscale_files(
     sources: Sources,
     folder: PathLike,
-    scale: int | None = None,
+    scale: Scale = None,
     model: Model | PathLike = DEFAULT_MODEL,
     *,
     format: str | None = None,
@@ -94,7 +94,7 @@ def upscale_files(
     client: Any = None,
     processes: bool | None = False,
     progress: bool = False,
-    **keywords: Unpack[FileKeywords],
+    **keywords: Unpack[FolderKeywords],
 ) -> list[FileReport]:
     """Enlarge many images, mirroring them in a folder. Another call does only what is missing.
 
@@ -104,6 +104,9 @@ def upscale_files(
         A folder, a pattern or a list of paths.
     format
         The outputs' suffix. By default each source's own.
+    mosaic
+        Whether the files are georeferenced tiles on one grid. Each then takes its halo from its
+        neighbours, so that no join shows.
     processes
         If None, a local cluster is started only for many files on many cores.
     folder, scale, model, workers, client, progress, **keywords
@@ -120,8 +123,7 @@ def upscale_files(
     >>> [report.status for report in dasksr.upscale_files("scans", "large")]
     ['done']
     """
-    options, settings = sort_keywords(keywords)
-    loaded = load_model(model, scale).with_settings(**settings)
+    loaded, options = model_and_options(scale, model, keywords)
     choose = partial(archive.choose_pool, workers, client, progress, processes)
     return archive.run(_listed(sources), os.fspath(folder), format, loaded, options, choose)
 
@@ -130,7 +132,7 @@ def upscale_files(
 def estimate(
     src: Sources,
     dst: PathLike,
-    scale: int | None = None,
+    scale: Scale = None,
     model: Model | PathLike = DEFAULT_MODEL,
     *,
     format: str | None = None,
@@ -138,7 +140,7 @@ def estimate(
     client: Any = None,
     processes: bool | None = False,
     progress: bool = False,
-    **keywords: Unpack[FileKeywords],
+    **keywords: Unpack[FolderKeywords],
 ) -> Estimate:
     """What :func:`upscale_file` or :func:`upscale_files` would cost, given the same arguments.
 
@@ -152,8 +154,7 @@ def estimate(
     >>> dasksr.estimate("scene.tif", "large.png", scale=4).megapixels
     0.768
     """
-    (options, settings), sources = sort_keywords(keywords), _listed(src)
-    loaded = load_model(model, scale).with_settings(**settings)
+    (loaded, options), sources = model_and_options(scale, model, keywords), _listed(src)
     with choose_workers(workers, client, progress, bool(processes)) as chosen:
         if is_archive(sources, os.fspath(dst)):
             return archive.predict(sources, os.fspath(dst), format, loaded, options, chosen)

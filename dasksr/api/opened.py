@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
+from dasksr.api.arguments import model_and_options
 from dasksr.core.destination import PathLike
-from dasksr.core.keywords import SourceKeywords, sort_keywords, spelled_out
+from dasksr.core.keywords import Scale, SourceKeywords, spelled_out
 from dasksr.core.location import as_location
 from dasksr.core.pieces import KeptOpen
 from dasksr.core.window import Window
@@ -15,7 +16,7 @@ from dasksr.engine.execution.workers import choose_workers
 from dasksr.engine.tile_run import TileRun
 from dasksr.engine.tiling import Tiling
 from dasksr.formats.writer import ArrayWriter
-from dasksr.models import DEFAULT_MODEL, Model, load_model
+from dasksr.models import DEFAULT_MODEL, Model
 from dasksr.stages import upscaled
 from dasksr.stages.opening import open_source
 
@@ -109,7 +110,7 @@ def _narrowed(
 @spelled_out
 def open(
     src: PathLike,
-    scale: int | None = None,
+    scale: Scale = None,
     model: Model | PathLike = DEFAULT_MODEL,
     **keywords: Unpack[SourceKeywords],
 ) -> Upscaled:
@@ -131,6 +132,5 @@ def open(
     >>> large.shape, large[100:300, 200:250].shape
     ((800, 960, 3), (200, 50, 3))
     """
-    options, settings = sort_keywords(keywords)
-    loaded = load_model(model, scale).with_settings(**settings)
+    loaded, options = model_and_options(scale, model, keywords)
     return Upscaled(KeptOpen.of(open_source(as_location(src), options)), loaded, options)

@@ -7,7 +7,18 @@ from typer import Argument, Option
 
 import dasksr
 from dasksr.cli import display
-from dasksr.cli.options import MODEL, SOURCE, AsJson, ModelNames, Overwrite, Scale, given, taking
+from dasksr.cli.options import (
+    GRID,
+    MODEL,
+    SOURCE,
+    AsJson,
+    Factors,
+    ModelNames,
+    Overwrite,
+    Scale,
+    given,
+    taking,
+)
 from dasksr.core.location import as_location
 from dasksr.core.words import time_in_words
 
@@ -36,11 +47,11 @@ def info(
         (display.warn if as_json else display.say)(f"Wrote {plot}")
 
 
-@taking(*{*SOURCE, *MODEL, "workers"} - {"region", "bands", "ibp_tolerance"})
+@taking(*{*GRID, *SOURCE, *MODEL, "workers"} - {"mosaic", "region", "bands", "ibp_tolerance"})
 def compare(
     src: Annotated[str, Argument(help="An image of any size, or its URL.")],
     model: ModelNames = None,
-    scale: Scale = None,
+    scale: Factors = None,
     region: Annotated[
         str | None,
         Option(metavar="X,Y,W,H", help="Show this window. [default: the most detailed ones]"),

@@ -9,18 +9,29 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 Images = Annotated[list[Path], Argument(help="Sharp images, or folders of them.")]
-_MODEL_HELP = "general, best, clean, fast, neighbor, sparse, a trained model, or an .onnx file."
+_MODEL_HELP = "general, best, clean, fast, neighbor, sparse, lanczos, bicubic, nearest, or a path."
 ModelName = Annotated[str, Option(help=_MODEL_HELP)]
 ModelNames = Annotated[
     list[str] | None, Option(help=f"{_MODEL_HELP} Repeat it for several. [default: general]")
 ]
 Scale = Annotated[int | None, Option(help="[default: 2, or a trained model's own]")]
+Factors = Annotated[
+    str | None,
+    Option("--scale", metavar="S|Y,X|Z,Y,X", help="From 1 to 16. [default: 2, or the model's own]"),
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the destination if it exists.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 PSF_HELP = "bicubic, area, gaussian:SIGMA, taps:1,2,1, a kernel's file, or a chain joined by +."
 
 #: Under each heading: an option's name, its type and its help. A plain bool is a flag.
 _GROUPS: dict[str, dict[str, tuple[Any, str]]] = {
+    "The output's grid": {
+        "size": (str, "In pixels as displayed: WxH, Wx or xH."),
+        "resolution": (str, "A pixel's size, in the CRS's units or as 0.1um or 600dpi."),
+        "like": (str, "A raster whose grid and extent are taken."),
+        "isotropic": (bool, "Add planes until their spacing is a pixel's size."),
+        "mosaic": (bool, "A folder's georeferenced tiles take halos from their neighbours."),
+    },
     "What the source holds": {
         "region": (str, "X,Y,W,H: only this window, in input pixels."),
         "series": (str, "Which image of a file that holds several: a name, or a number from 0."),
@@ -59,7 +70,7 @@ _GROUPS: dict[str, dict[str, tuple[Any, str]]] = {
         "tile": (int, "The side of a tile, in input pixels. It changes no pixel."),
     },
 }
-SOURCE, MODEL, OUTPUT, RUNNING = map(tuple, _GROUPS.values())
+GRID, SOURCE, MODEL, OUTPUT, RUNNING = map(tuple, _GROUPS.values())
 
 
 def taking(*names: str) -> Callable[[Any], Any]:

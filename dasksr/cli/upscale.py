@@ -12,13 +12,14 @@ from typer import Argument, Exit, Option
 import dasksr
 from dasksr.cli import display
 from dasksr.cli.options import (
+    GRID,
     MODEL,
     OUTPUT,
     RUNNING,
     SOURCE,
+    Factors,
     ModelName,
     Overwrite,
-    Scale,
     given,
     taking,
 )
@@ -26,7 +27,7 @@ from dasksr.core.location import as_location
 from dasksr.core.words import size_in_words
 
 
-@taking(*SOURCE, *MODEL, *OUTPUT, *RUNNING)
+@taking(*GRID, *SOURCE, *MODEL, *OUTPUT, *RUNNING)
 def upscale(
     # Text, because a Path would turn the two slashes of a URL into one.
     src: Annotated[
@@ -36,7 +37,7 @@ def upscale(
         str,
         Argument(help="Its suffix picks the format, as .tif, .png or .ome.zarr do. Or a folder."),
     ],
-    scale: Scale = None,
+    scale: Factors = None,
     model: ModelName = "general",
     overwrite: Overwrite = False,
     dry_run: Annotated[
@@ -59,6 +60,8 @@ def upscale(
         raise dasksr.DasksrError(
             "--format is for a folder; the name of one output picks its format"
         )
+    if keywords["mosaic"] and not has_many:
+        raise dasksr.InputError("--mosaic is for a folder of tiles, with a folder as DST")
     if dry_run:
         _show_estimate(dasksr.estimate(src, dst, **options))
     elif has_many:

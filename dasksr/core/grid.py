@@ -1,10 +1,14 @@
 """Where an output's pixels lie on its source's. All metadata follows this one transform."""
 
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dasksr.core.window import Window
+
+#: Positions that differ by less than this share of a pixel are the same.
+TOLERANCE = 1e-3
 
 
 class Span(NamedTuple):
@@ -23,6 +27,15 @@ class Span(NamedTuple):
         length = int(source_length * scale + 0.5)
         return cls(length / source_length, 0, length, source_length)
 
+    def tidied(self) -> "Span":
+        """Without the rounding errors of a scale and a start that are meant to be simple."""
+        scale, start = float(self.scale), float(self.start)
+        simple = float(Fraction(scale).limit_denominator(100))
+        scale = simple if abs(simple / scale - 1) * self.length < TOLERANCE else scale
+        edges = round(start * scale)
+        start = edges / scale if abs(edges - start * scale) < TOLERANCE else start
+        return self._replace(scale=scale, start=start)
+
     @property
     def is_whole(self) -> bool:
         return not self.start and abs(self.length - self.source_length * self.scale) < 1
@@ -32,7 +45,7 @@ class Span(NamedTuple):
 
     def edge(self, position: Any) -> Any:
         """The output's nearest edge. Spans of the source that meet get spans that meet."""
-        return np.floor(self.to_output(position) + 0.5 - 1e-9).astype(int).clip(0, self.length)
+        return np.floor(self.to_output(position) + 0.5 + 1e-9).astype(int).clip(0, self.length)
 
     def centres(self, pixels: slice | None = None) -> np.ndarray:
         """The source's positions of the centres of output pixels. By default, of all."""
@@ -98,3 +111,34 @@ class Grid(NamedTuple):
     def under(self, window: Window) -> Window:
         (top, bottom), (left, right) = map(Span.under, self[:2], window.slices)
         return Window(top, left, bottom, right)
+
+
+class Place(NamedTuple):
+    """Where a raster lies on the ground."""
+
+    shape: tuple[int, int]
+    #: From a column and a row, counted from the outer corner, to x and y. In rasterio's order.
+    transform: tuple[float, ...]
+    #: As WKT, if it is known.
+    crs: str | None
+    #: What it was read from.
+    files: tuple[Any, ...] = ()
+    #: An xarray's own y and x.
+    coordinates: tuple[np.ndarray, ...] = ()
+
+    @property
+    def centres(self) -> tuple[np.ndarray, ...]:
+        """The y of each row and the x of each column, as rioxarray works them out."""
+        a, _, c, _, e, f = self.transform
+        rows, columns = (np.arange(length) for length in self.shape)
+        return self.coordinates or (rows * e + (e * 0.5 + f), columns * a + (a * 0.5 + c))
+
+    def spans_of(self, other: "Place") -> tuple[Span, Span] | None:
+        """The other's rows and columns on this raster, unless it is turned or mirrored."""
+        own, theirs = (np.array(place.transform, float).reshape(2, 3) for place in (self, other))
+        theirs[:, 2] -= own[:, 2]
+        (across, skew, left), (shear, down, top) = np.linalg.solve(own[:, :2], theirs)
+        if min(across, down) <= 0 or max(abs(skew), abs(shear)) * max(other.shape) > TOLERANCE:
+            return None
+        rows, columns = map(Span, (1 / down, 1 / across), (top, left), other.shape, self.shape)
+        return rows.tidied(), columns.tidied()

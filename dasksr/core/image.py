@@ -46,6 +46,8 @@ class Image(ABC):
     may_hold_classes = True
     #: Whether its colours come from a palette that starts with black, as that of a mask does.
     has_mask_palette = False
+    #: Of a mosaic: the one tile that is to be enlarged, and that the metadata describes.
+    focus: Window | None = None
     #: Every file or store that its pixels and their meaning come from.
     files: tuple[Location, ...] = ()
 
@@ -81,7 +83,9 @@ class Image(ABC):
 class ArrayImage(Image):
     """A NumPy or Dask array, or anything that NumPy can convert."""
 
-    def __init__(self, array: Any, layout: Layout | None = None) -> None:
+    def __init__(
+        self, array: Any, layout: Layout | None = None, metadata: Metadata | None = None
+    ) -> None:
         is_masked = np.ma.isMaskedArray(getattr(array, "_meta", array))
         if hasattr(array, "coords") or (is_masked and not layout):
             raise InputError(
@@ -90,7 +94,7 @@ class ArrayImage(Image):
             )
         array = array if hasattr(array, "dask") or is_masked else np.asarray(array)
         layout = layout or Layout.of_array(array, "array")
-        super().__init__("array", "array", layout, Metadata())
+        super().__init__("array", "array", layout, metadata or Metadata())
         self.array = array
 
     def __getstate__(self) -> dict[str, Any]:

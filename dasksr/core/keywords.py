@@ -11,6 +11,8 @@ from numpy.typing import DTypeLike
 from dasksr.core.errors import InputError
 from dasksr.core.options import Options
 
+#: One factor, or those for (rows, columns), or for (planes, rows, columns).
+Scale = float | Sequence[float] | str | None
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -34,6 +36,11 @@ class ArrayKeywords(ModelKeywords, total=False):
     range: tuple[float, float] | str | None
     nodata: float | None
     bands: Sequence[int] | int | str | None
+    size: str | tuple[int | None, int | None] | None
+    resolution: float | str | None
+    #: A raster's path or URL, or an xarray object.
+    like: Any
+    isotropic: bool
     tile: int | None
     ibp_tolerance: float | None
 
@@ -54,6 +61,10 @@ class FileKeywords(SourceKeywords, total=False):
     shard: bool
     strip_metadata: bool
     overwrite: bool
+
+
+class FolderKeywords(FileKeywords, total=False):
+    mosaic: bool
 
 
 def spelled_out(function: Function) -> Function:

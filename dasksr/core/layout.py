@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dasksr.core.errors import InputError
-from dasksr.core.gaps import find_invalid
+from dasksr.core.gaps import as_marker, find_invalid
 from dasksr.core.window import Window
 
 #: A position along the axes that are neither rows, columns nor channels, such as time or depth.
@@ -85,6 +85,10 @@ class Layout:
     def color_channels(self) -> int:
         """The channels other than alpha."""
         return self.channels - bool(self.alpha)
+
+    @property
+    def marks(self) -> tuple[float, ...]:
+        return () if self.nodata is None else (self.nodata, *self.other_nodata)
 
     @property
     def may_have_gaps(self) -> bool:
@@ -186,6 +190,16 @@ class Layout:
         lengths = dict(enumerate(self.shape)) | dict(zip(self.spatial_axes, size, strict=True))
         lengths |= zip(self.frame_axes, frames, strict=False)
         return replace(self, shape=tuple(lengths.values()))
+
+    def blank(self, size: tuple[int, int]) -> np.ndarray:
+        """Missing pixels, as (rows, columns, channels)."""
+        pixels, marker = (
+            np.zeros((*size, self.channels), self.dtype),
+            as_marker(self.nodata, self.dtype),
+        )
+        if marker is not None or self.dtype.kind == "f":
+            pixels[..., : self.color_channels] = np.nan if marker is None else marker
+        return pixels
 
     def with_mask(self) -> "Layout":
         """With one more channel, for a mask band."""

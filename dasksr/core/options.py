@@ -1,5 +1,6 @@
 """All that a user can choose about one image, but for the model."""
 
+import re
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -8,12 +9,23 @@ import numpy as np
 
 from dasksr.core.errors import InputError, check_choice, check_range
 from dasksr.core.gaps import exact_number
+from dasksr.core.grid import Place
+from dasksr.core.metadata.units import UNIT_NAMES
 
 _RANGES = {
     "tile": (1, 16_384),
     "ibp_iterations": (0, 100),
     "quality": (1, 100),
 }
+MOST_SCALE = 16
+#: Of each group, only one can be given.
+_RIVALS = (
+    ("scale", "size", "resolution", "like"),
+    ("like", "region", "mosaic"),
+    ("size", "mosaic"),
+    ("isotropic", "a scale for z"),
+    ("alpha", "no_alpha"),
+)
 _DTYPES = ("uint8", "uint16", "uint32", "int8", "int16", "int32", "float32", "float64")
 
 
@@ -34,6 +46,14 @@ class Options:
     nodata: Any = None
     bands: Any = None
 
+    # The output's grid.
+    scale: Any = None
+    size: Any = None
+    resolution: Any = None
+    like: Place | None = None
+    isotropic: bool = False
+    mosaic: bool = False
+
     # How it is enlarged.
     tile: int | None = None
     ibp_iterations: int | None = None
@@ -50,6 +70,7 @@ class Options:
     overwrite: bool = False
 
     def __post_init__(self) -> None:
+        self._check_grid()
         for name, (low, high) in _RANGES.items():
             if (value := getattr(self, name)) is not None:
                 check_range(name, value, low, high)
@@ -65,8 +86,6 @@ class Options:
             check_choice("ome_version", self.ome_version, ("0.5", "0.4"))
         if self.color is not None:
             check_choice("color", self.color, ("rgb", "bands"))
-        if self.alpha and self.no_alpha:
-            raise InputError("alpha and no_alpha contradict each other; give one of them")
         if self.range is not None:
             ends = _numbers(self.range)
             if len(ends) != 2 or not ends[0] < ends[1]:
@@ -87,6 +106,53 @@ class Options:
             name = self.dtype if isinstance(self.dtype, str) else np.dtype(self.dtype).name
             check_choice("dtype", name, _DTYPES)
             object.__setattr__(self, "dtype", name)
+
+    def _check_grid(self) -> None:
+        if self.scale is not None:
+            factors = _numbers(self.scale)
+            if not 1 <= len(factors) <= 3 or not all(1 <= n <= MOST_SCALE for n in factors):
+                form = f"a number from 1 to {MOST_SCALE}, or such numbers as Y,X or Z,Y,X"
+                raise InputError(f"scale must be {form}, not {self.scale!r}")
+            object.__setattr__(
+                self, "scale", tuple(map(float, factors)) * (1 + (len(factors) == 1))
+            )
+        if self.size is not None:
+            object.__setattr__(self, "size", _width_and_height(self.size))
+        if self.resolution is not None:
+            object.__setattr__(self, "resolution", _length(self.resolution))
+        given = {name for name, value in vars(self).items() if value}
+        given |= {"a scale for z"} if len(self.scale or ()) == 3 else set()
+        for rivals in _RIVALS:
+            if len(both := [name for name in rivals if name in given]) > 1:
+                raise InputError(f"{both[0]} and {both[1]} contradict each other; give one of them")
+
+
+def _width_and_height(size: Any) -> tuple[int | None, ...]:
+    parts = size.lower().split("x") if isinstance(size, str) else size if np.iterable(size) else ()
+    sides = [None if part in ("", None) else (*_numbers([part]), 0)[0] for part in parts]
+    if (
+        len(sides) != 2
+        or not any(sides)
+        or not all(isinstance(n, int) and n > 0 for n in sides if n is not None)
+    ):
+        raise InputError(f"size must be WxH, Wx or xH in pixels, such as 1920x, not {size!r}")
+    return tuple(sides)
+
+
+def _length(given: Any) -> tuple[float, str | None]:
+    """A pixel's size and its unit, if it has one."""
+    if isinstance(given, tuple):
+        return given
+    found = re.fullmatch(r"\s*([\d.]+(?:[eE][-+]?\d+)?)\s*(\D*?)\s*", str(given))
+    (number, *_), symbol = (*_numbers(found[1]), 0) if found else (0,), found[2] if found else ""
+    if 0 < number < np.inf and symbol.lower() in ("dpi", "ppi"):
+        return 1 / number, "inch"
+    unit = UNIT_NAMES.get(symbol, "")
+    if not 0 < number < np.inf or (symbol and (not unit or "second" in unit)):
+        raise InputError(
+            f"resolution must be a pixel's size, such as 20, 0.1um or 600dpi, not {given!r}"
+        )
+    return number, unit or None
 
 
 def _numbers(given: Any) -> tuple[Any, ...]:

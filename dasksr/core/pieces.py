@@ -24,8 +24,7 @@ class Piece:
     window: Window
     #: None on the way to a task that has it already.
     image: Image | None
-    #: The pixels of those of its sources that a task cannot read for itself.
-    supplies: tuple[np.ndarray, ...]
+    supplies: "Supplies"
 
     @property
     def core(self) -> Window:
@@ -33,13 +32,18 @@ class Piece:
         return self.block.within(self.window)
 
     def read(self, tally: Tally | None = None) -> np.ndarray:
-        supplies = iter(self.supplies)
-
-        def fetch(leaf: Image, index: Index, window: Window) -> np.ndarray:
-            return read_once(leaf, index, window) if leaf.random_access else next(supplies)
-
         assert self.image is not None
-        return self.image.pull(self.index, self.window, fetch, tally)
+        return self.image.pull(self.index, self.window, self.supplies, tally)
+
+
+class Supplies:
+    """A `Fetch` that brings along the pixels that a task cannot read for itself."""
+
+    def __init__(self, pixels: dict[Block, np.ndarray] | None = None) -> None:
+        self._pixels = pixels or {}
+
+    def __call__(self, leaf: Image, index: Index, window: Window) -> np.ndarray:
+        return read_once(leaf, index, window) if leaf.random_access else self._pixels[index, window]
 
 
 def read_once(image: Image, index: Index, window: Window) -> np.ndarray:
@@ -68,11 +72,15 @@ def split_frames(image: Image, area: Window, side: int) -> list[Block]:
 def cut_pieces(
     image: Image, blocks: Iterable[Block], halo: int = 0, bounds: Window | None = None
 ) -> Iterator[Piece]:
+    """Pieces that follow each other and need the same pixels, as a brick's do, share them."""
+    needs, supplies = list[Any](), Supplies()
     with fetching() as fetch:
         for index, block in blocks:
             window = block.grown(halo, bounds or image.layout.bounds)
-            held = (need for need in image.leaves(index, window) if not need[0].random_access)
-            yield Piece(index, block, window, image, tuple(fetch(*need) for need in held))
+            if needs != (needs := list(image.leaves(index, window))):
+                held = (need for need in needs if not need[0].random_access)
+                supplies = Supplies({need[1:]: fetch(*need) for need in held})
+            yield Piece(index, block, window, image, supplies)
 
 
 class KeptOpen(Image):

@@ -1,5 +1,6 @@
 """What a job will cost, from a few of its tiles, really computed and really encoded."""
 
+import math
 import shutil
 import statistics
 import tempfile
@@ -91,7 +92,7 @@ def _trial_writer(output: Output) -> Iterator[tuple[Writer, Path]]:
 def sample_blocks(tiling: Tiling, count: int = SAMPLES) -> list[Block]:
     # Steps of the golden ratio spread over rows, columns and frames alike.
     numbers = sorted({int((0.5 + 0.618034 * n) % 1 * len(tiling)) for n in range(count)})
-    side = min(max(tiling.image.tile, 256), _SAMPLE_SIDE) * tiling.image.model.scale
+    side = math.ceil(min(max(tiling.image.tile, 256), _SAMPLE_SIDE) * tiling.image.scale)
     return [(index, next(block.split(side))) for index, block in map(tiling.block, numbers)]
 
 

@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
-from itertools import islice
+from itertools import chain, islice, tee
 from typing import Any
 
 from dasksr.core.errors import DasksrError, in_words, kind_of
@@ -56,7 +56,7 @@ def _pull_pieces(
 def _located(error: BaseException, image: Upscaled, piece: Piece) -> DasksrError:
     is_named = isinstance(error, DasksrError) and not isinstance(error, WorkersDied)
     cause = str(error) if is_named else f"{image.name}: {in_words(error)}"
-    return kind_of(error)(f"{cause}, {place_in_words(piece.index, image.in_original(piece.block))}")
+    return kind_of(error)(f"{cause}, {place_in_words(piece.index, image.grid.under(piece.block))}")
 
 
 class TileRun:
@@ -138,10 +138,10 @@ class TileRun:
     def _pass(self, task: Any, image: Upscaled, done: bytearray, name: str, title: str) -> Any:
         """Yield the number and the result of each block that is not ``done``, as they end."""
         tiling, workers, before = self._tiling, self._workers, done.count(True)
-        pieces: Any = cut_pieces(image, (tiling.block(n) for n in range(len(done)) if not done[n]))
-        bare = (replace(piece, image=None) for piece in pieces)  # It goes to each worker once.
-        count = tiling.blocks_per_task(workers.cores)
-        groups = iter(lambda: list(islice(bare, count)), [])
+        tasks, again = tee(tiling.tasks(done, workers.cores))
+        pieces: Any = cut_pieces(image, chain.from_iterable(again))
+        # The image goes to each worker once, and not with each piece.
+        groups = ([replace(p, image=None) for p in islice(pieces, len(blocks))] for blocks in tasks)
         with closing(pieces), closing(workers.completed(task, groups, f"{name}_tile")) as ended:
             title = f"{title} {self._label}".strip()
             yield from workers.track(self._results(ended), len(done), title, "tile", before)

@@ -1,8 +1,10 @@
 """The grid of blocks that is laid on an output."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -21,6 +23,8 @@ _LIBRARY_BYTES, _WORKING_BYTES = 250_000_000, 48
 _BLOCK_BYTES, _TASKS_PER_CORE = 64 * 1024**2, 32
 #: To a task. However small a block is, a tiled format pads it to a whole tile.
 _MOST_BLOCKS = 64
+#: Of a brick's output. A deeper one wastes less on its halo.
+_BRICK_BYTES = 24 * 1024**2
 
 
 @dataclass(frozen=True)
@@ -30,13 +34,15 @@ class Tiling:
     image: Upscaled
     #: Of a block, in output pixels. It owns whole chunks of the output.
     side: int
+    #: Along z, the planes of a brick. Its blocks go to one task.
+    depth: int = 1
 
     @classmethod
     def of(
         cls, image: Upscaled, writer: Writer, workers: Workers, side: int | None = None
     ) -> "Tiling":
         """The largest tiles that suit the workers. A job that resumes keeps its ``side``."""
-        layout, scale, is_given = image.layout, image.model.scale, bool(image.options.tile)
+        layout, scale, is_given = image.layout, image.scale, bool(image.options.tile)
         largest, (limit, threads) = image.default_tile(workers.cores), workers.memory
         tiles = [largest] + [n for n in (256, 128, 64) if n < largest and not is_given]
         choices = [(tile, max(tile, 128)) for tile in tiles]
@@ -48,7 +54,7 @@ class Tiling:
                     choices.insert(0, (largest, larger))
         for tile, least in choices:
             whole_chunks = math.ceil(least * scale / writer.chunk) * writer.chunk
-            tiling = cls(image.tiled(tile), side or whole_chunks)
+            tiling = cls._bricked(image, tile, side or whole_chunks)
             if tiling.memory(threads) <= limit:
                 return tiling
         raise InputError(
@@ -57,26 +63,68 @@ class Tiling:
             f"; give it more memory or fewer threads{', or use a smaller --tile' * is_given}"
         )
 
+    @classmethod
+    def _bricked(cls, image: Upscaled, tile: int, side: int) -> "Tiling":
+        if image.depth_axis is None:
+            return cls(image.tiled(tile), side)
+        layout, planes = image.layout, image.layout.frames[image.depth_axis]
+        block = (
+            math.prod(min(side, n) for n in layout.bounds.shape)
+            * layout.channels
+            * layout.dtype.itemsize
+        )
+        depth = min(max(_BRICK_BYTES // block, 8), 128)
+        whole = image.grid.depth.length if image.grid.depth else planes
+        return cls(image.tiled(tile, [*range(0, whole, depth), whole]), side, depth)
+
     def memory(self, threads: int) -> int:
         """About the most bytes that a process needs to run this many tasks at once."""
-        layout, scale = self.image.layout, self.image.model.scale
+        image, layout, scale = self.image, self.image.layout, self.image.scale
 
-        def pixels(side: int) -> int:
+        def pixels(side: float) -> float:
             margin = 2 * self.image.halo * scale
             return math.prod(min(side, length) + margin for length in layout.bounds.shape)
 
-        tile = pixels(min(self.image.tile * scale, self.side)) * _WORKING_BYTES
+        between = (image.gain / scale) ** 2  # The model's own pixels, for each of the output's.
+        tile = pixels(min(image.tile * scale, self.side)) * _WORKING_BYTES * between
         # A block is held as pixels and encoded, and two more may be waiting to be placed.
-        block = pixels(self.side) * layout.channels * layout.dtype.itemsize * (4 + 2 / scale**2)
+        copies = (
+            4 * self.depth
+            + (2 * self.depth + 8 * image.depth_halo) / scale**2
+            + between * (between != 1)
+        )
+        block = pixels(self.side) * layout.channels * layout.dtype.itemsize * copies
         return _LIBRARY_BYTES + round(min(threads, len(self)) * (tile + block))
 
-    def blocks_per_task(self, cores: int) -> int:
+    def tasks(self, done: bytearray, cores: int) -> Iterator[list[Block]]:
+        """The blocks that are not done. Each plane of the source is needed for one stretch."""
+        if (axis := self.image.depth_axis) is None:
+            blocks = (self.block(number) for number in range(len(self)) if not done[number])
+            count = self._blocks_per_task(cores)
+            yield from iter(lambda: list(islice(blocks, count)), [])
+            return
+        *frames, rows, columns = self.grid
+        planes, stride = frames.pop(axis), math.prod(self.grid[axis + 1 :])
+        for *others, brick, row, column in np.ndindex(
+            *frames, -(-planes // self.depth), rows, columns
+        ):
+            first = brick * self.depth
+            start = int(
+                np.ravel_multi_index(
+                    (*others[:axis], first, *others[axis:], row, column), self.grid
+                )
+            )
+            numbers = range(start, start + min(self.depth, planes - first) * stride, stride)
+            if task := [self.block(number) for number in numbers if not done[number]]:
+                yield task
+
+    def _blocks_per_task(self, cores: int) -> int:
         """By default, small planes and the blocks of a thin strip go several to a task."""
         if self.image.options.tile:
             return 1
         # By the frame and not the region, since a piece may be a view that keeps its whole frame.
-        frame = self.image.original.layout.bounds.scaled(self.image.model.scale)
-        pixels = math.prod(min(self.side, length) for length in frame.shape)
+        frame = self.image.original.layout.bounds.shape
+        pixels = math.prod(min(self.side, math.ceil(length * self.image.scale)) for length in frame)
         return max(1, min(self.side**2 // pixels, len(self) // (4 * cores), _MOST_BLOCKS))
 
     @cached_property

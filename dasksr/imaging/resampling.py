@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dasksr.core.grid import Grid
 from dasksr.core.window import Window
 from dasksr.imaging import simd
 from dasksr.imaging.jit import inline, kernel
@@ -28,6 +29,14 @@ def cubic(x: np.ndarray) -> np.ndarray:
 
 def lanczos3(x: np.ndarray) -> np.ndarray:
     return np.where(np.abs(x) < 3, np.sinc(x) * np.sinc(x / 3), 0.0)
+
+
+def box(x: np.ndarray) -> np.ndarray:
+    return (np.abs(x) < 0.5) * 1.0
+
+
+#: By name, each weight function and its radius.
+KERNELS = {"lanczos": (lanczos3, 3), "bicubic": (cubic, 2), "nearest": (box, 1)}
 
 
 def mirror(indices: np.ndarray, length: int) -> np.ndarray:
@@ -238,6 +247,66 @@ class Interpolator:
         starts = (rows.reshape(len(result), -1) - first) * (width * scale)
         _heighten(wide.ravel(), starts, self.taps, result)
         return result
+
+
+class Resampler:
+    """Takes planes to any grid, as Pillow does. A pixel's weights follow from its own position."""
+
+    def __init__(
+        self, function: Callable[[np.ndarray], np.ndarray], radius: float, grid: Grid
+    ) -> None:
+        self._function, self._grid = function, grid
+        # A kernel widens to what it reduces, so that nothing aliases.
+        self._widths = [max(1, 1 / span.scale) for span in (grid.rows, grid.columns)]
+        self._radii = [math.ceil(radius * width) for width in self._widths]
+        #: How far it looks beyond the source's pixel that is nearest.
+        self.reach = max(self._radii)
+
+    def taking(self, place: Window, wanted: Window) -> Callable[[np.ndarray], np.ndarray]:
+        """A function from a plane that lies at ``place`` in the source to the ``wanted`` window."""
+        passes = []
+        for axis, span in enumerate((self._grid.rows, self._grid.columns)):
+            centres, radius = span.centres(wanted.slices[axis]) - 0.5, self._radii[axis]
+            taken = np.floor(centres).astype(int)[:, None] + np.arange(1 - radius, radius + 1)
+            taps = self._function((taken - centres[:, None]) / self._widths[axis])
+            positions = mirror(taken, span.source_length) - place[axis]
+            passes.append((positions, taps / taps.sum(axis=1, keepdims=True)))
+
+        def resample(plane: np.ndarray) -> np.ndarray:
+            for positions, taps in passes:
+                plane = _mix_rows(plane, positions, taps)
+            return plane
+
+        return resample
+
+
+@kernel
+def _mix_and_turn(
+    source: np.ndarray, starts: np.ndarray, taps: np.ndarray, rows: np.ndarray, result: np.ndarray
+) -> None:
+    """A few rows at a time, which are still in the cache when they are written as columns."""
+    for first in range(0, len(starts), len(rows)):
+        count = min(len(rows), len(starts) - first)
+        for y in range(count):
+            _mix(source, starts[first + y], taps[first + y], rows[y])
+        for x in range(len(result)):
+            for y in range(count):
+                result[x, np.uintp(first + y)] = rows[y, x]
+
+
+def _mix_rows(plane: np.ndarray, positions: np.ndarray, taps: np.ndarray) -> np.ndarray:
+    """The result is transposed, so two calls resample both axes."""
+    plane, width = as_samples(plane, "C"), plane.shape[1]
+    if plane.dtype == np.float64:
+        level = plane[positions[:, positions.shape[1] // 2]]  # Differences keep a flat area flat.
+        terms = (
+            (plane[run] - level) * weights[:, None]
+            for run, weights in zip(positions.T, taps.T, strict=True)
+        )
+        return np.ascontiguousarray((level + sum(terms)).T)
+    result = _floats(width, len(positions))
+    _mix_and_turn(plane.ravel(), positions * width, taps, _floats(16, width), result)
+    return result
 
 
 def bicubic(scale: int) -> Interpolator:

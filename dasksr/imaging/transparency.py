@@ -27,10 +27,10 @@ class Unweighting:
 
     def __call__(self, weighted: np.ndarray, enlarged: np.ndarray, alpha: np.ndarray) -> np.ndarray:
         """``enlarged`` was made from ``weighted``, and ``alpha`` was enlarged in the same way."""
-        mean = _ratio(self._smooth(weighted, self._wanted), self._coverage)
+        mean = ratio(self._smooth(weighted, self._wanted), self._coverage)
         divisor = np.maximum(alpha, self._faintest)
-        return _ratio(enlarged + mean * (divisor - alpha), divisor)
+        return ratio(enlarged + mean * (divisor - alpha), divisor)
 
 
-def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
     return np.divide(above, below, out=np.zeros_like(above), where=below > 0)

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dasksr.core.image import ArrayImage
 from dasksr.core.layout import Index, Layout
 from dasksr.core.options import Options
 from dasksr.core.pieces import Piece, cut_from
@@ -21,6 +20,7 @@ from dasksr.imaging.metrics import SSIM_RADIUS, ssim_map
 from dasksr.imaging.resampling import bicubic, each_band, lanczos, repeat_pixels
 from dasksr.imaging.validity import fill_invalid, to_dtype, with_gaps_as_nan
 from dasksr.models import Model
+from dasksr.stages.stage import Unread
 from dasksr.stages.upscaled import Upscaled
 
 #: The contenders that come before the models.
@@ -65,7 +65,7 @@ class Trial:
         if (unit := model.upscaler.unit(self.layout.dtype)) != 1:
             model = model.with_settings(white_level=unit)  # As for the image's own dtype.
         # Each block is one tile.
-        return Upscaled(ArrayImage(np.empty(0), floats), model, replace(options, tile=1024))
+        return Upscaled(Unread(floats), model, replace(options, tile=1024))
 
     def halo(self, model: Model, options: Options, degradation: Degradation) -> int:
         """In pixels of the sharp image."""

@@ -11,6 +11,7 @@ from dasksr.core.window import Window
 from dasksr.imaging.degradation import Degradation
 from dasksr.methods.base import Method, Settings, Upscaler
 from dasksr.methods.conv.method import Conv
+from dasksr.methods.interpolation import Interpolation
 from dasksr.methods.neighbor.method import Neighbor
 from dasksr.methods.onnx.method import Onnx
 from dasksr.methods.sparse.method import Sparse
@@ -23,6 +24,7 @@ BUILT_IN: dict[str, type[Method]] = {
     "sparse": Sparse,
     "conv": Conv,
     "onnx": Onnx,
+    "interpolation": Interpolation,
 }
 
 

@@ -1,17 +1,23 @@
 """Finding and loading models."""
 
+import math
+from collections.abc import Sequence
 from functools import cache
+from itertools import combinations_with_replacement
 from pathlib import Path
 
 from dasksr.core.destination import PathLike
 from dasksr.core.errors import InputError, MissingFileError
 from dasksr.core.location import local_path
 from dasksr.imaging.degradation import Degradation, check_scale
+from dasksr.imaging.resampling import KERNELS
 from dasksr.models.model import Model
 
 BUILTIN_FOLDER = Path(__file__).parent / "builtin"
 CONV_NAMES = ("general", "best", "clean", "fast")
-BUILTIN_NAMES = (*CONV_NAMES, "neighbor", "sparse")
+#: Plain interpolations, which go straight to any scale.
+CONTROL_NAMES = tuple(KERNELS)
+BUILTIN_NAMES = (*CONV_NAMES, "neighbor", "sparse", *CONTROL_NAMES)
 BUILTIN_SCALES = (2, 3, 4)
 #: The scales that a conv model reaches in two passes. The smaller goes first, which costs less.
 TWO_PASSES = {6: (2, 3), 8: (2, 4)}
@@ -25,6 +31,9 @@ def builtin_path(name: str, scale: int) -> Path:
 
 @cache
 def _load_builtin(name: str, scale: int) -> Model:
+    if name in CONTROL_NAMES:
+        degradation = Degradation.from_psf("bicubic", scale)
+        return Model("interpolation", degradation, {"kernel": name}, {}, {}, name)
     passes = TWO_PASSES if name in CONV_NAMES else {}
     if scale in passes:
         return _in_two_passes(*(_load_builtin(name, step) for step in passes[scale]))
@@ -72,3 +81,32 @@ def load_model(model: Model | PathLike = DEFAULT_MODEL, scale: int | None = None
     if scale not in (None, loaded.scale):
         raise InputError(f"{model}: the model has no x{scale}; it was trained for x{loaded.scale}")
     return loaded
+
+
+def _steps(factor: float, scales: Sequence[int]) -> tuple[int, ...]:
+    """The fewest that reach the least product at or above ``factor``, the smallest first."""
+    runs = (each for count in range(1, 6) for each in combinations_with_replacement(scales, count))
+    return min((each for each in runs if math.prod(each) >= factor - 1e-9), key=math.prod)
+
+
+def _scales_of(name: str) -> tuple[int, ...]:
+    return (*BUILTIN_SCALES, *(TWO_PASSES if name in CONV_NAMES else ()))
+
+
+def first_scale(name: str, factor: float) -> int:
+    """That of a built-in model's first run on the way to ``factor``."""
+    return _steps(factor, _scales_of(name))[0]
+
+
+def passes_to(factor: float, model: Model) -> list[Model]:
+    """A built-in model has siblings at other scales. Any other is run again and again."""
+    # One that a user has trained goes by its method's name, which may be "sparse".
+    is_renamed = model.name != model.method or model.path == builtin_path(model.name, model.scale)
+    if model.name not in BUILTIN_NAMES or not is_renamed:
+        return [model] * len(_steps(factor, [model.scale]))
+    usual = _load_builtin(model.name, model.scale).settings
+    changes = {key: value for key, value in model.settings.items() if value != usual[key]}
+    return [
+        model if scale == model.scale else _load_builtin(model.name, scale).with_settings(**changes)
+        for scale in _steps(factor, _scales_of(model.name))
+    ]

@@ -4,29 +4,31 @@ import base64
 import json
 import math
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
 import imagecodecs
 import numpy as np
 
+from dasksr.api.arguments import options_and_settings
 from dasksr.core.destination import PathLike, check_destination, staged
 from dasksr.core.errors import InputError, blaming
-from dasksr.core.image import Image
-from dasksr.core.keywords import FileKeywords, sort_keywords, spelled_out
+from dasksr.core.image import Block, Image
+from dasksr.core.keywords import FileKeywords, Scale, spelled_out
+from dasksr.core.layout import Index
 from dasksr.core.location import as_location, local_path
-from dasksr.core.options import Options
+from dasksr.core.pieces import Piece, cut_pieces
 from dasksr.core.window import Window
 from dasksr.core.words import printable, time_in_words
 from dasksr.engine import estimate
-from dasksr.engine.execution.workers import choose_workers
+from dasksr.engine.execution.workers import Workers, choose_workers
 from dasksr.formats.picture import png_chunks
 from dasksr.learning.contenders import Models, listed, load_contenders
-from dasksr.models import DEFAULT_MODEL, Model
-from dasksr.reports.crops import Crop, Search, enlarge_by_lanczos, enlarge_by_model, find_crops
+from dasksr.models import DEFAULT_MODEL, load_model
+from dasksr.reports.crops import Crop, Search, find_crops
 from dasksr.reports.look import Look, frame_in_words
 from dasksr.stages import opening
+from dasksr.stages.target import area_of
 from dasksr.stages.upscaled import Upscaled
 
 #: Of an enlarged region. More would make the page slow to open.
@@ -38,7 +40,8 @@ class Comparison:
     """What :func:`compare` wrote."""
 
     path: Path
-    scale: int
+    #: One factor, or those down and across.
+    scale: float | tuple[float, float]
     #: The crops as X, Y, W and H, the most detailed first.
     regions: tuple[tuple[int, int, int, int], ...]
     #: For each model, about how long the whole image would take to become a TIFF, on ``cores``.
@@ -53,7 +56,7 @@ def compare(
     src: PathLike,
     out: PathLike | None = None,
     models: Models = DEFAULT_MODEL,
-    scale: int | None = None,
+    scale: Scale = None,
     *,
     workers: int | None = None,
     **keywords: Unpack[FileKeywords],
@@ -90,44 +93,58 @@ def compare(
     path = local_path(out or f"{Path(source.absolute().name).stem}-compare.html")
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{path}: the name must end in .html")
-    options, settings = sort_keywords(keywords | {"bands": None})
+    options, settings = options_and_settings(scale, keywords | {"bands": None})
     image = opening.open_source(source, options)
-    loaded = load_contenders(models, scale, **settings)
+    loaded = load_contenders(models, None, **settings)
     model_files = [file for model in loaded.values() for file in model.files]
     check_destination(path, options.overwrite, [*image.files, *model_files])
-    scale = next(iter(loaded.values())).scale
+    if not (options.scale or options.size or options.resolution or options.like):
+        options = replace(options, scale=next(iter(loaded.values())).scale)
     whole = replace(options, region=None, ibp_tolerance=None)
-    region = options.region and Upscaled(image, next(iter(loaded.values())), options).area
-    if region and math.prod(region.scaled(scale).shape) > MAX_SHOWN_PIXELS:
-        side = math.isqrt(MAX_SHOWN_PIXELS) // scale
-        raise InputError(f"{source}: at x{scale}, a page shows a region of up to {side} x {side}")
-
-    look = Look(image, keywords.get("bands"))
     enlarged = {name: Upscaled(image, model, whole) for name, model in loaded.items()}
-    halo = max(each.halo for each in enlarged.values())
-    with choose_workers(workers, None, False) as chosen:
-        search = find_crops(image, look.channels, min(256, 1024 // scale), halo, region)
-        look.fit([crop.pixels[crop.core.slices] for crop in search.crops])
-        drawn = list(
-            chosen.map(partial(_draw_sides, look, [*loaded.values()], whole), search.crops)
+    first = next(iter(enlarged.values()))
+    region = options.region and area_of(image, options)
+    if region and math.prod(first.grid.over(region).shape) > MAX_SHOWN_PIXELS:
+        side = int(math.isqrt(MAX_SHOWN_PIXELS) / first.scale)
+        raise InputError(
+            f"{source}: at x{first.scale:.4g}, a page shows a region of up to {side} x {side}"
         )
-        samples = [(index, window.scaled(scale)) for index, window in search.samples]
-        seconds = {}
+
+    look, covered = Look(image, keywords.get("bands")), first.grid.under(first.layout.bounds)
+    with choose_workers(workers, None, False) as chosen:
+        search = find_crops(
+            image, look.channels, min(256, int(1024 / first.scale)), region, covered
+        )
+        look.fit([crop.pixels for crop in search.crops])
+        sides = [
+            Upscaled(image, load_model("lanczos"), replace(whole, ibp_iterations=0)),
+            *enlarged.values(),
+        ]
+        drawn = _draw_sides(look, sides, search.crops, chosen)
+        samples, seconds = [_over(first, *block) for block in search.samples], {}
         for name, each in enlarged.items():
             output = opening.plan_output(Path("whole.tif"), each, whole)
             seconds[name] = estimate.predict(each, output, chosen, samples).seconds
 
+    scales = first.grid.rows.scale, first.grid.columns.scale
+    even = first.grid.even_scale and float(f"{first.grid.even_scale:.3g}")
+    shown: Any = (int(even) if even % 1 == 0 else even) if even else scales
     notes = (*_search_notes(image, search, region), *look.notes())
     regions = tuple(_as_region(crop.block) for crop in search.crops)
     height, width = image.layout.bounds.shape
     facts = {
         "name": printable(source.absolute().name),
         "size": [width, height],
-        "scale": scale,
+        "scale": shown if even else " \u00d7 ".join(f"{n:.3g}" for n in scales),
+        "enlarged": first.layout.bounds.shape[::-1],
         "cores": chosen.cores,
         "models": [
-            {"name": printable(name), "identity": repr(model), "time": time_in_words(seconds[name])}
-            for name, model in loaded.items()
+            {
+                "name": printable(name),
+                "identity": each.models_in_words,
+                "time": time_in_words(seconds[name]),
+            }
+            for name, each in enlarged.items()
         ],
         "crops": [
             {"region": region, "frame": frame_in_words(image, crop.frame), "sides": sides}
@@ -136,27 +153,44 @@ def compare(
         "notes": notes,
     }
     _write_page(path, facts, options.overwrite)
-    return Comparison(path, scale, regions, seconds, chosen.cores, notes)
+    return Comparison(path, shown, regions, seconds, chosen.cores, notes)
 
 
 def _as_region(window: Window) -> tuple[int, int, int, int]:
     return window.left, window.top, window.shape[1], window.shape[0]
 
 
-def _draw_sides(look: Look, models: list[Model], options: Options, crop: Crop) -> list[str]:
-    """The input, Lanczos and each model, as data URLs."""
+def _over(image: Upscaled, index: Index, window: Window) -> Block:
+    """The output's block that lies over one of the original."""
+    if (span := image.grid.depth) and (z := image.depth_axis) is not None:
+        index = (
+            *index[:z],
+            min(int(span.to_output(index[z] + 0.5)), span.length - 1),
+            *index[z + 1 :],
+        )
+    return index, image.grid.over(window)
 
-    def as_url(pixels: np.ndarray) -> str:
-        shown = look(pixels, crop.frame)
-        shown = shown[..., :3] if shown[..., 3].min() == 255 else shown
-        png = bytes(imagecodecs.png_encode(shown.copy()))
-        if look.profile:  # The browser applies it.
-            png = png_chunks.with_profile(png, look.profile)
-        return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
-    sides = [crop.pixels[crop.core.slices], enlarge_by_lanczos(models[0].scale, look.layout, crop)]
-    sides += [enlarge_by_model(model, options, look.layout, crop) for model in models]
-    return [*map(as_url, sides)]
+def _as_url(look: Look, index: Index, pixels: np.ndarray) -> str:
+    shown = look(pixels, index)
+    shown = shown[..., :3] if shown[..., 3].min() == 255 else shown
+    png = bytes(imagecodecs.png_encode(shown.copy()))
+    if look.profile:  # The browser applies it.
+        png = png_chunks.with_profile(png, look.profile)
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+
+
+def _draw_sides(
+    look: Look, sides: list[Upscaled], crops: list[Crop], workers: Workers
+) -> list[list[str]]:
+    """For each crop: the input, Lanczos and each model, as data URLs."""
+    drawn = [[_as_url(look, crop.frame, crop.pixels)] for crop in crops]
+    order = sorted(range(len(crops)), key=lambda number: crops[number][:2])
+    for side in sides:
+        pieces = cut_pieces(side, (_over(side, *crops[number][:2]) for number in order))
+        for number, pixels in zip(order, workers.map(Piece.read, pieces), strict=True):
+            drawn[number].append(_as_url(look, crops[number].frame, pixels[..., look.channels]))
+    return drawn
 
 
 def _search_notes(image: Image, search: Search, region: Window | None) -> list[str]:

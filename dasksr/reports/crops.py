@@ -1,4 +1,4 @@
-"""A few detailed crops of an image of any size, and what a real run would make of them."""
+"""Finding a few detailed crops of an image of any size."""
 
 import math
 import time
@@ -8,15 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dasksr.core.image import ArrayImage, Block, Image
+from dasksr.core.image import Block, Image
 from dasksr.core.layout import Index, Layout
-from dasksr.core.options import Options
-from dasksr.core.pieces import cut_from
 from dasksr.core.window import Window
-from dasksr.imaging.resampling import lanczos, repeat_pixels
-from dasksr.imaging.validity import fill_invalid, to_dtype, with_gaps_as_nan
-from dasksr.models import Model
-from dasksr.stages.upscaled import Upscaled
+from dasksr.imaging.validity import with_gaps_as_nan
 
 _CROPS = 4
 _WINDOWS = 64
@@ -31,13 +26,7 @@ _TIMED_WINDOWS = 6
 class Crop(NamedTuple):
     frame: Index
     block: Window
-    #: The block with its halo, and their pixels.
-    window: Window
     pixels: np.ndarray
-
-    @property
-    def core(self) -> Window:
-        return self.block.within(self.window)
 
 
 @dataclass(frozen=True)
@@ -66,10 +55,13 @@ def narrowed(layout: Layout, channels: list[int]) -> Layout:
 
 
 def find_crops(
-    image: Image, channels: list[int], side: int, halo: int, region: Window | None
+    image: Image, channels: list[int], side: int, region: Window | None, covered: Window
 ) -> Search:
-    """Look at a bounded number of windows, or at ``region`` in a bounded number of frames."""
-    blocks, top_rows = _spread_blocks(image, side, halo)
+    """Look at a bounded number of windows, or at ``region`` in a bounded number of frames.
+
+    ``covered`` is the part of the image that the output lies over.
+    """
+    blocks, top_rows = _spread_blocks(image, side, covered)
     # Hundreds of bands make even a small window slow.
     timed = [blocks[number] for number in _spread(len(blocks), _TIMED_WINDOWS)]
     samples = [
@@ -86,9 +78,8 @@ def find_crops(
             if found and time.monotonic() > deadline:
                 samples = samples[:1]
                 break
-            window = block.grown(halo, image.layout.bounds)
-            crop = Crop(index, block, window, read(index, window)[..., channels])
-            found.append((_detail(crop.pixels[crop.core.slices], layout), crop))
+            crop = Crop(index, block, read(index, block)[..., channels])
+            found.append((_detail(crop.pixels, layout), crop))
     found.sort(key=lambda pair: -pair[0])
     detailed = [crop for detail, crop in found[: 1 if region else _CROPS] if detail > 0]
     crops = detailed or [found[0][1]]
@@ -107,15 +98,15 @@ def _starts(length: int, side: int, count: int) -> list[int]:
     return [max(middle - side // 2, 0) for middle in middles]
 
 
-def _spread_blocks(image: Image, side: int, halo: int) -> tuple[list[Block], int | None]:
-    layout, (height, width) = image.layout, image.layout.bounds.shape
+def _spread_blocks(image: Image, side: int, covered: Window) -> tuple[list[Block], int | None]:
+    layout, (height, width) = image.layout, covered.shape
     frames, strips = math.prod(layout.frames), _WINDOWS
     if not image.random_access:
-        row_bytes = width * layout.channels * layout.dtype.itemsize
-        strips = max(1, _DECODED_BYTES // (min(side + 2 * halo, height) * row_bytes))
+        row_bytes = layout.bounds.right * layout.channels * layout.dtype.itemsize
+        strips = max(1, _DECODED_BYTES // (min(side, height) * row_bytes))
     numbers = _spread(frames, min(_FRAMES, strips))
     each, strips = _WINDOWS // len(numbers), strips // len(numbers)
-    searched = min(height, strips * (side + 2 * halo)) if image.in_order else height
+    searched = min(height, strips * side) if image.in_order else height
     blocks = []
     for number in numbers:
         index = tuple(map(int, np.unravel_index(number, (1, *layout.frames))))[1:]
@@ -125,7 +116,8 @@ def _spread_blocks(image: Image, side: int, halo: int) -> tuple[list[Block], int
         rows = max(math.isqrt(each), each // max(area.right // side, 1))
         tops = _starts(area.bottom, side, min(rows, strips))
         for top, left in product(tops, _starts(area.right, side, each // len(tops))):
-            blocks.append((index, Window(top, left, top + side, left + side).clipped(area)))
+            window = Window(top, left, top + side, left + side).clipped(area)
+            blocks.append((index, window.moved(*covered[:2])))
     return blocks, searched if searched < height else None
 
 
@@ -133,33 +125,3 @@ def _detail(pixels: np.ndarray, layout: Layout) -> float:
     """The sum of the steps between neighbours. The edge of a gap is no step."""
     values = with_gaps_as_nan(pixels, layout)
     return float(sum(np.nansum(np.abs(np.diff(values, axis=a)), dtype=np.float64) for a in (0, 1)))
-
-
-def enlarge_by_model(model: Model, options: Options, layout: Layout, crop: Crop) -> np.ndarray:
-    image = Upscaled(ArrayImage(np.empty(0), layout), model, options)
-    return image.pull(
-        crop.frame, crop.block.scaled(model.scale), cut_from(crop.pixels, crop.window)
-    )
-
-
-def enlarge_by_lanczos(scale: int, layout: Layout, crop: Crop) -> np.ndarray:
-    """Gaps and labels are treated as for a model, so that only the enlarging differs."""
-    pixels, core, interpolate = crop.pixels, crop.core, lanczos(scale)
-    output = repeat_pixels(pixels[core.slices], scale)
-    gaps = layout.gaps(pixels)
-    repeated = {
-        *layout.class_channels(crop.frame),
-        *[layout.channels - 1] * (layout.alpha == "mask"),
-    }
-    for channel in {*range(layout.channels)} - repeated:
-        band, invalid, nodata = pixels[..., channel], gaps[..., channel], None
-        if channel < layout.color_channels:
-            invalid, nodata = (
-                invalid | (pixels[..., -1] == 0 if layout.alpha else False),
-                layout.nodata,
-            )
-        smooth = interpolate(fill_invalid(band, invalid, interpolate.radius), core)
-        valid = ~repeat_pixels(invalid[core.slices], scale)
-        smooth = smooth.clip(*layout.limits) if channel < layout.color_channels else smooth
-        np.copyto(output[..., channel], to_dtype(smooth, layout.dtype, nodata), where=valid)
-    return output

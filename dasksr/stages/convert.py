@@ -84,3 +84,15 @@ class ConvertedImage(Stage):
         if gaps.any():
             result[gaps] = np.nan if marker is None else marker
         return result
+
+
+class MaskedImage(Stage):
+    """With a mask band that hides nothing, so that an output can mark what lies beyond it."""
+
+    def __init__(self, source: Image) -> None:
+        super().__init__(source, source.layout.with_mask(), replace(source.metadata, axes=None))
+
+    def make(
+        self, _index: Index, window: Window, inputs: list[np.ndarray], _tally: Any
+    ) -> np.ndarray:
+        return np.dstack([inputs[0], np.full(window.shape, self.layout.opaque, self.layout.dtype)])

@@ -126,7 +126,7 @@ def with_classes(image: Image) -> Layout:
                     pixels = recent(index, window)[..., [channel, *[-1] * bool(layout.alpha)]]
                 except DasksrError as error:
                     raise InputError(f"{error}, {place_in_words(index, window)}") from error
-                yield pixels[..., 0], ~layout.gaps(pixels)[..., 0]
+                yield np.ma.getdata(pixels)[..., 0], ~layout.gaps(pixels)[..., 0]
 
         is_map = metadata.is_georeferenced and layout.nodata is not None
         bands = [n for n in range(count) if are_classes(windows(n), layout.dtype, is_map)]

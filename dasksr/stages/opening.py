@@ -16,8 +16,11 @@ from dasksr.stages.bands import PickedImage, find_bands
 from dasksr.stages.convert import ConvertedImage, OpaqueImage
 
 
-def open_source(location: Location, options: Options) -> Image:
-    """As :func:`open_image`, for an image that is about to be enlarged."""
+def open_source(location: Location, options: Options, judges: bool = True) -> Image:
+    """As :func:`open_image`, for an image that is about to be enlarged.
+
+    ``judges`` has a sample of its pixels decide whether they are classes.
+    """
     image = formats.open_declared(location, options)
     image.check_room()
     meaning.check_depth(image)
@@ -28,7 +31,7 @@ def open_source(location: Location, options: Options) -> Image:
             raise InputError(f"{location}: has one band, which cannot be given twice")
         image = image if axis is None else PickedImage(image, axis, picked)
     image.layout = meaning.as_told(image.name, image.layout, options)
-    if options.labels is None:
+    if options.labels is None and judges:
         image = _with_classes(location, image, options)
     if options.dtype and options.dtype != image.layout.dtype.name:
         return ConvertedImage(image, np.dtype(options.dtype))

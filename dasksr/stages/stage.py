@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,9 @@ Need = tuple[Image, Index, Window]
 class Stage(Image):
     """By default a window needs the same window of the source, and leaves it as it is."""
 
+    #: Whether it is the stage that fills in a `Tally`. Any other passes that on to its source.
+    measures = False
+
     def __init__(self, source: Image, layout: Layout, metadata: Metadata | None = None) -> None:
         self.name, self.format_name = source.name, source.format_name
         self.layout, self.metadata = layout, metadata or source.metadata
@@ -26,6 +30,7 @@ class Stage(Image):
             source.files,
             source.may_hold_classes,
         )
+        self.focus = source.focus
         self.random_access, self.in_order = source.random_access, source.in_order
 
     def needs(self, index: Index, window: Window) -> list[Need]:
@@ -39,7 +44,7 @@ class Stage(Image):
     def make(
         self, index: Index, window: Window, inputs: list[np.ndarray], tally: Tally | None
     ) -> np.ndarray:
-        """``inputs`` are what :meth:`needs` asked for."""
+        """``inputs`` are what :meth:`needs` asked for. The tally's window lies on the source."""
         return inputs[0]
 
     def leaves(self, index: Index, window: Window) -> Iterator[Need]:
@@ -49,9 +54,10 @@ class Stage(Image):
     def pull(
         self, index: Index, window: Window, fetch: Fetch, tally: Tally | None = None
     ) -> np.ndarray:
-        below = tally and Tally(self.under(tally.window), tally.residuals)
-        inputs = [image.pull(i, w, fetch, below) for image, i, w in self.needs(index, window)]
-        return self.make(index, window, inputs, tally)
+        tally = tally and Tally(self.under(tally.window), tally.residuals)
+        own, passed = (tally, None) if self.measures else (None, tally)
+        inputs = [image.pull(i, w, fetch, passed) for image, i, w in self.needs(index, window)]
+        return self.make(index, window, inputs, own)
 
     @contextmanager
     def open(self) -> Iterator[Reader]:
@@ -60,14 +66,36 @@ class Stage(Image):
 
 
 class Cropped(Stage):
+    """What the area takes in beyond the source is missing."""
+
     def __init__(self, source: Image, area: Window, frames: list[np.ndarray] | None = None) -> None:
         """``frames`` has the positions to keep along each axis of an `Index`. By default, all."""
         self._area, self._frames = area, frames or [*map(np.arange, source.layout.frames)]
         super().__init__(source, source.layout.sized(area.shape, [*map(len, self._frames)]))
 
     def under(self, window: Window) -> Window:
-        return window.moved(self._area.top, self._area.left)
+        return window.moved(*self._area[:2]).clipped(self.source.layout.bounds)
 
     def needs(self, index: Index, window: Window) -> list[Need]:
         picked = tuple(int(kept[i]) for kept, i in zip(self._frames, index, strict=True))
-        return [(self.source, picked, self.under(window))]
+        return [(self.source, picked, part)] if min((part := self.under(window)).shape) > 0 else []
+
+    def make(
+        self, _index: Index, window: Window, inputs: list[np.ndarray], _tally: Any
+    ) -> np.ndarray:
+        if inputs and inputs[0].shape[:2] == window.shape:
+            return inputs[0]
+        pixels = self.layout.blank(window.shape)
+        for part in inputs:
+            pixels[self.under(window).within(window.moved(*self._area[:2])).slices] = part
+        return pixels
+
+
+class Unread(Image):
+    """Stands for pixels that whoever pulls has at hand."""
+
+    def __init__(self, layout: Layout, name: str = "") -> None:
+        self.name, self.format_name, self.layout, self.metadata = name, "", layout, Metadata()
+
+    def open(self) -> Any:
+        raise NotImplementedError

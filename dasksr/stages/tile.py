@@ -29,9 +29,9 @@ Origin = tuple[int, int]
 Planes = Sequence[np.ndarray]
 
 #: Output is zero or more wherever the input is so, for this many pixels around.
-_SIGN_RADIUS = 2
+SIGN_RADIUS = 2
 #: In a colour picture, rounding is steered only under this level. Above, it costs little light.
-_DIM = 16
+DIM = 16
 
 _back_projection = lru_cache(maxsize=256)(BackProjection)
 _lanczos = lru_cache(lanczos)
@@ -119,6 +119,9 @@ def upscale_block(
             tile.write(group, values, target)
             if tally:
                 tally.add(residuals)
+    if np.ma.isMaskedArray(pixels):
+        mask = np.ma.getmaskarray(pixels)[core.within(place).slices]
+        return np.ma.MaskedArray(output, repeat_pixels(mask, scale))
     return output
 
 
@@ -138,7 +141,7 @@ class _Tile:
         self._scale, self._reach = model.scale, recipe.reach
         around = window.grown(recipe.halo, Window.covering(pixels.shape))
         origin, bounds = (origin[0] + around.top, origin[1] + around.left), around.within(around)
-        self._marks = () if layout.nodata is None else (layout.nodata, *layout.other_nodata)
+        self._marks = layout.marks
         self._pixels = np.ma.getdata(pixels := pixels[around.slices])
         self._gaps = layout.gaps(pixels) if layout.may_have_gaps and not layout.labels else None
 
@@ -226,18 +229,13 @@ class _Tile:
 
     def _lowest(self, plane: np.ndarray) -> Any:
         """The least value that the output may take: one number, or one for each input pixel."""
-        low, high = self._layout.limits
-        if low >= 0 or high <= 0:
-            return low
-        if plane.min() >= 0:
-            return 0
-        return np.where(lowest_around(plane >= 0, _SIGN_RADIUS)[self._exact.slices], 0, float(low))
+        return lowest_for(self._layout, plane, SIGN_RADIUS, self._exact.slices)
 
     def _rounded(self, planes: Planes, lows: Sequence[Any], high: Any) -> np.ndarray:
         for plane, low in zip(planes, lows, strict=True):
             flux.confine(plane, low, high, self._scale, self._recipe.refund_radius)
             if self._layout.dtype.kind != "f":
-                flux.steer_rounding(plane, self._exact_origin, _DIM if len(planes) > 1 else np.inf)
+                flux.steer_rounding(plane, self._exact_origin, DIM if len(planes) > 1 else np.inf)
         return self._as_samples(planes, () if np.ndim(high) else self._marks)
 
     def _as_samples(self, planes: Planes, marks: Sequence[float]) -> np.ndarray:
@@ -318,14 +316,35 @@ class _Tile:
     def residual(self, group: range, values: np.ndarray, counted: Window) -> Residual:
         """Over the part of the tile that lies in ``counted``."""
         part = tuple(slice(max(span.start, 0), max(span.stop, 0)) for span in counted.slices)
-        recorded = self.source[part][..., group.start : group.stop]
         degraded = self._model.degradation(values)[self._window.within(self._measured).slices][part]
-        unseen = None if (gaps := self._own_gaps(group)) is None else gaps[part]
-        if self._layout.has_alpha and (hidden := self.source[part][..., -1:] == 0).any():
-            unseen = np.broadcast_to(hidden, recorded.shape) | (False if unseen is None else unseen)
-        if unseen is not None:
-            recorded, degraded = recorded[~unseen], degraded[~unseen]
-        return Residual(squared_error(recorded, degraded), recorded.size)
+        gaps = None if (gaps := self._own_gaps(group)) is None else gaps[part]
+        return residual_of(self._layout, self.source[part], group, degraded, gaps)
+
+
+def lowest_for(layout: Layout, plane: np.ndarray, radius: int, taken: Any) -> Any:
+    """Zero where the plane is not negative for ``radius`` around. ``taken`` indexes the plane."""
+    low, high = layout.limits
+    if low >= 0 or high <= 0:
+        return low
+    if plane.min() >= 0:
+        return 0
+    return np.where(lowest_around(plane >= 0, radius)[taken], 0, float(low))
+
+
+def residual_of(
+    layout: Layout,
+    pixels: np.ndarray,
+    group: range,
+    degraded: np.ndarray,
+    unseen: np.ndarray | None,
+) -> Residual:
+    """Of a group of the input's channels, but for its gaps and what alpha hides."""
+    recorded = pixels[..., group.start : group.stop]
+    if layout.has_alpha and (hidden := pixels[..., -1:] == 0).any():
+        unseen = np.broadcast_to(hidden, recorded.shape) | (False if unseen is None else unseen)
+    if unseen is not None:
+        recorded, degraded = recorded[~unseen], degraded[~unseen]
+    return Residual(squared_error(recorded, degraded), recorded.size)
 
 
 def _copy_channels(target: np.ndarray, values: np.ndarray) -> None:

@@ -10,19 +10,28 @@ import numpy as np
 
 from dasksr.core.errors import InputError
 from dasksr.core.grid import Grid
-from dasksr.core.image import Image
+from dasksr.core.image import ArrayImage, Image
 from dasksr.core.layout import Index
+from dasksr.core.metadata import geo
+from dasksr.core.metadata.depth import deepened
+from dasksr.core.metadata.record import Metadata
 from dasksr.core.options import Options
-from dasksr.core.residual import Residual, Tally
+from dasksr.core.residual import Residual
 from dasksr.core.window import Window
 from dasksr.imaging.backprojection import DEFAULT_ITERATIONS
-from dasksr.models import Model
-from dasksr.stages.stage import Cropped, Need, Stage
-from dasksr.stages.tile import Recipe, upscale_block
+from dasksr.models import CONTROL_NAMES, Model
+from dasksr.stages.convert import MaskedImage
+from dasksr.stages.depth import Deepened
+from dasksr.stages.enlarging import Route, enlarged
+from dasksr.stages.stage import Cropped, Stage
+from dasksr.stages.target import depth_axis, plan_grid
 from dasksr.version import __version__
 
 #: The most bytes of output that a tile of the default size makes.
 _TILE_BYTES = 32 * 1024**2
+_BRICK_PLANES = 48
+#: Off a model's own scale, a survey enlarges the image for each count, so it tries only these.
+_FEW_COUNTS = (0, 1, 2, 3, 5, 8, 13, 20, 40)
 
 
 @dataclass(frozen=True)
@@ -48,59 +57,86 @@ class Report:
         return cls(**plain)
 
 
-class Modelled(Stage):
-    """One run of a model, at its own scale."""
-
-    def __init__(self, source: Image, recipe: Recipe) -> None:
-        self.recipe, self._scale = recipe, recipe.model.scale
-        super().__init__(source, source.layout.scaled(self._scale))
-
-    def under(self, window: Window) -> Window:
-        return window.reduced(self._scale)
-
-    def _areas(self, window: Window) -> tuple[Window, Window]:
-        """The source's pixels that a window touches, and those with their halo."""
-        core = self.under(window.snapped(self._scale))
-        return core, core.grown(self.recipe.halo, self.source.layout.bounds)
-
-    def needs(self, index: Index, window: Window) -> list[Need]:
-        return [(self.source, index, self._areas(window)[1])]
-
-    def make(
-        self, index: Index, window: Window, inputs: list[np.ndarray], tally: Tally | None
-    ) -> np.ndarray:
-        core, place = self._areas(window)
-        tally = tally and Tally(self.under(tally.window), tally.residuals)
-        pixels = upscale_block(self.recipe, inputs[0], place, index, core, tally)
-        return pixels[window.within(core.scaled(self._scale)).slices]
-
-
 class Upscaled(Stage):
     """``source`` enlarged by ``model``. Nothing is computed until a window is pulled."""
 
     def __init__(self, source: Image, model: Model, options: Options) -> None:
-        self.original, self.model, self.options = source, model, options
-        scale, bounds = model.scale, source.layout.bounds
-        self.area = _area(source, options)
+        self._grid, window = plan_grid(source, options, model.scale)
+        #: Where its pixels lie on the original's.
+        self.grid = self._grid.cut(window)
+        if window.clipped(Window.covering(self._grid.shape)) != window:
+            source = _able_to_mark(source)
+        self.original, self.options, self._family = source, options, model
+        #: Which axis of an `Index` gains planes, if any.
+        self.depth_axis = depth_axis(source) if self.grid.depth else None
         self.counts = iteration_counts(model, options)
-        self._crops: list[tuple[Window, Any]] = [(self.area.scaled(scale), None)]
-        self.tile = self.default_tile(cores=1)
-        software = f"dasksr {__version__}, {model!r}" + ", nearest neighbour" * source.layout.labels
-        metadata = source.metadata.enlarged(
-            Grid.covering(bounds.shape, scale).cut(self.area.scaled(scale)), software
+        self._route = Route.to(self._grid, model, source.layout.labels, self.counts)
+        if self.needs_survey and not (
+            len(self._route.passes) == 1 and self._route.ends_on(self._grid)
+        ):
+            self.counts = [n for n in self.counts if n in _FEW_COUNTS or n == self.counts[-1]]
+        self.model = (*self._route.passes, model)[0]
+        #: The most that its planes are enlarged on their way, and the least that they end up so.
+        self.gain = max(
+            self._route.gain, math.ceil(max(self.grid.rows.scale, self.grid.columns.scale))
         )
-        labels = {
-            name: Upscaled(image, model, Options(region=options.region))
-            for name, image in metadata.label_images.items()
-        }
+        self.scale = min(self.grid.rows.scale, self.grid.columns.scale)
+        self._crops: list[tuple[Window, Any]] = [(window, None)]
+        self._bricks: Sequence[int] | None = None
+        self.tile = self.default_tile(cores=1)
         pixels = self._stages()
-        super().__init__(pixels, pixels.layout, replace(metadata, label_images=labels))
+        super().__init__(pixels, pixels.layout, self._metadata())
+
+    @property
+    def models_in_words(self) -> str:
+        return ", then ".join(map(repr, self._route.passes)) or (
+            self.model.name if self.model.name in CONTROL_NAMES else repr(self.model)
+        )
+
+    def _metadata(self) -> Metadata:
+        source, grid, options = self.original, self.grid, self.options
+        software = (
+            f"dasksr {__version__}, {self.models_in_words}"
+            + ", nearest neighbour" * source.layout.labels
+        )
+        if focus := source.focus:
+            spans = zip((grid.rows, grid.columns), focus[:2], focus.shape, strict=True)
+            rows, columns = (
+                s._replace(start=s.start - at, source_length=n).tidied() for s, at, n in spans
+            )
+            grid = Grid(rows, columns, grid.depth)
+        metadata = source.metadata.enlarged(grid, software)
+        metadata = deepened(metadata, grid.depth) if grid.depth else metadata
+        if options.like and metadata.is_georeferenced:
+            metadata = replace(
+                metadata, geo_tags=geo.with_transform(metadata.geo_tags, options.like.transform)
+            )
+        labels = {name: self._along(image) for name, image in metadata.label_images.items()}
+        return replace(metadata, label_images=labels)
+
+    def _along(self, labels: Image) -> "Upscaled":
+        """A label image of the original, on the same grid."""
+        other, axis = copy(self), depth_axis(labels)
+        depth = self.grid.depth
+        is_as_deep = (
+            depth and axis is not None and labels.layout.frames[axis] == depth.source_length
+        )
+        other.original, other.depth_axis = labels, axis if is_as_deep else None
+        other.grid = self.grid._replace(depth=depth if is_as_deep else None)
+        other._route, other.counts = Route([], "nearest"), [0]
+        Stage.__init__(other, pixels := other._stages(), pixels.layout, other._metadata())
+        return other
 
     def _stages(self) -> Image:
-        recipe = Recipe(self.model, self.original.layout, self.tile, self.counts)
-        #: How much of the original a window needs around it.
-        self.halo = recipe.halo
-        image: Image = Modelled(self.original, recipe)
+        image, margin = self.original, 0
+        if (span := self.grid.depth) and self.depth_axis is not None:
+            count = 0 if self.options.ibp_tolerance is not None else self.counts[-1]
+            edges = self._bricks or [*range(0, span.length, _BRICK_PLANES), span.length]
+            image = Deepened(image, self.depth_axis, span, self._family, count, edges)
+            margin = image.halo
+        image, halo = enlarged(image, self._grid, self._route, self.tile, self.counts)
+        #: How much of the original a window needs around it, and how many planes to each side.
+        self.halo, self.depth_halo = halo + margin, margin
         for area, frames in self._crops:
             image = Cropped(image, area, frames)
         return image
@@ -112,24 +148,34 @@ class Upscaled(Stage):
         other.layout = replace(self.layout, shape=other.source.layout.shape)
         return other
 
+    def make(
+        self, _index: Index, _window: Window, inputs: list[np.ndarray], _tally: Any
+    ) -> np.ndarray:
+        return np.ma.getdata(inputs[0])
+
     def default_tile(self, cores: int) -> int:
         """Large tiles waste little on halos. They shrink to bound memory and to use every core."""
         if self.options.tile:
             return self.options.tile
-        side, layout = 512, self.original.layout
-        pixel_bytes = self.model.scale**2 * max(8, layout.channels * layout.dtype.itemsize)
-        area = math.prod(layout.frames) * math.prod(self.area.shape)
-        while side > 128 and (side**2 * pixel_bytes > _TILE_BYTES or side**2 * (cores - 1) >= area):
+        side, layout = 256 if self.grid.depth else 512, self.original.layout
+        pixel_bytes = self.gain**2 * max(8, layout.channels * layout.dtype.itemsize)
+        area = math.prod(layout.frames) * math.prod(self.grid.shape) / self.scale**2
+        while side > 128 and side**2 * (cores - 1) >= area:
+            side //= 2
+        while side > (128 if self.gain <= 16 else 32) and side**2 * pixel_bytes > _TILE_BYTES:
             side //= 2
         return side
 
-    def tiled(self, tile: int) -> Self:
-        """With the model run on windows of this side, which changes no pixel."""
-        return self._with(tile=tile)
+    def tiled(self, tile: int, bricks: Sequence[int] | None = None) -> Self:
+        """With the model run on windows of this side, and bricks that meet at these planes.
+
+        Neither changes a pixel.
+        """
+        return self._with(tile=tile, _bricks=bricks)
 
     def cropped(self, area: Window, frames: list[np.ndarray]) -> Self:
         """Only for its pixels: the metadata stays that of the whole."""
-        return self._with(_crops=[*self._crops, (area, frames)], area=self.in_original(area))
+        return self._with(_crops=[*self._crops, (area, frames)], grid=self.grid.cut(area))
 
     @property
     def needs_survey(self) -> bool:
@@ -138,20 +184,12 @@ class Upscaled(Stage):
     def settled(self, survey: list[Residual]) -> Self:
         """With the fewest iterations that are within the tolerance, or else the best."""
         errors = [max(residual.rms, self.options.ibp_tolerance or 0) for residual in survey]
-        return self._with(counts=[errors.index(min(errors))])
-
-    def in_original(self, window: Window) -> Window:
-        image: Image = self
-        while image is not self.original and isinstance(image, Stage):
-            window, image = image.under(window), image.source
-        return window
+        return self._with(counts=[self.counts[errors.index(min(errors))]])
 
     def report(self, residuals: list[Residual]) -> Report:
-        layout, count = self.layout, int(self.counts[-1])
+        layout, count, error = self.layout, int(self.counts[-1]), residuals[-1].rms
         bands = tuple(band + 1 for band in layout.class_bands)
-        return Report(
-            layout.shape, repr(self.model), count, residuals[-1].rms, (), layout.labels, bands
-        )
+        return Report(layout.shape, self.models_in_words, count, error, (), layout.labels, bands)
 
 
 def iteration_counts(model: Model, options: Options) -> Sequence[int]:
@@ -162,15 +200,13 @@ def iteration_counts(model: Model, options: Options) -> Sequence[int]:
     return range(1 + (DEFAULT_ITERATIONS if most is None else most))
 
 
-def _area(source: Image, options: Options) -> Window:
-    """The part to enlarge. Halos reach outside it, so its pixels are those of a full run."""
-    bounds = source.layout.bounds
-    if not options.region:
-        return bounds
-    left, top, width, height = options.region
-    if (area := Window(top, left, top + height, left + width)).clipped(bounds) != area:
-        size = f"{bounds.right} x {bounds.bottom}"
-        raise InputError(f"{source.name}: the region reaches outside its {size} pixels")
-    if source.metadata.pages:
-        raise InputError(f"{source.name}: its pages differ, so one region cannot serve them all")
-    return area
+def _able_to_mark(source: Image) -> Image:
+    """Another raster may reach beyond the source, and those pixels must be missing."""
+    layout = source.layout
+    if layout.nodata is not None or layout.alpha or layout.is_masked:
+        return source
+    if layout.dtype.kind == "f":
+        return Stage(source, replace(layout, nodata=math.nan))
+    if isinstance(source, ArrayImage):
+        raise InputError("array: covers only a part of like; give a nodata value for the rest")
+    return MaskedImage(source)

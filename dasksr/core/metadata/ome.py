@@ -1,6 +1,7 @@
 """OME's five axes, and OME-XML."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
@@ -9,6 +10,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from dasksr.core.axes import letter_of
+from dasksr.core.grid import Span
 from dasksr.core.image import Layout
 from dasksr.core.metadata.record import Axis, Channel, Metadata
 from dasksr.core.metadata.units import UNIT_NAMES, UNITS
@@ -142,6 +144,26 @@ def with_channels(xml: str, picked: Sequence[int]) -> str:
             if plane.get("TheC") == str(old)
         ]
     pixels[:] = [*kept, *planes]
+    return ElementTree.tostring(root, "unicode")
+
+
+def with_depth(xml: str, span: Span) -> str:
+    """Each new plane is described as the nearest old one was, but for its position."""
+    root = _parse(xml)
+    pixels = root.findall("Image/Pixels")[0]
+    by_depth: dict[int, list[Element]] = defaultdict(list)
+    for plane in pixels.findall("Plane"):
+        by_depth[int(plane.get("TheZ", 0))].append(plane)
+    pixels[:] = [element for element in pixels if element.tag != "Plane"]
+    step = float(pixels.get("PhysicalSizeZ", 0)) * _metres(pixels, "PhysicalSizeZ", "micrometer")
+    heights = [float(by_depth[z][0].get("PositionZ", 0)) for z in (0, 1) if by_depth[z]]
+    step *= -1 if heights[-1:] < heights[:1] else 1  # A stage may scan downwards.
+    for new, (old, centre) in enumerate(zip(span.nearest(), span.centres(), strict=True)):
+        for plane in by_depth[old]:
+            made = SubElement(pixels, "Plane", plane.attrib, TheZ=str(new))
+            if position := plane.get("PositionZ"):
+                moved = (centre - old - 0.5) * step / _metres(plane, "PositionZ", "micrometer")
+                made.set("PositionZ", f"{float(position) + moved:.12g}")
     return ElementTree.tostring(root, "unicode")
 
 

@@ -156,7 +156,7 @@ class Metadata:
             shown = Grid(*map(Span, (down, across), (0, 0), pages[0].size, self.pages[0].size))
         packet, lost = xmp.enlarged(self.xmp, shown, grid.is_whole)
         lost += ("the geolocation arrays",) * geo.has_geolocation(self.geo_tags)
-        axes = self._pixel_grid() | self.grid
+        axes = self.pixel_grid()
         for letter, span in (("Y", grid.rows), ("X", grid.columns)):
             axes[letter] = axes[letter].resampled(span.scale, span.start)
         page_tags = tuple(stale.enlarged_tags(tags, grid, grid.is_whole) for tags in self.page_tags)
@@ -178,10 +178,11 @@ class Metadata:
             software=software,
         )
 
-    def _pixel_grid(self) -> dict[str, Axis]:
+    def pixel_grid(self) -> dict[str, Axis]:
+        """`grid`, with X and Y from the resolution if it lacks them."""
         per_inch = self.resolution and self.resolution.per_inch
         steps = [Axis(25_400 / n, "micrometer") for n in per_inch or ()]
-        return dict(zip("XY", steps or [Axis(), Axis()], strict=True))
+        return dict(zip("XY", steps or [Axis(), Axis()], strict=True)) | self.grid
 
     def stripped(self) -> "Metadata":
         """With only what is known to be harmless: how the image is shown, and what it measures."""

@@ -24,6 +24,7 @@ from dasksr.engine.jobs.request import job_record
 from dasksr.formats import registry
 from dasksr.formats.folders import Contents
 from dasksr.models import Model
+from dasksr.stages.mosaic import Mosaic
 from dasksr.stages.upscaled import Report
 
 #: A source and its output, as relative paths.
@@ -71,6 +72,7 @@ class Archive:
     ome_files: frozenset[Location]
     #: At a URL, the folder's files that are no images. A disk is quick enough to ask.
     non_images: frozenset[str] | None
+    mosaic: Mosaic | None
 
     @classmethod
     def of(cls, names: Names, outputs: Listing, model: Model, options: Options) -> "Archive":
@@ -78,7 +80,9 @@ class Archive:
         ome = frozenset(root / name for name in names.outputs if name.lower().endswith(suffixes))
         is_remote = isinstance(names.folder, Url)
         others = frozenset(Contents(outputs, of_outputs=True).others) if is_remote else None
-        return cls(root, names.folder, model, options, ome, others)
+        tiles = (root / name for name in names.outputs)
+        mosaic = Mosaic(tiles, model, options) if options.mosaic else None
+        return cls(root, names.folder, model, options, ome, others, mosaic)
 
     @property
     def scratch(self) -> Path | None:
@@ -86,8 +90,12 @@ class Archive:
         return self.folder / PARTIAL if isinstance(self.folder, Path) else None
 
     @cached_property
-    def settings(self) -> str:
+    def _settings(self) -> str:
         return digest(job_record(self.model, self.options))
+
+    def settings(self, pair: Pair) -> object:
+        tile = self.mosaic and self.mosaic.record(self.root / pair[0])
+        return (self._settings, tile) if tile else self._settings
 
     def is_part_of_another(self, pair: Pair, job: Job) -> bool:
         source = self.root / pair[0]
@@ -95,7 +103,9 @@ class Archive:
         return source in members and source != min(members, key=str)
 
     def fingerprint(self, pair: Pair, source: Fingerprint, output: Iterable[File]) -> str:
-        return digest([self.settings, source.digest, output_stamp(self.folder / pair[1], output)])
+        return digest(
+            [self.settings(pair), source.digest, output_stamp(self.folder / pair[1], output)]
+        )
 
     def is_unchanged(
         self, pair: Pair, earlier: FileReport | None, sources: Listing, outputs: Listing
@@ -112,7 +122,9 @@ class Archive:
             return False
 
     def open(self, pair: Pair) -> Job:
-        return Job(self.root / pair[0], self.folder / pair[1], self.model, self.options)
+        return Job(
+            self.root / pair[0], self.folder / pair[1], self.model, self.options, self.mosaic
+        )
 
     def upscale(self, pair: Pair, run: Callable[[Job], Report | None]) -> FileReport | None:
         """None if ``run`` declines the job."""
@@ -122,7 +134,7 @@ class Archive:
         source, target = self.root / pair[0], self.folder / pair[1]
         # The output itself says what it was made from. So none is orphaned by a crash before its
         # line reached the manifest, and none from another source is taken for this one's.
-        made_by = digest([self.settings, job.fingerprint.digest])
+        made_by = digest([self.settings(pair), job.fingerprint.digest])
         job.notes = {"from": digest(str(source)), "job": made_by}
         with blaming(target, "cannot be written"):
             job.unfinished.destination.recover()

@@ -15,8 +15,8 @@ from dasksr.core.options import Options
 from dasksr.stages.bands import find_bands
 from dasksr.stages.meaning import as_told
 
-#: Gives the enlarged array and the report.
-Enlarge = Callable[[ArrayImage], tuple[Any, Any]]
+#: Takes an `ArrayImage` and perhaps options of its own. Gives the enlarged array and the report.
+Enlarge = Callable[..., tuple[Any, Any]]
 
 
 def upscale_plain(image: Any, told: Options, enlarge: Enlarge) -> tuple[Any, Any]:

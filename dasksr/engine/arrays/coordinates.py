@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from dasksr.core.grid import Grid
+from dasksr.core.grid import TOLERANCE, Grid, Place
 from dasksr.core.metadata import cf, geo
+from dasksr.core.metadata.record import Axis
+from dasksr.core.metadata.units import UNIT_NAMES
+from dasksr.stages.places import SYSTEM, TRANSFORM
 
 _LONGITUDE, _LATITUDE = (
     rf"(nav_|x|t|u|grid_)?{word}(_\w{{1,3}})?" for word in ("lon(s|g|gitudes?)?", "lat(s|itudes?)?")
@@ -57,18 +60,57 @@ def coordinate_variables(dataset: xr.Dataset) -> set[Hashable]:
     return positions.union(_parents_of_bounds(dataset), *listed)
 
 
+def axis_of(image: Any, dimension: Hashable) -> Axis | None:
+    """If its coordinates are evenly spaced, to the precision that they have."""
+    if (
+        dimension not in image.coords
+        or image[dimension].dtype.kind not in "uif"
+        or image.sizes[dimension] < 2
+    ):
+        return None
+    values = image[dimension].values.astype(float)
+    step = (values[-1] - values[0]) / (len(values) - 1)
+    errors = np.abs(values - values[0] - step * np.arange(len(values)))
+    unit = UNIT_NAMES.get(str(image[dimension].attrs.get("units")))
+    return Axis(step, unit, values[0]) if errors.max() < 50 * TOLERANCE * abs(step) else None
+
+
+def georeferencing(image: Any, grid: dict[str, Axis]) -> dict[str, Any]:
+    """As GeoZarr's attributes. rioxarray's transform is the more exact, unless it is stale."""
+    said: Any = next(
+        (c.attrs for c in image.coords.values() if {"crs_wkt", "GeoTransform"} & {*c.attrs}), {}
+    )
+    terms = [*map(float, str(said.get("GeoTransform", "")).split())]
+    transform = [terms[n] for n in (1, 2, 0, 4, 5, 3)] if len(terms) == 6 else None
+    if (x := grid.get("X")) and (y := grid.get("Y")):
+        own = [x.step, 0.0, x.centre - x.step / 2, 0.0, y.step, y.centre - y.step / 2]
+        is_current = transform and np.allclose(transform, own, 0, 1e-6 * abs(x.step))
+        transform = transform if is_current else own
+    return {TRANSFORM: transform, SYSTEM: said.get("crs_wkt")}
+
+
 class Resampler:
     """Numbers and times are interpolated linearly, and carried on at the ends. The rest repeats."""
 
-    def __init__(self, image: Any, spatial: tuple[Hashable, Hashable], scale: int) -> None:
-        self._image, self._spatial, self._scale = image, spatial, scale
+    def __init__(
+        self, image: Any, dimensions: list[Hashable], grid: Grid, like: Place | None
+    ) -> None:
+        """``dimensions`` are those of the grid's spans."""
+        self._image, self._grid, self._like = image, grid, like
+        self._spans: dict[Hashable, Any] = dict(zip(dimensions, grid, strict=False))
         self._parents = _parents_of_bounds(image)
-        self.grid = Grid.covering((image.sizes[spatial[0]], image.sizes[spatial[1]]), scale)
+
+    def attributes(self, old: dict[Any, Any]) -> dict[Any, Any]:
+        new = geo.enlarged_attributes(old, self._grid)
+        if self._like and "GeoTransform" in new:
+            new["GeoTransform"] = " ".join(
+                repr(float(self._like.transform[n])) for n in (2, 0, 1, 5, 3, 4)
+            )
+        return new
 
     def __call__(self, array: xr.DataArray) -> xr.Variable:
-        scale, result = self._scale, array.variable.to_base_variable()
-        attributes = geo.enlarged_attributes(array.attrs, self.grid)
-        if not (dimensions := [d for d in self._spatial if d in array.dims]):
+        result, attributes = array.variable.to_base_variable(), self.attributes(array.attrs)
+        if not (dimensions := [d for d in self._spans if d in array.dims]):
             return xr.Variable(result.dims, result.data, attributes, array.encoding)
         parent = self._parents.get(array.name)
         corners = [d for d in array.dims if parent is not None and d not in parent.dims]
@@ -77,7 +119,7 @@ class Resampler:
             array.dtype.kind in "ui" and len(dimensions) > 1 and not _is_position(described)
         )
         if array.dtype.kind not in "uifmM" or is_numbering or cf.holds_classes(array.attrs):
-            result = result.isel({d: np.arange(array.sizes[d]).repeat(scale) for d in dimensions})
+            result = result.isel({d: self._spans[d].nearest() for d in dimensions})
             return xr.Variable(result.dims, result.data, attributes)
         marks, turn = cf.marks_in(array.attrs), _turn(described)
         if array.dtype.kind in "uif":
@@ -85,18 +127,27 @@ class Resampler:
             result = result.copy(data=np.where(known, result.data.astype(np.float64), np.nan))
         for dimension in dimensions:
             result = self._along(result, dimension, array.name, turn)
-        for corner in corners[:1]:  # CF's cell bounds must narrow as well as move.
-            offsets = _shortest(result - result.isel({corner: 0}), turn)
-            result = result - (offsets - offsets.mean(corner)) * (1 - 1 / scale)
+        for corner in corners[:1]:
+            result = self._narrowed(result, corner, dimensions, turn)
         result = result.fillna(marks[0]) if marks else result
-        if array.name in self._spatial and isinstance(attributes.get("resolution"), Real):
-            attributes["resolution"] /= scale  # From odc-geo.
+        if array.name in self._spans and isinstance(attributes.get("resolution"), Real):
+            attributes["resolution"] /= self._spans[array.name].scale  # From odc-geo.
         bounds = {key: value for key, value in array.encoding.items() if key == "bounds"}
         return xr.Variable(array.dims, result.transpose(*array.dims).data, attributes, bounds)
 
+    def _narrowed(
+        self, bounds: Any, corner: Hashable, dimensions: list[Hashable], turn: float | None
+    ) -> Any:
+        """CF's cell bounds must narrow as well as move. Four corners go round a cell."""
+        offsets = _shortest(bounds - bounds.isel({corner: 0}), turn)
+        offsets, scales = offsets - offsets.mean(corner), [self._spans[d].scale for d in dimensions]
+        if len(scales) == 2 and bounds.sizes[corner] == 4:
+            across = (offsets + offsets.isel({corner: [3, 2, 1, 0]})) / 2
+            return bounds - offsets + across / scales[1] + (offsets - across) / scales[0]
+        return bounds - offsets * (1 - 1 / scales[0])
+
     def _along(self, values: Any, dimension: Hashable, name: Hashable, turn: float | None) -> Any:
-        length = values.sizes[dimension]
-        positions = (np.arange(length * self._scale) + 0.5) / self._scale - 0.5
+        length, positions = values.sizes[dimension], self._spans[dimension].centres() - 0.5
         before = np.floor(positions).astype(int).clip(0, max(length - 2, 0))
         start = values.isel({dimension: before})
         if length == 1:
@@ -109,7 +160,7 @@ class Resampler:
         """One row or column gives no step, but rioxarray's transform does."""
         for holder in self._image.coords.values():
             if len(terms := str(holder.attrs.get("GeoTransform", "")).split()) == 6:
-                return float(terms[5 if dimension == self._spatial[0] else 1])
+                return float(terms[5 if dimension == next(iter(self._spans)) else 1])
         return 0
 
 

@@ -11,8 +11,9 @@ import dask.array as da
 import numpy as np
 from dask.array.overlap import ensure_minimum_chunksize, overlap
 
-from dasksr.core.layout import Index, Layout
-from dasksr.core.pieces import read_once
+from dasksr.core.grid import Span
+from dasksr.core.layout import Index
+from dasksr.core.pieces import Supplies
 from dasksr.core.residual import Tally, added
 from dasksr.core.window import Window
 from dasksr.stages.upscaled import Upscaled
@@ -34,21 +35,25 @@ def to_dask(
     """
     before, after = image.original.layout, image.layout
     given = tuple((length,) for length in before.shape) if source is None else source.chunks
-    cuts, token = _task_chunks(given, before, image.halo), uuid.uuid4().hex
+    cuts, token = _task_chunks(given, image), uuid.uuid4().hex
     one_each = tuple((1,) * len(sizes) for sizes in cuts)
     if source is None:
         blocks, margins = da.empty([*map(len, cuts)], chunks=1), None
     else:
         token = dask.base.tokenize(image.model.hash, repr(before), repr(image.options), cuts)
         blocks = source.rechunk(cuts)
-        margins = {axis: image.halo for axis in before.spatial_axes if len(cuts[axis]) > 1}
+        halos = dict.fromkeys(_spans(image), image.depth_halo + 1)
+        halos |= dict.fromkeys(before.spatial_axes, image.halo + 1)
+        margins = {axis: halo for axis, halo in halos.items() if len(cuts[axis]) > 1}
         blocks = (
             overlap(blocks, margins, boundary="none", allow_rechunk=False) if margins else blocks
         )
 
     # As tasks of their own, these reach each worker once and not with every chunk.
-    shared = dask.delayed(image, name=f"upscaled-{token}", traverse=False)
     edges = [_edges(chunks) for chunks in (cuts, _enlarged(cuts, image))]
+    if image.depth_axis is not None:
+        image = image.tiled(image.tile, edges[1][after.frame_axes[image.depth_axis]])
+    shared = dask.delayed(image, name=f"upscaled-{token}", traverse=False)
     grid = dask.delayed((*edges, margins), name=f"grid-{token}", traverse=False)
     boxes = {"chunks": one_each, "dtype": object, "meta": np.empty((0,) * len(cuts), object)}
     if image.needs_survey:
@@ -68,27 +73,37 @@ def _edges(chunks: Chunks) -> list[list[int]]:
     return [np.cumsum([0, *sizes]).tolist() for sizes in chunks]
 
 
+def _spans(image: Upscaled) -> dict[int, Span]:
+    """By the axes of its shape."""
+    layout, (rows, columns, depth) = image.layout, image.grid
+    spans = dict(zip(layout.spatial_axes, (rows, columns), strict=True))
+    return spans | ({layout.frame_axes[image.depth_axis or 0]: depth} if depth else {})
+
+
 def _enlarged(chunks: Chunks, image: Upscaled) -> Chunks:
     """The output's chunks that lie over these of the original. Some may be empty."""
     layout, sizes = image.layout, list(chunks)
-    for axis, span in zip(layout.spatial_axes, image.area.slices, strict=True):
-        edges = (np.cumsum([0, *chunks[axis]]) - span.start) * image.model.scale
-        sizes[axis] = tuple(np.diff(edges.clip(0, layout.shape[axis])).tolist())
+    for axis, span in _spans(image).items():
+        edges = [0, *span.edge(np.cumsum(chunks[axis][:-1], dtype=int)).tolist(), span.length]
+        sizes[axis] = tuple(np.diff(edges).tolist())
     if layout.channel_axis is not None:
         sizes[layout.channel_axis] = (layout.channels,)
     return tuple(sizes)
 
 
-def _task_chunks(given: Chunks, layout: Layout, halo: int) -> Chunks:
+def _task_chunks(given: Chunks, image: Upscaled) -> Chunks:
     """Small chunks would be mostly halo, and huge ones would leave cores idle."""
+    layout = image.original.layout
     most = min(_MOST_SIDE**2, _MOST_VALUES // layout.channels, layout.pixels // _ENOUGH_TASKS)
-    least = max(halo, _LEAST_SIDE)
+    least = max(image.halo + 1, _LEAST_SIDE)
+    most = 0 if image.grid.depth else most  # A brick is narrow, since it is deep.
     chunks = [(layout.channels,)] * len(given)
     for axis in layout.spatial_axes:
         chunks[axis] = _regrouped(given[axis], least, max(2 * least, math.isqrt(most)))
     frame_pixels = math.prod(max(chunks[axis]) for axis in layout.spatial_axes)
     for axis in layout.frame_axes:
-        chunks[axis] = _regrouped(given[axis], 1, max(1, most // frame_pixels))
+        least = 2 * image.depth_halo + 2 if axis in _spans(image) else 1
+        chunks[axis] = _regrouped(given[axis], least, max(2 * least - 1, most // frame_pixels))
     return tuple(chunks)
 
 
@@ -121,9 +136,14 @@ def _upscale_chunk(
         index = tuple(i - first[axis] for i, axis in zip(index, layout.frame_axes, strict=True))
         return leaf.layout.read(chunk, index, part.moved(*(-first[a] for a in layout.spatial_axes)))
 
-    fetch, tally = read_once if margins is None else from_chunk, Tally(window)
-    indices = product(*(spans[axis] for axis in layout.frame_axes)) if all(spans) else ()
-    frames = [image.pull(index, window, fetch, tally if measure else None) for index in indices]
+    fetch, tally = Supplies() if margins is None else from_chunk, Tally(window)
+    indices, z = list(product(*(spans[axis] for axis in layout.frame_axes))), image.depth_axis
+    # A brick's planes are pulled one after the other.
+    order = indices if z is None else sorted(indices, key=lambda i: (i[:z], i[z + 1 :]))
+    made = {
+        i: image.pull(i, window, fetch, tally if measure else None) for i in order if all(spans)
+    }
+    frames = [made[index] for index in sorted(made)]
     shape = (*(len(spans[axis]) for axis in layout.frame_axes), *window.shape, layout.channels)
     pixels = np.asarray(frames[0] if len(frames) == 1 else frames, layout.dtype).reshape(shape)
     return _box((layout.stored_order(pixels), tally.residuals), len(block_id))

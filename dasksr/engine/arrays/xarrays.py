@@ -9,14 +9,25 @@ import xarray as xr
 
 from dasksr.core import axes
 from dasksr.core.errors import InputError
-from dasksr.core.image import ArrayImage, check_dtype
+from dasksr.core.grid import Place
+from dasksr.core.image import ArrayImage, Image, check_dtype
 from dasksr.core.layout import Layout
-from dasksr.core.metadata import cf, geo
+from dasksr.core.metadata import cf
+from dasksr.core.metadata.record import Metadata
 from dasksr.core.options import Options
 from dasksr.engine.arrays.containers import Enlarge
-from dasksr.engine.arrays.coordinates import Resampler, coordinate_variables, is_declared_position
+from dasksr.engine.arrays.coordinates import (
+    Resampler,
+    axis_of,
+    coordinate_variables,
+    georeferencing,
+    is_declared_position,
+)
 from dasksr.models import Model
 from dasksr.stages.meaning import as_told, names_stains
+from dasksr.stages.places import place_of
+from dasksr.stages.stage import Unread
+from dasksr.stages.target import plan_grid
 from dasksr.version import __version__
 
 #: These parts of an encoding say what the values mean. The rest is about the old storage.
@@ -39,8 +50,21 @@ def upscale_xarray(image: Any, meaning: Options, model: Model, enlarge: Enlarge)
     spatial = _spatial_dimensions([image] if is_single else [*image.data_vars.values()], meaning)
     if meaning.bands:
         image, meaning = _with_bands(image, spatial, meaning)
-    resample = Resampler(image, spatial, model.scale)
+    if meaning.like:
+        image = _turned_like(image, spatial, meaning.like)
+    whole = described(image, "array", spatial)
+    full, window = plan_grid(whole, meaning, model.scale)
+    dimensions = [
+        *spatial,
+        *(d for d in image.sizes if full.depth and str(d) == whole.metadata.name),
+    ]
+    resample = Resampler(image, dimensions, full.cut(window), meaning.like)
     coordinates = {name: resample(array) for name, array in image.coords.items()}
+    for dimension, centres in zip(
+        spatial, meaning.like.centres if meaning.like else (), strict=False
+    ):
+        if dimension in coordinates:  # To the last bit, or xarray would not align the two.
+            coordinates[dimension] = coordinates[dimension].copy(data=centres)
     if is_single:
         check_dtype("array", image.dtype)
         variables, positions = (
@@ -52,17 +76,62 @@ def upscale_xarray(image: Any, meaning: Options, model: Model, enlarge: Enlarge)
     enlarged, reports = {}, {}
     for name, array in variables.items():
         if {*spatial} <= {*array.dims} and array.dtype.kind in "uif" and name not in positions:
-            enlarged[name], reports[name] = _upscale_variable(array, spatial, meaning, enlarge)
-            enlarged[name].attrs |= geo.enlarged_attributes(array.attrs, resample.grid)
+            enlarged[name], reports[name] = _upscale_variable(
+                array, spatial, meaning, whole, enlarge
+            )
+            enlarged[name].attrs = resample.attributes(array.attrs) | enlarged[name].attrs
         else:
             enlarged[name] = resample(array)
-    attributes = geo.enlarged_attributes(image.attrs, resample.grid)
+    attributes = resample.attributes(image.attrs) | (
+        enlarged[image.name].attrs if is_single else {}
+    )
     attributes["dasksr"] = f"dasksr {__version__}, {model!r}"
     if not is_single:
         return xr.Dataset(enlarged, coordinates, attributes), reports
     result = xr.DataArray(enlarged[image.name], coordinates, name=image.name, attrs=attributes)
     result.encoding, result.name = enlarged[image.name].encoding, image.name
     return result, reports.get(image.name)
+
+
+def described(image: Any, name: str, spatial: tuple[Hashable, Hashable]) -> Image:
+    """Its axes of space and where they lie, as a file would state them. It has no pixels.
+
+    It is named after its dimension of depth.
+    """
+    arrays = [image] if isinstance(image, xr.DataArray) else [*image.data_vars.values()]
+    rows, columns = spatial
+    others = [d for d in image.sizes if d not in (rows, columns)]
+    declared = [d for d in others if image[d].attrs.get("axis") == "Z"]
+    unnamed = [d for d in others if str(d).startswith("dim_") and d == arrays[0].dims[-3:][0]]
+    depth = (declared or axes.named("Z", others) or unnamed)[:1]
+    dimensions = dict(zip("XYZ", (columns, rows, *depth), strict=False))
+    grid = {letter: axis for letter, d in dimensions.items() if (axis := axis_of(image, d))}
+    found = Unread(
+        Layout(tuple(image.sizes[d] for d in (*depth, rows, columns)), np.dtype("u1")), name
+    )
+    names = ("z",) * len(depth) + ("y", "x")
+    found.metadata = Metadata(
+        axes=names,
+        grid=grid,
+        zarr_attributes=georeferencing(image, grid),
+        name=str(depth[0]) if depth else None,
+    )
+    return found
+
+
+def place_of_xarray(image: Any) -> Place:
+    arrays = [image] if isinstance(image, xr.DataArray) else [*image.data_vars.values()]
+    spatial = _spatial_dimensions(arrays, Options())
+    place = place_of(described(image, "like", spatial), "like")
+    return place._replace(coordinates=tuple(image[d].values for d in spatial if d in image.coords))
+
+
+def _turned_like(image: Any, spatial: tuple[Hashable, Hashable], like: Place) -> Any:
+    """Latitudes may run either way."""
+    for dimension, step in zip(spatial, (like.transform[4], like.transform[0]), strict=True):
+        if (axis := axis_of(image, dimension)) and axis.step * step < 0:
+            image = image.isel({dimension: slice(None, None, -1)})
+    return image
 
 
 def _with_bands(
@@ -102,6 +171,7 @@ def _upscale_variable(
     array: xr.DataArray,
     spatial: tuple[Hashable, Hashable],
     meaning: Options,
+    whole: Image,
     enlarge: Enlarge,
 ) -> tuple[xr.Variable, Any]:
     others = [d for d in array.dims if d not in spatial]
@@ -122,14 +192,20 @@ def _upscale_variable(
         ):
             layout = replace(layout, joined="network")
     layout = as_told("array", cf.declared(layout, array.attrs, array.encoding), meaning)
-    result, report = enlarge(ArrayImage(pixels, layout))
+    names = tuple("z" if str(d) == whole.metadata.name else f"dim {d}" for d in order)
+    if "z" not in names:  # A Dataset may hold a surface beside its volumes.
+        meaning = replace(meaning, scale=meaning.scale and meaning.scale[-2:], isotropic=False)
+    source = ArrayImage(pixels, layout, replace(whole.metadata, axes=names))
+    result, report = enlarge(source, meaning)
     encoding = {name: value for name, value in array.encoding.items() if name in _KEPT_ENCODING}
     if array.dtype.kind == "f" and np.dtype(encoding.get("dtype", "f4")).kind in "iu":
-        result = _packable(result, pixels, encoding)
-    return xr.Variable(order, result, encoding=encoding).transpose(*array.dims), report
+        result = _packable(result, source, encoding, lambda image: enlarge(image, meaning)[0])
+    told = {} if meaning.nodata is None else {"_FillValue": meaning.nodata}
+    encoding = {name: value for name, value in encoding.items() if name not in told}
+    return xr.Variable(order, result, told, encoding).transpose(*array.dims), report
 
 
-def _packable(result: Any, source: Any, encoding: dict[Any, Any]) -> Any:
+def _packable(result: Any, source: ArrayImage, encoding: dict[Any, Any], enlarge: Any) -> Any:
     """Saved as the integers that it came from, an overshoot would wrap round or become nodata."""
     dtype = np.dtype(encoding["dtype"])
     fill = encoding.get("_FillValue", encoding.get("missing_value"))
@@ -140,11 +216,12 @@ def _packable(result: Any, source: Any, encoding: dict[Any, Any]) -> Any:
     ends = np.array([low + bool(np.any(fill == low)), high - bool(np.any(fill == high))], float)
     ends = ends * encoding.get("scale_factor", 1) + encoding.get("add_offset", 0)
     low, high = np.sort(ends).astype(result.dtype)
-    fits = (low <= source) & (source <= high)  # The encoding may be older than the values.
-    for axis, length in enumerate(source.shape):
-        fits = fits.repeat(result.shape[axis] // length, axis)
-    fits = fits.rechunk(result.chunks) if hasattr(result, "dask") else fits
-    return np.where(fits, result.clip(low, high), result)
+    # The encoding may be older than the values.
+    fits = ((low <= source.array) & (source.array <= high)).astype(np.uint8)
+    layout = Layout(fits.shape, fits.dtype, source.layout.channel_axis, nodata=2, labels=True)
+    return np.where(
+        enlarge(ArrayImage(fits, layout, source.metadata)) == 1, result.clip(low, high), result
+    )
 
 
 def _channel_dimension(array: xr.DataArray, others: list[Hashable], meaning: Options) -> Any:

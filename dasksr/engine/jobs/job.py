@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from dasksr.core.destination import UNFINISHED, Draft, check_destination, publish
+from dasksr.core.digest import digest
 from dasksr.core.errors import DasksrError, InputError, blaming
 from dasksr.core.image import Image
 from dasksr.core.location import Location
@@ -29,6 +30,7 @@ from dasksr.engine.tiling import Tiling
 from dasksr.formats.writer import Writer
 from dasksr.models import Model
 from dasksr.stages import opening
+from dasksr.stages.mosaic import Mosaic
 from dasksr.stages.upscaled import Report, Upscaled
 
 #: A job that bad input ends sooner than this leaves nothing behind.
@@ -49,14 +51,22 @@ def _check_reach(image: Image | None, store: Location | None, name: Location) ->
 
 
 class Job:
-    def __init__(self, source: Location, target: Location, model: Model, options: Options) -> None:
+    def __init__(
+        self,
+        source: Location,
+        target: Location,
+        model: Model,
+        options: Options,
+        mosaic: Mosaic | None = None,
+    ) -> None:
         """Read the source's header, and refuse a format that cannot hold its image."""
-        self.options, self.target = options, target
+        self._model, self.options, self.target = model, options, target
         with blaming(source, "cannot be read"):
             # Before the header, or a file that is replaced in between would be read by its old one.
             self._fingerprint = Fingerprint([source.absolute()] if source.is_file() else [])
-        original = opening.fitted(opening.open_source(source, options), target)
-        self.image = Upscaled(original, model, options)
+        original = mosaic.around(source) if mosaic else opening.open_source(source, options)
+        self.image = Upscaled(opening.fitted(original, target), model, options)
+        self._place = digest(mosaic.record(source)) if mosaic else ""
         self.unfinished = Unfinished(target)
         self.output = opening.plan_output(target, self.image, options)
         #: An archive sets these: what it keeps with the checksums, the image's share of its
@@ -82,7 +92,8 @@ class Job:
         with blaming(self.target, "cannot be written"):
             # A run that died just after publishing left its ledger. That is settled under the lock.
             may_exist = self.overwrite or self.is_begun
-        check_destination(self.target, may_exist, [*self.image.files, *self.image.model.files])
+        like = self.options.like.files if self.options.like else ()
+        check_destination(self.target, may_exist, [*self.image.files, *self._model.files, *like])
         self._strays = self._find_strays(may_lie_beside)
 
     def _find_strays(self, may_exist: Callable[[str], bool] = bool) -> list[str]:
@@ -112,7 +123,7 @@ class Job:
         unfinished, begun = self.unfinished, time.monotonic()
         with locked(unfinished.folder, self.target), blaming(self.target, "was not written"):
             unfinished.destination.recover()
-            job = job_record(self.image.model, self.options, self.fingerprint.digest)
+            job = job_record(self._model, self.options, self.fingerprint.digest + self._place)
             earlier = self._earlier(job, restart or self.overwrite)
             try:
                 report = self._resume(earlier, workers) if earlier else None

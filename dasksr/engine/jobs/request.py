@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from dasksr.core.digest import digest
+from dasksr.core.grid import Place
 from dasksr.core.options import Options
 from dasksr.engine.jobs.ledger import Entry
 from dasksr.models import Model
@@ -25,6 +27,8 @@ def job_record(model: Model, options: Options, source: str = "") -> Entry:
         if repr(value := _plain(getattr(options, field.name))) != repr(_plain(field.default))
         and field.name not in _NO_SETTINGS
     }
+    if options.scale == (model.scale, model.scale):
+        del settings["scale"]
     settings["ibp_iterations"] = int(iteration_counts(model, options)[-1])
     return {
         "pixel_version": PIXEL_VERSION,
@@ -38,6 +42,8 @@ def _plain(value: Any) -> Any:
     """As a value that JSON gives back, and that equals itself, which NaN does not."""
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
+    if isinstance(value, Place):
+        return digest(value[:3])
     if isinstance(value, tuple | list):
         return ",".join(repr(_plain(part)) for part in value)
     is_finite = isinstance(value, float) and math.isfinite(value)

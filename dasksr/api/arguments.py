@@ -1,0 +1,37 @@
+"""From a public function's arguments to a model and options."""
+
+from typing import Any
+
+from dasksr import formats
+from dasksr.core.destination import PathLike
+from dasksr.core.grid import Place
+from dasksr.core.keywords import Scale, sort_keywords
+from dasksr.core.location import as_location
+from dasksr.core.options import Options
+from dasksr.models import BUILTIN_NAMES, Model, first_scale, load_model
+from dasksr.stages.places import place_of
+
+
+def options_and_settings(scale: Scale, keywords: Any) -> tuple[Options, dict[str, Any]]:
+    like = keywords.get("like")
+    return sort_keywords(
+        keywords | {"scale": scale, "like": None if like is None else _place(like)}
+    )
+
+
+def model_and_options(
+    scale: Scale, model: Model | PathLike, keywords: Any
+) -> tuple[Model, Options]:
+    options, settings = options_and_settings(scale, keywords)
+    first = None
+    if model in BUILTIN_NAMES and options.scale:
+        first = first_scale(str(model), max(options.scale[-2:]))
+    return load_model(model, first).with_settings(**settings), options
+
+
+def _place(like: Any) -> Place:
+    if hasattr(like, "coords"):
+        from dasksr.engine.arrays.xarrays import place_of_xarray
+
+        return place_of_xarray(like)
+    return place_of(formats.open_image(as_location(like)), "like")
