@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dasksr.imaging.jit import kernel
+from dasksr.imaging.jit import inline, kernel
 from dasksr.imaging.resampling import as_samples, working_type
 
 # ITU-R BT.601
@@ -37,6 +37,11 @@ def merge(planes: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
 
 @kernel
 def _merge(first: np.ndarray, second: np.ndarray, third: np.ndarray) -> None:
+    merge_runs(first, second, third)
+
+
+@inline
+def merge_runs(first: np.ndarray, second: np.ndarray, third: np.ndarray) -> None:
     for i in range(len(first)):
         luma, redness, blueness = first[i], second[i], third[i]
         green = luma - (_RED * redness + _BLUE * blueness)

@@ -53,16 +53,20 @@ def _mantissa_sums(values: np.ndarray, square: np.ndarray, sums: np.ndarray) -> 
 @kernel
 def _fixed_point_sum(recorded: np.ndarray, degraded: np.ndarray) -> int:
     total = 0
-    for i in range(len(recorded)):
-        error = np.rint((np.float32(recorded[i]) - degraded[i]) * np.float32(1024))
-        total += np.int64(np.int32(error)) * np.int32(error)
+    for y in range(len(recorded)):
+        # The rows of a window are contiguous though it is not, so this copies nothing.
+        ours = np.ascontiguousarray(degraded[y]).ravel()
+        theirs = np.ascontiguousarray(recorded[y]).ravel()
+        for i in range(len(ours)):
+            error = np.rint((np.float32(theirs[i]) - ours[i]) * np.float32(1024))
+            total += np.int64(np.int32(error)) * np.int32(error)
     return total
 
 
 def squared_error(recorded: np.ndarray, degraded: np.ndarray) -> Fraction:
     """Only its terms are rounded: for 8 bits, to a 1024th of a level."""
     if recorded.dtype == np.uint8:
-        return Fraction(_fixed_point_sum(recorded.flatten(), degraded.ravel()), 1024**2)
+        return Fraction(_fixed_point_sum(*np.atleast_3d(recorded, degraded)), 1024**2)
     with np.errstate(all="ignore"):
         return sum_of_squares(np.subtract(recorded, degraded, dtype=degraded.dtype))
 

@@ -15,11 +15,11 @@ import numpy as np
 from dasksr.core.layout import Index, Layout
 from dasksr.core.residual import Residual, Tally
 from dasksr.core.window import Window
-from dasksr.imaging import color, flux
+from dasksr.imaging import chroma, color, flux
 from dasksr.imaging.backprojection import BackProjection
 from dasksr.imaging.extremes import highest_around, lowest_around
 from dasksr.imaging.metrics import squared_error
-from dasksr.imaging.resampling import as_plane, each_band, lanczos, repeat_pixels, working_type
+from dasksr.imaging.resampling import as_plane, each_band, repeat_pixels, working_type
 from dasksr.imaging.transparency import RINGING_REACH, Unweighting
 from dasksr.imaging.validity import fill_invalid, to_samples
 from dasksr.models.model import Model
@@ -34,7 +34,6 @@ SIGN_RADIUS = 2
 DIM = 16
 
 _back_projection = lru_cache(maxsize=256)(BackProjection)
-_lanczos = lru_cache(lanczos)
 # glibc hands freed memory back to the system, so each tile would fault its planes in again. Freeing
 # one block of nearly 32 MiB, never touched, makes it keep up to twice that (see mallopt(3)).
 np.empty(31 * 1024**2, np.uint8)
@@ -54,7 +53,7 @@ class Recipe:
     @property
     def model_reach(self) -> int:
         """How far the model looks, or the interpolation of chroma beside it."""
-        return max(self.model.halo, _lanczos(self.model.scale).radius)
+        return max(self.model.halo, chroma.REACH)
 
     @cached_property
     def reach(self) -> int:
@@ -191,7 +190,7 @@ class _Tile:
     def _plain(self, values: np.ndarray) -> Iterator[np.ndarray]:
         lows = [self._lowest(values[..., channel]) for channel in range(values.shape[2])]
         for planes in self._enlarged(self._split(values)):
-            stored = self._rounded(self._merged(planes), lows, self._layout.limits[1])
+            stored = self._rounded(planes, lows, self._layout.limits[1])
             if stored.dtype.kind == "f" and np.isnan(stored).any():  # Sums overflow near 3e38.
                 repeated = repeat_pixels(values[self._measured.slices], self._scale)
                 np.copyto(stored, repeated, where=np.isnan(stored))
@@ -209,16 +208,26 @@ class _Tile:
     def _merged(self, planes: Planes) -> Planes:
         return color.merge(planes) if self._is_split(len(planes)) else planes
 
-    def _enlarged(self, planes: Any, by_model: bool = True) -> Iterator[Planes]:
-        """Exact values. The model takes the first plane, or all three, and Lanczos the others."""
+    def _enlarged(self, planes: Any, alpha: np.ndarray | None = None) -> Iterator[Planes]:
+        """Exact values. The model takes all planes, or else luma, which chroma then follows.
+
+        With ``alpha``, luma and chroma are not merged, and a fourth plane is that alpha as chroma.
+        """
         model, inner = self._model, self._refined.within(self._modelled)
-        unit, estimates = model.upscaler.unit(self._layout.dtype), []
-        if by_model:
-            takes_all = len(planes) == 3 and model.upscaler.takes_rgb
-            estimates = (
-                [*model(planes, inner, unit)] if takes_all else [model(planes[0], inner, unit)]
-            )
-        estimates += [_lanczos(self._scale)(plane, inner) for plane in planes[len(estimates) :]]
+        unit = model.upscaler.unit(self._layout.dtype)
+        if len(planes) == 3 and model.upscaler.takes_rgb:
+            estimates = [*model(planes, inner, unit)]
+        else:
+            estimates = [model(planes[0], inner, unit)]
+        if self._is_split(len(planes)):
+            luma = as_plane(estimates[0], planes.dtype)
+            follow = partial(chroma.follow_luma, planes, luma, inner)
+            estimates = [luma, *follow(merges=alpha is None)]
+            if alpha is not None:
+                estimates.append(follow(np.stack([alpha] * 2))[0])
+                planes = [*planes, alpha]
+            elif any(self._counts):  # Back-projection compares like with like.
+                planes = color.merge(planes.copy())
         exact = self._exact.within(self._refined).scaled(self._scale).slices
         copy = len(self._counts) > 1 or None  # Later steps work in place.
         for count in self._counts:
@@ -284,13 +293,13 @@ class _Tile:
         is_even = repeat_pixels(self._is_evenly_seen, scale)
         is_split, area = self._is_split(len(weighted)), self._measured.within(self._exact)
         # Chroma must be divided by an alpha that was enlarged as it was.
-        by_lanczos = self._enlarged([weights], by_model=False)
+        enlarged = self._enlarged(weighted, weights)
         alphas = zip(self._exact_alpha, self._stored_alpha, strict=True)
         for plain, planes, (exact, alpha) in zip(
-            self._plain(values), self._enlarged(weighted), alphas, strict=True
+            self._plain(values), enlarged, alphas, strict=True
         ):
             by_model = exact / opaque
-            divisors = [by_model] + [next(by_lanczos)[0] if is_split else by_model] * 2
+            divisors = [by_model] + [planes[3] if is_split else by_model] * 2
             colors = self._merged([*map(unweight, weighted, planes, divisors)])
             for channel, plane in enumerate(colors):
                 low = self._lowest(np.where(self._alpha > 0, values[..., channel], 0))
