@@ -28,6 +28,7 @@ HISTORIES = {
     "JPEG 75": ("bicubic", {"quality": 75}),
 }
 DIM = ("bicubic", {"photons": 100})
+NOISES = (0, 1, 3, 6, 10)
 
 
 def psf_of(history, scale):
@@ -78,6 +79,23 @@ def set14(data, models):
     print_table("Set14 at x2", ["Model", *HISTORIES], rows)
 
 
+def psf(data, models):
+    images = read_folder(data / "set14")
+
+    def both(history, model):
+        options = ({}, {"psf": psf_of(history, 2)})
+        return " / ".join(f"{lead(images, 2, history, model=model, **o):.2f}" for o in options)
+
+    blurs = {name: HISTORIES[name][0] for name in ("Area", "Gaussian 0.5", "Gaussian 0.8")}
+    rows = (
+        [model, name, *(both((blur, {"sigma": sigma}), model) for sigma in NOISES)]
+        for model in models
+        for name, blur in blurs.items()
+    )
+    header = ["Model", "PSF", *(f"Noise {sigma}" for sigma in NOISES)]
+    print_table("Set14 at x2, without / with --psf", header, rows)
+
+
 def scales(data, models):
     images, history = read_folder(data / "set14"), HISTORIES["Bicubic"]
     rows = ([m, *(lead(images, scale, history, model=m) for scale in (3, 4))] for m in models)
@@ -108,7 +126,7 @@ def photons(data, models):
     print_table("Fluorescence, with 100 photons in its brightest pixel", header, rows)
 
 
-PARTS = {part.__name__: part for part in (set14, scales, domains, photons)}
+PARTS = {part.__name__: part for part in (set14, psf, scales, domains, photons)}
 
 if __name__ == "__main__":
     arguments = parse_arguments(__doc__, parts=",".join(PARTS), models="general,best")

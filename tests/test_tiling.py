@@ -38,12 +38,15 @@ def same(first, second):
     return first.dtype == second.dtype and np.array_equal(first, second, equal_nan=True)
 
 
+@pytest.mark.parametrize("has_psf", [False, True], ids=["plain", "psf"])
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("name", MODEL_NAMES)
-def test_every_interface_and_tiling_gives_the_same_pixels(name, seed, models, tmp_path):
+def test_every_interface_and_tiling_gives_the_same_pixels(name, seed, has_psf, models, tmp_path):
     rng = np.random.default_rng([seed, MODEL_NAMES.index(name)])
     image, options = random_image(rng, ["rgb", "float", "uint16"][seed]), {"model": models[name]}
     options["ibp_iterations"] = int(rng.choice([0, 3, 8, 20]))
+    if has_psf:
+        options["psf"] = ["mtf:0.3", "area", rng.random((4, 5))][rng.integers(3)]
     if (seed + MODEL_NAMES.index(name)) % 2:
         _, two = dasksr.upscale(image, return_report=True, **options | {"ibp_iterations": 2})
         options["ibp_tolerance"] = two.back_projection_error

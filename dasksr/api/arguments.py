@@ -8,12 +8,15 @@ from dasksr.core.grid import Place
 from dasksr.core.keywords import Scale, sort_keywords
 from dasksr.core.location import as_location
 from dasksr.core.options import Options
+from dasksr.formats.psf_files import read_psf
 from dasksr.models import BUILTIN_NAMES, Model, first_scale, load_model
 from dasksr.stages.places import place_of
 
 
 def options_and_settings(scale: Scale, keywords: Any) -> tuple[Options, dict[str, Any]]:
     like = keywords.get("like")
+    if keywords.get("psf") is not None:
+        keywords = keywords | {"psf": read_psf(keywords["psf"])}
     return sort_keywords(
         keywords | {"scale": scale, "like": None if like is None else _place(like)}
     )

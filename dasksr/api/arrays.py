@@ -106,6 +106,11 @@ def upscale(
         The value that marks missing data.
     bands
         The bands to enlarge, counted from 1.
+    psf
+        The blur of the optics, which is then undone: "area", "mtf:0.3" at Nyquist, "fwhm:2.1" in
+        input pixels, or in output pixels "gaussian:1.5", a kernel or a kernel's file.
+    noise
+        With ``psf``: the standard deviation of the noise, in stored values. By default, measured.
     tile
         The side of the windows that the model computes, in input pixels. It changes no pixel.
     ibp_iterations
@@ -137,8 +142,9 @@ def upscale(
     loaded, options = model_and_options(scale, model, keywords)
 
     def enlarge(source: ArrayImage, own: Options | None = None) -> tuple[Any, Any]:
-        enlarged = Upscaled(source, loaded, own or options)
-        if hasattr(source.array, "dask"):
+        is_lazy = hasattr(source.array, "dask")
+        enlarged = Upscaled(source, loaded, own or options, spectra={} if is_lazy else None)
+        if is_lazy:
             from dasksr.engine.arrays.lazy import to_dask
 
             return to_dask(enlarged, source.array, return_report)

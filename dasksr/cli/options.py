@@ -21,7 +21,10 @@ Factors = Annotated[
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the destination if it exists.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-PSF_HELP = "bicubic, area, gaussian:SIGMA, taps:1,2,1, a kernel's file, or a chain joined by +."
+PSF_HELP = (
+    "bicubic, area, gaussian:SIGMA, mtf:0.3, fwhm:2.1, taps:1,2,1, a kernel's file, "
+    "or a chain joined by +."
+)
 
 #: Under each heading: an option's name, its type and its help. A plain bool is a flag.
 _GROUPS: dict[str, dict[str, tuple[Any, str]]] = {
@@ -43,6 +46,8 @@ _GROUPS: dict[str, dict[str, tuple[Any, str]]] = {
         "labels": (bool | None, "The values are classes, to be repeated. [default: judged]"),
         "nodata": (str, "The value that marks missing data."),
         "range": (str, "LOW,HIGH: keep the values within these."),
+        "psf": (str, f"The blur of its optics, to be undone: {PSF_HELP}"),
+        "noise": (float, "With --psf: the noise's standard deviation. [default: measured]"),
         "dtype": (str, "Convert to uint8, float32 or the like."),
     },
     "Tuning the model": {

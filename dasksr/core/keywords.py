@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, Literal, TypedDict, TypeVar, cast, get_args
 
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
+from dasksr.core.destination import PathLike
 from dasksr.core.errors import InputError
 from dasksr.core.options import Options
 
@@ -41,6 +42,8 @@ class ArrayKeywords(ModelKeywords, total=False):
     #: A raster's path or URL, or an xarray object.
     like: Any
     isotropic: bool
+    psf: PathLike | ArrayLike | None
+    noise: float | None
     tile: int | None
     ibp_tolerance: float | None
 

@@ -55,6 +55,9 @@ class Options:
     mosaic: bool = False
 
     # How it is enlarged.
+    #: A `Psf`, once a public function has read it.
+    psf: Any = None
+    noise: float | None = None
     tile: int | None = None
     ibp_iterations: int | None = None
     ibp_tolerance: float | None = None
@@ -78,9 +81,14 @@ class Options:
             object.__setattr__(self, "series", int(self.series))
         if self.series is not None and not (self.series and isinstance(self.series, str)):
             check_range("series", self.series, 0, 10**6)
-        tolerance = self.ibp_tolerance
-        if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= tolerance < np.inf):
-            raise InputError(f"ibp_tolerance must be a number, zero or more, not {tolerance!r}")
+        for name in ("ibp_tolerance", "noise"):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, Real) and 0 <= value < np.inf):
+                raise InputError(f"{name} must be a number, zero or more, not {value!r}")
+        if self.noise is not None:
+            if self.psf is None:
+                raise InputError("noise sets how far a PSF is undone, so it needs psf (--psf)")
+            object.__setattr__(self, "noise", float(self.noise))
         if self.ome_version is not None:
             object.__setattr__(self, "ome_version", str(self.ome_version))
             check_choice("ome_version", self.ome_version, ("0.5", "0.4"))
@@ -106,6 +114,11 @@ class Options:
             name = self.dtype if isinstance(self.dtype, str) else np.dtype(self.dtype).name
             check_choice("dtype", name, _DTYPES)
             object.__setattr__(self, "dtype", name)
+
+    @property
+    def files(self) -> list[Any]:
+        """Those that were read for these options, which no output may replace."""
+        return [file for given in (self.like, self.psf) if given for file in given.files]
 
     def _check_grid(self) -> None:
         if self.scale is not None:

@@ -1,18 +1,29 @@
 """A measured PSF, from a ``.npy`` file, a table of numbers or a grey image."""
 
 import math
+import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.lib.format import read_array
 
 from dasksr.core.errors import InputError, blaming
+from dasksr.core.location import local_path
+from dasksr.core.optics import Psf
 from dasksr.formats import open_image
 from dasksr.formats.psf_table import parse_table
-from dasksr.imaging.psf import MAX_SIDE, check_side
+from dasksr.imaging.psf import MAX_SIDE, as_psf, check_side
 
 #: Far more than the widest kernel takes.
 _MOST_BYTES = 4 * 1024**2
+
+
+def read_psf(psf: Any) -> Psf:
+    """``psf`` is a description, the path of a kernel, or a 2-D array."""
+    if isinstance(psf, str | os.PathLike):
+        local_path(psf := os.fspath(psf))  # It refuses a URL.
+    return as_psf(psf, read_kernel)
 
 
 def read_kernel(path: Path) -> np.ndarray:

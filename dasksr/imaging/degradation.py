@@ -1,12 +1,14 @@
 """The forward model: how a sharp image becomes the one that was recorded."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from dasksr.core.errors import check_range
-from dasksr.imaging.psf import KernelReader, centre, normalise, parse_psf
+from dasksr.core.optics import Part
+from dasksr.imaging.psf import KernelReader, Zoom, as_psf, centre, name_of, normalise, sample_psf
 from dasksr.imaging.resampling import Filter
 
 MAX_SCALE = 8
@@ -38,8 +40,12 @@ class Degradation:
         cls, psf: str | np.ndarray, scale: int, read: KernelReader = np.load
     ) -> "Degradation":
         """Build from a description such as ``gaussian:1+bicubic``, or from a 2-D kernel."""
+        return cls.from_parts(as_psf(psf, read).parts, scale)
+
+    @classmethod
+    def from_parts(cls, parts: Sequence[Part], scale: int, zoom: Zoom = (1, 1)) -> "Degradation":
         check_scale(scale)
-        name, kernel = parse_psf(psf, scale, read) if isinstance(psf, str) else ("measured", psf)
+        name, kernel = name_of(parts), sample_psf(parts, scale, zoom)
         return cls(int(scale), name, centre(normalise(kernel, name), scale))
 
     @cached_property

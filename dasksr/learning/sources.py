@@ -10,7 +10,7 @@ from dasksr.core.errors import InputError
 from dasksr.core.image import ArrayImage, Image
 from dasksr.core.location import local_path
 from dasksr.formats.folders import kinds_in_words, sort_out
-from dasksr.formats.psf_files import read_kernel
+from dasksr.formats.psf_files import read_psf
 from dasksr.imaging.degradation import Degradation
 from dasksr.stages.meaning import as_declared
 
@@ -48,6 +48,4 @@ def _open_path(path: Path) -> list[Image]:
 
 def read_degradation(psf: Any, scale: int) -> Degradation:
     """``psf`` is a description, the path of a kernel, or a 2-D array."""
-    if isinstance(psf, str | os.PathLike):
-        local_path(psf := os.fspath(psf))  # It refuses a URL.
-    return Degradation.from_psf(psf, scale, read_kernel)
+    return Degradation.from_parts(read_psf(psf).parts, scale)

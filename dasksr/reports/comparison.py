@@ -97,7 +97,7 @@ def compare(
     image = opening.open_source(source, options)
     loaded = load_contenders(models, None, **settings)
     model_files = [file for model in loaded.values() for file in model.files]
-    check_destination(path, options.overwrite, [*image.files, *model_files])
+    check_destination(path, options.overwrite, [*image.files, *model_files, *options.files])
     if not (options.scale or options.size or options.resolution or options.like):
         options = replace(options, scale=next(iter(loaded.values())).scale)
     whole = replace(options, region=None, ibp_tolerance=None)
@@ -117,7 +117,9 @@ def compare(
         )
         look.fit([crop.pixels for crop in search.crops])
         sides = [
-            Upscaled(image, load_model("lanczos"), replace(whole, ibp_iterations=0)),
+            Upscaled(
+                image, load_model("lanczos"), replace(whole, ibp_iterations=0, psf=None, noise=None)
+            ),
             *enlarged.values(),
         ]
         drawn = _draw_sides(look, sides, search.crops, chosen)

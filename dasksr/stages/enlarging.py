@@ -15,6 +15,7 @@ from dasksr.core.window import Window
 from dasksr.imaging.resampling import Resampler, cubic
 from dasksr.imaging.validity import fill_invalid
 from dasksr.models import CONTROL_NAMES, Model, passes_to
+from dasksr.stages.optics import Optics
 from dasksr.stages.resampled import Resampled
 from dasksr.stages.stage import Need, Stage, Unread
 from dasksr.stages.tile import Recipe, residual_of, upscale_block
@@ -28,14 +29,18 @@ class Route(NamedTuple):
     kernel: str
     #: A plain interpolation, which needs its passes only for back-projection.
     control: str | None = None
+    #: The user's PSF, which concerns only the first pass.
+    optics: Optics | None = None
 
     @classmethod
-    def to(cls, grid: Grid, model: Model, repeats: bool, counts: Sequence[int]) -> "Route":
+    def to(
+        cls, grid: Grid, model: Model, repeats: bool, counts: Sequence[int], has_psf: bool = False
+    ) -> "Route":
         """``repeats`` is for classes."""
         most = max(grid.rows.scale, grid.columns.scale)
-        if repeats or (most == 1 and grid.is_whole):
+        if repeats or (most == 1 and grid.is_whole and not has_psf):
             return cls([], "nearest")
-        control = model.name if model.name in CONTROL_NAMES else None
+        control = model.name if model.name in CONTROL_NAMES and not has_psf else None
         return cls(passes_to(max(most, 2), model), "lanczos", control).suiting(counts)
 
     def suiting(self, counts: Sequence[int]) -> "Route":
@@ -58,6 +63,7 @@ class Route(NamedTuple):
                 source.layout,
                 tile if is_first else max(tile, 256),
                 counts if is_first else counts[-1:],
+                self.optics if is_first else None,
             )
             image, halo, gain = (
                 Modelled(image, recipe, is_first),
@@ -81,9 +87,9 @@ def enlarged(
     """As :meth:`Route.stages`, and such that a tally gets the error of the output itself."""
     route = route.suiting(counts)
     is_plain = len(route.passes) == 1 and route.ends_on(grid) and not route.control
-    # The PSF of a trained model is known only at its own scale.
+    # The PSF of a trained model is known only at its own scale, and a user's is sampled there.
     is_trained = any(model.degradation.psf != "bicubic" for model in route.passes)
-    if is_plain or is_trained or source.layout.labels:
+    if is_plain or is_trained or route.optics or source.layout.labels:
         return route.stages(source, grid, tile, counts)
     image = Measured(source, grid, route, tile, counts)
     return image, image.halo

@@ -81,7 +81,7 @@ def band_axis(layout: Layout, axes: tuple[str, ...] | None) -> int | None:
     return letters.index("C") if "C" in letters and layout.color_channels == 1 else None
 
 
-def _sample(layout: Layout, fixed: dict[int, int]) -> Iterator[tuple[Index, Window]]:
+def sample(layout: Layout, fixed: dict[int, int]) -> Iterator[tuple[Index, Window]]:
     """Windows that are evenly spread however few are taken, at ``fixed`` places of some axes."""
     frames = [1 if axis in fixed else length for axis, length in enumerate(layout.frames)]
     shape = (*frames, *(math.ceil(length / _SIDE) for length in layout.bounds.shape))
@@ -99,7 +99,7 @@ def check_depth(image: Image) -> None:
     if not metadata.bits or not metadata.ome_xml:
         return
     with image.open() as read:
-        samples = (read(*block) for block in sorted(islice(_sample(layout, {}), 16)))
+        samples = (read(*block) for block in sorted(islice(sample(layout, {}), 16)))
         if any(pixels.max() >> metadata.bits for pixels in samples):
             note = f"the declared depth of {metadata.bits} bits, which its values exceed"
             xml, unread = ome.without_depth(metadata.ome_xml), (*metadata.unread, note)
@@ -120,7 +120,7 @@ def with_classes(image: Image) -> Layout:
 
         def windows(band: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
             channel = band if axis is None else 0
-            blocks = _sample(layout, {} if axis is None else {axis: band})
+            blocks = sample(layout, {} if axis is None else {axis: band})
             for index, window in sorted(blocks) if image.in_order else blocks:
                 try:
                     pixels = recent(index, window)[..., [channel, *[-1] * bool(layout.alpha)]]

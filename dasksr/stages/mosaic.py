@@ -47,7 +47,9 @@ class Mosaic:
             self.classes = {
                 name: getattr(judged, name) for name in ("labels", "class_bands", "band_axis")
             }
-        self._halo = Upscaled(whole, model, options).halo
+        enlarged = Upscaled(whole, model, options)
+        #: With a PSF: measured once for all too.
+        self._halo, self.spectra = enlarged.halo, enlarged.optics.spectra if enlarged.optics else {}
 
     def _squares_of(self, window: Window) -> Iterable[tuple[int, int]]:
         top, left, bottom, right = window.snapped(self._side).reduced(self._side)
@@ -66,7 +68,8 @@ class Mosaic:
         if source not in self.windows:
             return None
         around = self.neighbours(source, self._halo)
-        return self.bounds.shape, self.classes, [(str(s), at) for s, at in around.items()]
+        shared = self.classes | ({"spectra": [*self.spectra.items()]} if self.spectra else {})
+        return self.bounds.shape, shared, [(str(s), at) for s, at in around.items()]
 
     def open(self, source: Location) -> Image:
         return open_source(source, self._options, judges=False)

@@ -17,12 +17,14 @@ from dasksr.core.residual import Residual, Tally
 from dasksr.core.window import Window
 from dasksr.imaging import chroma, color, flux
 from dasksr.imaging.backprojection import BackProjection
+from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.extremes import highest_around, lowest_around
 from dasksr.imaging.metrics import squared_error
 from dasksr.imaging.resampling import as_plane, each_band, repeat_pixels, working_type
 from dasksr.imaging.transparency import RINGING_REACH, Unweighting
 from dasksr.imaging.validity import fill_invalid, to_samples
 from dasksr.models.model import Model
+from dasksr.stages.optics import Optics
 
 #: Where the first pixel of an array lies in its image, as a row and a column.
 Origin = tuple[int, int]
@@ -49,16 +51,22 @@ class Recipe:
     tile: int
     #: The numbers of back-projection iterations to measure. The last one gives the pixels.
     counts: Sequence[int]
+    optics: Optics | None = None
+
+    @property
+    def degradation(self) -> Degradation:
+        """What back-projection and the reported error assume."""
+        return (self.optics or self.model).degradation
 
     @property
     def model_reach(self) -> int:
         """How far the model looks, or the interpolation of chroma beside it."""
-        return max(self.model.halo, chroma.REACH)
+        return max(self.model.halo, chroma.REACH) + (self.optics.radius if self.optics else 0)
 
     @cached_property
     def reach(self) -> int:
         """How far an exact output value looks."""
-        projections = (_back_projection(self.model.degradation, count) for count in self.counts)
+        projections = (_back_projection(self.degradation, count) for count in self.counts)
         reach = self.model_reach + max(projection.halo for projection in projections)
         return max(reach, RINGING_REACH) if self.layout.has_alpha else reach
 
@@ -80,7 +88,7 @@ class Recipe:
         if layout.labels:
             return 0
         # Degrading the output again looks a little further, and so does filling a gap.
-        extra = self.model.degradation.radius + (reach if layout.may_have_gaps else 0)
+        extra = self.degradation.radius + (reach if layout.may_have_gaps else 0)
         return reach + self.rounding_reach + extra + self.model.upscaler.period - 1
 
     def groups(self, index: Index) -> list[range]:
@@ -106,8 +114,8 @@ def upscale_block(
     shape = (*core.scaled(scale).shape, pixels.shape[2])
     output = np.empty_like(pixels, shape=shape, subok=False)
     for window in core.split(recipe.tile):
-        tile = _Tile(recipe, pixels, place[:2], window.within(place), tally is not None)
-        target, groups = output[window.within(core).scaled(scale).slices], tile.groups(index)
+        tile = _Tile(recipe, index, pixels, place[:2], window.within(place), tally is not None)
+        target, groups = output[window.within(core).scaled(scale).slices], tile.groups()
         for channel in {*range(pixels.shape[2])}.difference(*groups):
             target[..., channel] = repeat_pixels(tile.source[..., channel], scale)
         for group in groups:
@@ -130,6 +138,7 @@ class _Tile:
     def __init__(
         self,
         recipe: Recipe,
+        index: Index,
         pixels: np.ndarray,
         origin: Origin,
         window: Window,
@@ -137,7 +146,7 @@ class _Tile:
     ) -> None:
         model, layout = recipe.model, recipe.layout
         self._recipe, self._model, self._layout, self._counts = recipe, model, layout, recipe.counts
-        self._scale, self._reach = model.scale, recipe.reach
+        self._scale, self._reach, self._index = model.scale, recipe.reach, index
         around = window.grown(recipe.halo, Window.covering(pixels.shape))
         origin, bounds = (origin[0] + around.top, origin[1] + around.left), around.within(around)
         self._marks = layout.marks
@@ -146,7 +155,7 @@ class _Tile:
 
         # Each step works on a smaller window than the one before: what later steps still need.
         self._window = window.within(around)
-        self._measured = rounded = self._window.grown(model.degradation.radius * measure, bounds)
+        self._measured = rounded = self._window.grown(recipe.degradation.radius * measure, bounds)
         if layout.dtype.kind != "f":
             start = [self._scale * edge - flux.CELL_SHIFT for edge in origin]
             rounded = rounded.scaled(self._scale).snapped(flux.CELL, (start[0], start[1]))
@@ -159,9 +168,9 @@ class _Tile:
         self._exact_origin = top * self._scale, left * self._scale
         self.source = self._pixels[self._window.slices]
 
-    def groups(self, index: Index) -> list[range]:
+    def groups(self) -> list[range]:
         """Without those that have no valid pixel here, and so are only repeated."""
-        groups = self._recipe.groups(index)
+        groups = self._recipe.groups(self._index)
         return [g for g in groups if (gaps := self._own_gaps(g)) is None or not gaps.all()]
 
     def _own_gaps(self, group: range) -> np.ndarray | None:
@@ -184,12 +193,12 @@ class _Tile:
             return (alpha[..., None] for alpha in self._stored_alpha)
         values = self._filled(group)
         if self._layout.has_alpha and not self._is_evenly_seen.all():
-            return self._seen_through_alpha(values)
-        return self._plain(values)
+            return self._seen_through_alpha(values, group)
+        return self._plain(values, group)
 
-    def _plain(self, values: np.ndarray) -> Iterator[np.ndarray]:
+    def _plain(self, values: np.ndarray, group: range) -> Iterator[np.ndarray]:
         lows = [self._lowest(values[..., channel]) for channel in range(values.shape[2])]
-        for planes in self._enlarged(self._split(values)):
+        for planes in self._enlarged(self._split(values), group=group):
             stored = self._rounded(planes, lows, self._layout.limits[1])
             if stored.dtype.kind == "f" and np.isnan(stored).any():  # Sums overflow near 3e38.
                 repeated = repeat_pixels(values[self._measured.slices], self._scale)
@@ -208,33 +217,41 @@ class _Tile:
     def _merged(self, planes: Planes) -> Planes:
         return color.merge(planes) if self._is_split(len(planes)) else planes
 
-    def _enlarged(self, planes: Any, alpha: np.ndarray | None = None) -> Iterator[Planes]:
+    def _enlarged(
+        self, planes: Any, alpha: np.ndarray | None = None, group: range | None = None
+    ) -> Iterator[Planes]:
         """Exact values. The model takes all planes, or else luma, which chroma then follows.
 
         With ``alpha``, luma and chroma are not merged, and a fourth plane is that alpha as chroma.
         """
         model, inner = self._model, self._refined.within(self._modelled)
         unit = model.upscaler.unit(self._layout.dtype)
+        seen = self._filtered(planes, group)
         if len(planes) == 3 and model.upscaler.takes_rgb:
-            estimates = [*model(planes, inner, unit)]
+            estimates = [*model(seen, inner, unit)]
         else:
-            estimates = [model(planes[0], inner, unit)]
+            estimates = [model(seen[0], inner, unit)]
         if self._is_split(len(planes)):
             luma = as_plane(estimates[0], planes.dtype)
-            follow = partial(chroma.follow_luma, planes, luma, inner)
+            follow = partial(chroma.follow_luma, seen, luma, inner)
             estimates = [luma, *follow(merges=alpha is None)]
             if alpha is not None:
-                estimates.append(follow(np.stack([alpha] * 2))[0])
+                estimates.append(follow(self._filtered(np.stack([alpha] * 2)))[0])
                 planes = [*planes, alpha]
             elif any(self._counts):  # Back-projection compares like with like.
                 planes = color.merge(planes.copy())
         exact = self._exact.within(self._refined).scaled(self._scale).slices
         copy = len(self._counts) > 1 or None  # Later steps work in place.
         for count in self._counts:
-            refine = _back_projection(model.degradation, count).refine
+            refine = _back_projection(self._recipe.degradation, count).refine
             pairs = zip(estimates, planes, strict=True)
             refined = (refine(estimate, plane[inner.slices]) for estimate, plane in pairs)
             yield [np.array(plane[exact], copy=copy, order="C") for plane in refined]
+
+    def _filtered(self, planes: Any, group: range | None = None) -> Any:
+        """As the model's own PSF would have recorded them."""
+        optics = self._recipe.optics
+        return optics.filtered(planes, self._index, group) if optics else planes
 
     def _lowest(self, plane: np.ndarray) -> Any:
         """The least value that the output may take: one number, or one for each input pixel."""
@@ -281,7 +298,7 @@ class _Tile:
         low, high = (f(self._alpha, 1)[self._exact.slices] for f in (lowest_around, highest_around))
         return [self._rounded([exact.copy()], [low], high)[..., 0] for exact in self._exact_alpha]
 
-    def _seen_through_alpha(self, values: np.ndarray) -> Iterator[np.ndarray]:
+    def _seen_through_alpha(self, values: np.ndarray, group: range) -> Iterator[np.ndarray]:
         """Colour counts by its alpha. What alpha hides is enlarged apart, and shows nowhere."""
         layout, scale = self._layout, self._scale
         is_premultiplied, opaque = layout.alpha == "premultiplied", layout.opaque
@@ -296,7 +313,7 @@ class _Tile:
         enlarged = self._enlarged(weighted, weights)
         alphas = zip(self._exact_alpha, self._stored_alpha, strict=True)
         for plain, planes, (exact, alpha) in zip(
-            self._plain(values), enlarged, alphas, strict=True
+            self._plain(values, group), enlarged, alphas, strict=True
         ):
             by_model = exact / opaque
             divisors = [by_model] + [planes[3] if is_split else by_model] * 2
@@ -325,7 +342,9 @@ class _Tile:
     def residual(self, group: range, values: np.ndarray, counted: Window) -> Residual:
         """Over the part of the tile that lies in ``counted``."""
         part = tuple(slice(max(span.start, 0), max(span.stop, 0)) for span in counted.slices)
-        degraded = self._model.degradation(values)[self._window.within(self._measured).slices][part]
+        degraded = self._recipe.degradation(values)[self._window.within(self._measured).slices][
+            part
+        ]
         gaps = None if (gaps := self._own_gaps(group)) is None else gaps[part]
         return residual_of(self._layout, self.source[part], group, degraded, gaps)
 

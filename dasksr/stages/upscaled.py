@@ -23,6 +23,7 @@ from dasksr.models import CONTROL_NAMES, Model
 from dasksr.stages.convert import MaskedImage
 from dasksr.stages.depth import Deepened
 from dasksr.stages.enlarging import Route, enlarged
+from dasksr.stages.optics import Optics, Spectra
 from dasksr.stages.stage import Cropped, Stage
 from dasksr.stages.target import depth_axis, plan_grid
 from dasksr.version import __version__
@@ -60,7 +61,10 @@ class Report:
 class Upscaled(Stage):
     """``source`` enlarged by ``model``. Nothing is computed until a window is pulled."""
 
-    def __init__(self, source: Image, model: Model, options: Options) -> None:
+    def __init__(
+        self, source: Image, model: Model, options: Options, spectra: Spectra | None = None
+    ) -> None:
+        """With a PSF, a sample of the source is read, unless its ``spectra`` are given."""
         self._grid, window = plan_grid(source, options, model.scale)
         #: Where its pixels lie on the original's.
         self.grid = self._grid.cut(window)
@@ -70,7 +74,13 @@ class Upscaled(Stage):
         #: Which axis of an `Index` gains planes, if any.
         self.depth_axis = depth_axis(source) if self.grid.depth else None
         self.counts = iteration_counts(model, options)
-        self._route = Route.to(self._grid, model, source.layout.labels, self.counts)
+        self._route = Route.to(
+            self._grid, model, source.layout.labels, self.counts, bool(options.psf)
+        )
+        if options.psf and self._route.passes:
+            optics = Optics(source, self._route.passes[0], self._grid, options)
+            optics = optics.knowing(optics.measure(source) if spectra is None else spectra)
+            self._route = self._route._replace(optics=optics)
         if self.needs_survey and not (
             len(self._route.passes) == 1 and self._route.ends_on(self._grid)
         ):
@@ -98,6 +108,7 @@ class Upscaled(Stage):
         software = (
             f"dasksr {__version__}, {self.models_in_words}"
             + ", nearest neighbour" * source.layout.labels
+            + f", PSF {options.psf}" * bool(self.optics)
         )
         if focus := source.focus:
             spans = zip((grid.rows, grid.columns), focus[:2], focus.shape, strict=True)
@@ -178,6 +189,16 @@ class Upscaled(Stage):
         return self._with(_crops=[*self._crops, (area, frames)], grid=self.grid.cut(area))
 
     @property
+    def optics(self) -> Optics | None:
+        return self._route.optics
+
+    def measured(self, patches: list[Any]) -> Self:
+        """With the filters for a sample that was read elsewhere, as a Dask array's is."""
+        assert self.optics
+        optics = self.optics.knowing(self.optics.fit(patches))
+        return self._with(_route=self._route._replace(optics=optics))
+
+    @property
     def needs_survey(self) -> bool:
         return len(self.counts) > 1
 
@@ -196,7 +217,9 @@ def iteration_counts(model: Model, options: Options) -> Sequence[int]:
     """Of back-projection. With a tolerance there are several, until a survey has settled it."""
     most = options.ibp_iterations
     if options.ibp_tolerance is None:
-        return [model.ibp_iterations if most is None else most]
+        # Under a user's PSF, it would bring back the noise that the filter held down.
+        usual = 0 if options.psf else model.ibp_iterations
+        return [usual if most is None else most]
     return range(1 + (DEFAULT_ITERATIONS if most is None else most))
 
 

@@ -56,6 +56,12 @@ def to_dask(
     shared = dask.delayed(image, name=f"upscaled-{token}", traverse=False)
     grid = dask.delayed((*edges, margins), name=f"grid-{token}", traverse=False)
     boxes = {"chunks": one_each, "dtype": object, "meta": np.empty((0,) * len(cuts), object)}
+    if source is not None and image.optics:
+        sample = [
+            dask.delayed(_patches, pure=True)(shared, index, source[before.key(index, window)])
+            for index, window in image.optics.sample()
+        ]
+        shared = dask.delayed(Upscaled.measured, pure=True)(shared, sample)
     if image.needs_survey:
         survey = blocks.map_blocks(_upscale_chunk, shared, grid, True, **boxes)
         shared = dask.delayed(Upscaled.settled)(shared, _total(survey, boxes))
@@ -67,6 +73,12 @@ def to_dask(
     return pixels, dask.delayed(Upscaled.report)(
         shared, _total(results, boxes)
     ) if measure else None
+
+
+def _patches(image: Upscaled, index: Index, stored: np.ndarray) -> Any:
+    assert image.optics
+    pixels = image.original.layout.channels_last(stored)
+    return image.optics.patches(index, pixels.reshape(pixels.shape[-3:]))
 
 
 def _edges(chunks: Chunks) -> list[list[int]]:

@@ -65,7 +65,8 @@ class Job:
             # Before the header, or a file that is replaced in between would be read by its old one.
             self._fingerprint = Fingerprint([source.absolute()] if source.is_file() else [])
         original = mosaic.around(source) if mosaic else opening.open_source(source, options)
-        self.image = Upscaled(opening.fitted(original, target), model, options)
+        spectra = mosaic.spectra if mosaic else None
+        self.image = Upscaled(opening.fitted(original, target), model, options, spectra=spectra)
         self._place = digest(mosaic.record(source)) if mosaic else ""
         self.unfinished = Unfinished(target)
         self.output = opening.plan_output(target, self.image, options)
@@ -92,8 +93,8 @@ class Job:
         with blaming(self.target, "cannot be written"):
             # A run that died just after publishing left its ledger. That is settled under the lock.
             may_exist = self.overwrite or self.is_begun
-        like = self.options.like.files if self.options.like else ()
-        check_destination(self.target, may_exist, [*self.image.files, *self._model.files, *like])
+        read = [*self.image.files, *self._model.files, *self.options.files]
+        check_destination(self.target, may_exist, read)
         self._strays = self._find_strays(may_lie_beside)
 
     def _find_strays(self, may_exist: Callable[[str], bool] = bool) -> list[str]:
