@@ -54,13 +54,14 @@ def draw_image(rng, kind, photo, shape):
     return plane, {}
 
 
-@pytest.mark.parametrize("seed", range(21))
+@pytest.mark.parametrize("seed", range(31))
 def test_every_interface_tiling_and_region_gives_the_same_pixels(seed, photo, tmp_path):
     rng = np.random.default_rng(seed)
     shape = (rng.integers(12, 30), rng.integers(190, 240))[:: rng.choice([1, -1])]
     image, options = draw_image(rng, ["rgb", "f4", "counts", "alpha", "f8"][seed % 5], photo, shape)
     options |= {"scale": SCALES[seed % 7], "model": ["fast", "fast", "lanczos", "sparse"][seed % 4]}
     options |= [{}, {"ibp_iterations": 2}, {"ibp_iterations": 3, "ibp_tolerance": 0.5}][seed % 3]
+    options |= {"psf": ["fwhm:1.7", "taps:1,2,1+area"][seed % 2]} if seed > 20 else {}
     expected, report = dasksr.upscale(image, tile=4096, workers=1, return_report=True, **options)
     tile = int(rng.integers(30, 90))
     tiled = dasksr.upscale(image, tile=tile, return_report=True, **options)
@@ -99,7 +100,9 @@ def test_a_stack_gives_the_same_pixels_however_it_is_cut(
     assert same(part, expected[0, 100:120, 2:7, 30:70])
 
 
-@pytest.mark.parametrize("options", [{"scale": 2.5}, {"scale": (2, 1, 1.5)}, {"like": "like.tif"}])
+@pytest.mark.parametrize(
+    "options", [{"scale": 2.5}, {"scale": (2, 1, 1.5)}, {"like": "like.tif"}, {"psf": "mtf:0.3"}]
+)
 def test_a_stopped_job_resumes_to_the_same_pixels(options, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("dasksr.engine.tiling._BRICK_BYTES", 1)

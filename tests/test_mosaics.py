@@ -37,6 +37,7 @@ def run(folder, **options):
         ("i2", 1, {"scale": 3}),
         ("f4", 0, {"resolution": 0.8}),
         ("u2", 0, {"model": "sparse"}),
+        ("f4", 0, {"psf": "mtf:0.3"}),
     ],
 )
 def test_nine_tiles_give_the_pixels_of_the_whole(dtype, overlap, options, tmp_path):

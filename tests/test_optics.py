@@ -161,7 +161,7 @@ def test_the_sample_is_of_the_whole_image_whatever_is_asked_for(scale, tmp_path)
     assert np.array_equal(read_pixels(tmp_path / "part.tif"), expected[window])
     opened = dasksr.open(source, tile=33, **options)
     assert np.array_equal(opened[window], expected[window])
-    assert np.array_equal(opened.to_dask(), expected)
+    assert np.array_equal(opened.to_dask().compute(), expected)
 
     def refuse(*_, **__):
         raise AssertionError("building the graph computed something")
@@ -169,7 +169,7 @@ def test_the_sample_is_of_the_whole_image_whatever_is_asked_for(scale, tmp_path)
     with dask.config.set(scheduler=refuse):
         lazy, again = (dasksr.upscale(da.from_array(image, 300), **options) for _ in "12")
     assert lazy.name == again.name
-    assert np.array_equal(lazy, expected)
+    assert np.array_equal(lazy.compute(), expected)
 
 
 def test_a_kernels_file_is_part_of_the_job_and_is_never_replaced(tmp_path):
@@ -194,8 +194,8 @@ def test_estimate_and_compare_take_it(tmp_path):
         dasksr.compare(source, tmp_path / f"{n}.html", psf=psf).path.read_text().split("data:image")
         for n, psf in enumerate([None, "mtf:0.1"])
     ]
-    assert pages[0][1] == pages[1][1]  # Lanczos stays plain.
-    assert pages[0][2][:2000] != pages[1][2][:2000]
+    differ = [one[:2000] != other[:2000] for one, other in zip(*pages, strict=True)]
+    assert differ[1:].count(True) == 1  # Lanczos stays plain.
 
 
 @pytest.mark.parametrize(

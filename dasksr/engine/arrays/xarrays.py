@@ -192,7 +192,10 @@ def _upscale_variable(
         ):
             layout = replace(layout, joined="network")
     layout = as_told("array", cf.declared(layout, array.attrs, array.encoding), meaning)
-    names = tuple("z" if str(d) == whole.metadata.name else f"dim {d}" for d in order)
+    letters = dict.fromkeys(axes.named("C", others), "c")
+    names = tuple(
+        "z" if str(d) == whole.metadata.name else letters.get(d, f"dim {d}") for d in order
+    )
     if "z" not in names:  # A Dataset may hold a surface beside its volumes.
         meaning = replace(meaning, scale=meaning.scale and meaning.scale[-2:], isotropic=False)
     source = ArrayImage(pixels, layout, replace(whole.metadata, axes=names))
