@@ -171,19 +171,21 @@ def test_the_default_leads_lanczos_and_reports_its_true_error(scale):
     )
 
 
-@pytest.mark.parametrize("scale", [1.1, 1.5, 1.95, 2.5, 3.9])
+@pytest.mark.parametrize("scale", [1.1, 1.5, 1.9, 2.5, 2.8, 3.9])
 def test_no_beat_shows_on_flats_slopes_or_noise(scale):
     assert (dasksr.upscale(np.full((40, 40), 77, "u1"), scale) == 77).all()
     slope = np.tile(np.arange(200, dtype="f4") + 500, (20, 1))
     steps = np.diff(dasksr.upscale(slope, scale)[10, 40:-40]) * scale
     assert np.abs(steps - 1).max() < 0.15
-    # Any enlargement varies within a source's pixel. A beat is a slower change.
-    noise, waves = textured((3000, 80), 100, 200).astype("f4"), []
+    # A grid beats against the source's and the model's, at the differences of their frequencies.
+    noise, beats = textured((2000, 90), 100, 200).astype("f4"), []
     for model in ("general", "lanczos"):
-        strengths = dasksr.upscale(noise, scale, model).std(axis=0)
-        slow = ndimage.gaussian_filter1d(strengths, scale)[int(15 * scale) : -int(15 * scale)]
-        waves.append(np.ptp(slow) / slow.mean())
-    assert waves[0] < waves[1] + 0.05
+        strengths = dasksr.upscale(noise, scale, model).std(axis=0)[round(15 * scale) :][
+            : round(60 * scale)
+        ]
+        wave = np.exp(2j * np.pi * np.arange(len(strengths)) * (scale % 1) / scale)
+        beats.append(2 * abs(np.mean((strengths / strengths.mean() - 1) * wave)))
+    assert beats[0] < beats[1] + 0.07  # Of the contrast of noise, which the eye cannot see.
 
 
 @pytest.mark.parametrize("scale", [1.5, (2, 3.3), 10])
