@@ -20,6 +20,8 @@ from .models import load_model as load_model
 from .reports.atoms import plot_model as plot_model
 from .reports.comparison import Comparison as Comparison
 from .reports.comparison import compare as compare
+from .reports.measured_psf import MeasuredPsf as MeasuredPsf
+from .reports.measured_psf import measure_psf as measure_psf
 from .reports.report import evaluate_models as evaluate_models
 from .stages.upscaled import Report as Report
 from .version import __version__ as __version__

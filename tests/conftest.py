@@ -123,6 +123,15 @@ def textured(shape, low, high, seed=0):
     return np.random.default_rng(seed).uniform(low, high, shape)
 
 
+def beads(fwhm, peak=300, side=256, seed=0):
+    """Gaussian spots at random places, under shot noise and read noise."""
+    rng, pixels = np.random.default_rng(seed), np.arange(side)
+    places, sigmas = rng.uniform(0, side, (2, 40, 1)), np.broadcast_to(fwhm, 2) / 2.3548
+    down, across = np.exp(-(((pixels - places) / sigmas[:, None, None]) ** 2) / 2)
+    light = (down * rng.uniform(0.4 * peak, peak, (40, 1))).T @ across
+    return np.rint(rng.poisson(light + 20) + rng.normal(80, 3, light.shape)).astype(np.uint16)
+
+
 def geotiff(path, bands, **options):
     import rasterio
 

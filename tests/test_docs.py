@@ -10,6 +10,7 @@ from pathlib import Path
 import imagecodecs
 import pytest
 import tifffile
+from conftest import beads
 from skimage import data
 from test_onnx import network
 
@@ -37,6 +38,7 @@ def lay_out_files(folder):
         (folder / name).mkdir(parents=True)
     tifffile.imwrite(folder / "scene.tif", data.astronaut()[:200, 100:340])
     tifffile.imwrite(folder / "scans/box/page.tif", data.page())
+    tifffile.imwrite(folder / "beads.tif", beads(2.4))
     pictures = {
         "sharp/1": data.camera(),
         "other/2": data.coins(),

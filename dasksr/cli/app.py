@@ -67,6 +67,7 @@ _COMMANDS: dict[Callable[..., None], list[str]] = {
         "upscale scans/ large-scans/ --model fast",
     ],
     upscale.verify: ["verify large.tif"],
+    inspection.psf: ["psf beads.tif --out psf.npy", "psf stars.fits --scale 3 --plot psf.pdf"],
     learning.train: ["train sharp/ --out my.zarr --method sparse --scale 3 --psf gaussian:2"],
     learning.evaluate: [
         "evaluate sharp/ --model my.zarr",

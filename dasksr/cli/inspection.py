@@ -1,4 +1,4 @@
-"""``dasksr info`` and ``dasksr compare``."""
+"""``dasksr info``, ``dasksr compare`` and ``dasksr psf``."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -75,3 +75,23 @@ def compare(
     display.say(f"The whole image, on {cores} core{'s' * (cores > 1)}:")
     for name, seconds in page.seconds.items():
         display.say(f"  {name}: {time_in_words(seconds)}")
+
+
+def psf(
+    image: Annotated[str, Argument(help="An image of sparse beads or stars, or its URL.")],
+    out: Annotated[Path, Option(help="The kernel's file, for --psf.")] = Path("psf.npy"),
+    scale: Annotated[int, Option(help="The scale at which the kernel will be used.")] = 2,
+    band: Annotated[int, Option(help="The band to measure, counted from 1.")] = 1,
+    plot: Annotated[
+        Path | None, Option(help="A .png, .pdf or .svg to draw it in. [default: OUT as .png]")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Measure a PSF from beads or stars, and draw it."""
+    plot = plot or out.parent / f"{out.stem}.png"
+    measured = dasksr.measure_psf(**given(locals()))
+    (down, across), count = measured.fwhm, measured.sources
+    display.say(f"Wrote {out} and {plot}, from {count} point source{'s' * (count > 1)}")
+    display.say(f"FWHM: {down:.2f} pixels down and {across:.2f} across")
+    width = (down + across) / 2
+    display.say(f"The kernel is for --scale {scale}. For any scale, use --psf fwhm:{width:.2f}")
