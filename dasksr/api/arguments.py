@@ -3,6 +3,7 @@
 from typing import Any
 
 from dasksr import formats
+from dasksr.api.guides import open_guides
 from dasksr.core.destination import PathLike
 from dasksr.core.grid import Place
 from dasksr.core.keywords import Scale, sort_keywords
@@ -13,7 +14,11 @@ from dasksr.models import BUILTIN_NAMES, Model, first_scale, load_model
 from dasksr.stages.places import place_of
 
 
-def options_and_settings(scale: Scale, keywords: Any) -> tuple[Options, dict[str, Any]]:
+def options_and_settings(
+    scale: Scale, keywords: Any, is_job: bool = True
+) -> tuple[Options, dict[str, Any]]:
+    if keywords.get("guide") is not None:
+        keywords = keywords | {"guide": open_guides(keywords["guide"], is_job)}
     like = keywords.get("like")
     if keywords.get("psf") is not None:
         keywords = keywords | {"psf": read_psf(keywords["psf"])}
@@ -23,9 +28,9 @@ def options_and_settings(scale: Scale, keywords: Any) -> tuple[Options, dict[str
 
 
 def model_and_options(
-    scale: Scale, model: Model | PathLike, keywords: Any
+    scale: Scale, model: Model | PathLike, keywords: Any, is_job: bool = True
 ) -> tuple[Model, Options]:
-    options, settings = options_and_settings(scale, keywords)
+    options, settings = options_and_settings(scale, keywords, is_job)
     first = None
     if model in BUILTIN_NAMES and options.scale:
         first = first_scale(str(model), max(options.scale[-2:]))

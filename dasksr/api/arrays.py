@@ -89,6 +89,9 @@ def upscale(
         a unit, such as "0.1um" or "600dpi".
     like
         In place of a scale: a raster file or an xarray object, whose grid and extent are taken.
+    guide
+        In place of a scale: a sharper image of the same scene, whose grid and detail are taken.
+        A file or an array, or a list of them on one grid.
     isotropic
         Add planes along z, until their spacing is the size of an output pixel.
     channel_axis
@@ -139,7 +142,7 @@ def upscale(
     >>> dasksr.upscale(data.coins(), scale=3).shape
     (909, 1152)
     """
-    loaded, options = model_and_options(scale, model, keywords)
+    loaded, options = model_and_options(scale, model, keywords, is_job=False)
 
     def enlarge(source: ArrayImage, own: Options | None = None) -> tuple[Any, Any]:
         is_lazy = hasattr(source.array, "dask")

@@ -132,5 +132,5 @@ def open(
     >>> large.shape, large[100:300, 200:250].shape
     ((800, 960, 3), (200, 50, 3))
     """
-    loaded, options = model_and_options(scale, model, keywords)
+    loaded, options = model_and_options(scale, model, keywords, is_job=False)
     return Upscaled(KeptOpen.of(open_source(as_location(src), options)), loaded, options)

@@ -32,6 +32,10 @@ _GROUPS: dict[str, dict[str, tuple[Any, str]]] = {
         "size": (str, "In pixels as displayed: WxH, Wx or xH."),
         "resolution": (str, "A pixel's size, in the CRS's units or as 0.1um or 600dpi."),
         "like": (str, "A raster whose grid and extent are taken."),
+        "guide": (
+            list[str],
+            "A sharper image of the scene, to take its grid and detail. Repeatable.",
+        ),
         "isotropic": (bool, "Add planes until their spacing is a pixel's size."),
         "mosaic": (bool, "A folder's georeferenced tiles take halos from their neighbours."),
     },

@@ -48,6 +48,8 @@ class Image(ABC):
     has_mask_palette = False
     #: Of a mosaic: the one tile that is to be enlarged, and that the metadata describes.
     focus: Window | None = None
+    #: Of a guide, from 1. It tells apart the images that a task is brought pixels of.
+    number = 0
     #: Every file or store that its pixels and their meaning come from.
     files: tuple[Location, ...] = ()
 

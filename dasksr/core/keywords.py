@@ -41,6 +41,8 @@ class ArrayKeywords(ModelKeywords, total=False):
     resolution: float | str | None
     #: A raster's path or URL, or an xarray object.
     like: Any
+    #: A path, a URL or an array, or a list of them.
+    guide: Any
     isotropic: bool
     psf: PathLike | ArrayLike | None
     noise: float | None

@@ -10,6 +10,7 @@ import numpy as np
 from dasksr.core.errors import InputError, check_choice, check_range
 from dasksr.core.gaps import exact_number
 from dasksr.core.grid import Place
+from dasksr.core.guide import Guide
 from dasksr.core.metadata.units import UNIT_NAMES
 
 _RANGES = {
@@ -23,6 +24,7 @@ _RIVALS = (
     ("scale", "size", "resolution", "like"),
     ("like", "region", "mosaic"),
     ("size", "mosaic"),
+    *(("guide", other) for other in ("mosaic", "isotropic", "a scale for z", "ibp_tolerance")),
     ("isotropic", "a scale for z"),
     ("alpha", "no_alpha"),
 )
@@ -51,6 +53,7 @@ class Options:
     size: Any = None
     resolution: Any = None
     like: Place | None = None
+    guide: tuple[Guide, ...] = ()
     isotropic: bool = False
     mosaic: bool = False
 
@@ -118,7 +121,9 @@ class Options:
     @property
     def files(self) -> list[Any]:
         """Those that were read for these options, which no output may replace."""
-        return [file for given in (self.like, self.psf) if given for file in given.files]
+        return [
+            file for given in (self.like, self.psf, *self.guide) if given for file in given.files
+        ]
 
     def _check_grid(self) -> None:
         if self.scale is not None:
@@ -134,6 +139,7 @@ class Options:
         if self.resolution is not None:
             object.__setattr__(self, "resolution", _length(self.resolution))
         given = {name for name, value in vars(self).items() if value}
+        given |= set() if self.ibp_tolerance is None else {"ibp_tolerance"}
         given |= {"a scale for z"} if len(self.scale or ()) == 3 else set()
         for rivals in _RIVALS:
             if len(both := [name for name in rivals if name in given]) > 1:

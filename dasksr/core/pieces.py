@@ -39,11 +39,14 @@ class Piece:
 class Supplies:
     """A `Fetch` that brings along the pixels that a task cannot read for itself."""
 
-    def __init__(self, pixels: dict[Block, np.ndarray] | None = None) -> None:
+    def __init__(self, pixels: dict[tuple[int, Index, Window], np.ndarray] | None = None) -> None:
+        """``pixels`` are listed by their image's number, frame and window."""
         self._pixels = pixels or {}
 
     def __call__(self, leaf: Image, index: Index, window: Window) -> np.ndarray:
-        return read_once(leaf, index, window) if leaf.random_access else self._pixels[index, window]
+        if leaf.random_access:
+            return read_once(leaf, index, window)
+        return self._pixels[leaf.number, index, window]
 
 
 def read_once(image: Image, index: Index, window: Window) -> np.ndarray:
@@ -79,7 +82,7 @@ def cut_pieces(
             window = block.grown(halo, bounds or image.layout.bounds)
             if needs != (needs := list(image.leaves(index, window))):
                 held = (need for need in needs if not need[0].random_access)
-                supplies = Supplies({need[1:]: fetch(*need) for need in held})
+                supplies = Supplies({(leaf.number, i, w): fetch(leaf, i, w) for leaf, i, w in held})
             yield Piece(index, block, window, image, supplies)
 
 

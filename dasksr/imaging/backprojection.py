@@ -34,10 +34,11 @@ class BackProjection:
         spectrum = np.zeros_like(response)
         for _ in range(iterations):
             spectrum += step * (1 - response * spectrum)
-        self._filter = _short_filter(spectrum)
+        #: ``F``.
+        self.filter = _short_filter(spectrum)
         #: How far :meth:`refine` reaches, in low-resolution pixels.
         self.halo = (
-            degradation.radius + self._filter.radius + self.spread.radius if iterations else 0
+            degradation.radius + self.filter.radius + self.spread.radius if iterations else 0
         )
 
     def _round_trip(self) -> np.ndarray:
@@ -52,7 +53,7 @@ class BackProjection:
         """Move ``estimate`` towards a plane that degrades to ``recorded``."""
         if not self.iterations:
             return estimate
-        correction = self.spread(self._filter(recorded - self.degradation(estimate)))
+        correction = self.spread(self.filter(recorded - self.degradation(estimate)))
         correction += estimate
         return correction
 

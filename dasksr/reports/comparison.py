@@ -98,7 +98,7 @@ def compare(
     loaded = load_contenders(models, None, **settings)
     model_files = [file for model in loaded.values() for file in model.files]
     check_destination(path, options.overwrite, [*image.files, *model_files, *options.files])
-    if not (options.scale or options.size or options.resolution or options.like):
+    if not (options.scale or options.size or options.resolution or options.like or options.guide):
         options = replace(options, scale=next(iter(loaded.values())).scale)
     whole = replace(options, region=None, ibp_tolerance=None)
     enlarged = {name: Upscaled(image, model, whole) for name, model in loaded.items()}
@@ -119,7 +119,7 @@ def compare(
         sides = [
             Upscaled(
                 image, load_model("lanczos"), replace(whole, ibp_iterations=0, psf=None, noise=None)
-            ),
+            ).unguided(),
             *enlarged.values(),
         ]
         drawn = _draw_sides(look, sides, search.crops, chosen)

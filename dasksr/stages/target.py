@@ -1,16 +1,18 @@
-"""The grid that the options ask for: by a scale, a size, a resolution or another raster."""
+"""The grid that the options ask for: by a scale, a size, a resolution, a raster or a guide."""
 
 import math
+from dataclasses import replace
 
 from dasksr.core.axes import letter_of
 from dasksr.core.errors import InputError
-from dasksr.core.grid import TOLERANCE, Grid, Span
+from dasksr.core.grid import TOLERANCE, Grid, Place, Span
 from dasksr.core.image import Image
 from dasksr.core.metadata.record import Axis
 from dasksr.core.metadata.units import UNITS
 from dasksr.core.options import MOST_SCALE, Options
 from dasksr.core.window import Window
 from dasksr.stages import places
+from dasksr.stages.guide_grid import guide_spans, is_same
 
 
 def plan_grid(source: Image, options: Options, usual: float) -> tuple[Grid, Window]:
@@ -20,6 +22,9 @@ def plan_grid(source: Image, options: Options, usual: float) -> tuple[Grid, Wind
     another raster's extent can reach beyond the grid.
     """
     area, (height, width) = area_of(source, options), source.layout.bounds.shape
+    if options.guide:
+        grid, window = guided_grid(source, options)
+        return grid, grid.over(area) if options.region else window
     if options.like:
         spans = _like(source, options)
     elif options.size:
@@ -43,6 +48,27 @@ def plan_grid(source: Image, options: Options, usual: float) -> tuple[Grid, Wind
     if 0 in wanted.over(source.layout.bounds).shape:
         raise InputError(f"{source.name}: does not overlap the raster that it is to be like")
     return _over_the_source(wanted)
+
+
+def guided_grid(source: Image, options: Options) -> tuple[Grid, Window]:
+    """As :func:`plan_grid`, with the window that the guides cover. Other options must agree."""
+    wanted = Grid(*guide_spans(source, options))
+    for name in ("scale", "size", "resolution", "like"):
+        if getattr(options, name):
+            asked, window = plan_grid(source, replace(options, guide=(), region=None), 0)
+            if not is_same(wanted, asked.cut(window), only_scales=name in ("scale", "resolution")):
+                raise InputError(
+                    f"{options.guide[0].name}: its grid, of {wanted.shape[1]} x {wanted.shape[0]} "
+                    f"pixels at x{wanted.columns.scale:.4g}, contradicts {name}; leave that out"
+                )
+    return _over_the_source(wanted)
+
+
+def like_of(source: Image, options: Options) -> Place | None:
+    """The raster whose georeferencing the output takes, to the last digit."""
+    if options.guide and not options.region and places.transform_of(source):
+        return options.guide[0].place
+    return options.like
 
 
 def _over_the_source(wanted: Grid) -> tuple[Grid, Window]:

@@ -23,9 +23,11 @@ from dasksr.models import CONTROL_NAMES, Model
 from dasksr.stages.convert import MaskedImage
 from dasksr.stages.depth import Deepened
 from dasksr.stages.enlarging import Route, enlarged
+from dasksr.stages.guide_bands import GuideBands
+from dasksr.stages.guided import Guided
 from dasksr.stages.optics import Optics, Spectra
-from dasksr.stages.stage import Cropped, Stage
-from dasksr.stages.target import depth_axis, plan_grid
+from dasksr.stages.stage import Cropped, Stage, Unread
+from dasksr.stages.target import depth_axis, guided_grid, like_of, plan_grid
 from dasksr.version import __version__
 
 #: The most bytes of output that a tile of the default size makes.
@@ -91,11 +93,13 @@ class Upscaled(Stage):
             self._route.gain, math.ceil(max(self.grid.rows.scale, self.grid.columns.scale))
         )
         self.scale = min(self.grid.rows.scale, self.grid.columns.scale)
+        self.guides = () if source.layout.labels else options.guide
         self._crops: list[tuple[Window, Any]] = [(window, None)]
         self._bricks: Sequence[int] | None = None
         self.tile = self.default_tile(cores=1)
         pixels = self._stages()
         super().__init__(pixels, pixels.layout, self._metadata())
+        self.files = (*self.files, *(file for guide in options.guide for file in guide.files))
 
     @property
     def models_in_words(self) -> str:
@@ -109,6 +113,7 @@ class Upscaled(Stage):
             f"dasksr {__version__}, {self.models_in_words}"
             + ", nearest neighbour" * source.layout.labels
             + f", PSF {options.psf}" * bool(self.optics)
+            + ", guided" * bool(self.guides)
         )
         if focus := source.focus:
             spans = zip((grid.rows, grid.columns), focus[:2], focus.shape, strict=True)
@@ -118,9 +123,9 @@ class Upscaled(Stage):
             grid = Grid(rows, columns, grid.depth)
         metadata = source.metadata.enlarged(grid, software)
         metadata = deepened(metadata, grid.depth) if grid.depth else metadata
-        if options.like and metadata.is_georeferenced:
+        if (like := like_of(source, options)) and metadata.is_georeferenced:
             metadata = replace(
-                metadata, geo_tags=geo.with_transform(metadata.geo_tags, options.like.transform)
+                metadata, geo_tags=geo.with_transform(metadata.geo_tags, like.transform)
             )
         labels = {name: self._along(image) for name, image in metadata.label_images.items()}
         return replace(metadata, label_images=labels)
@@ -134,7 +139,7 @@ class Upscaled(Stage):
         )
         other.original, other.depth_axis = labels, axis if is_as_deep else None
         other.grid = self.grid._replace(depth=depth if is_as_deep else None)
-        other._route, other.counts = Route([], "nearest"), [0]
+        other._route, other.counts, other.guides = Route([], "nearest"), [0], ()
         Stage.__init__(other, pixels := other._stages(), pixels.layout, other._metadata())
         return other
 
@@ -145,12 +150,26 @@ class Upscaled(Stage):
             edges = self._bricks or [*range(0, span.length, _BRICK_PLANES), span.length]
             image = Deepened(image, self.depth_axis, span, self._family, count, edges)
             margin = image.halo
-        image, halo = enlarged(image, self._grid, self._route, self.tile, self.counts)
+        if self.guides:
+            image = self._guided()
+            halo = image.halo
+        else:
+            image, halo = enlarged(image, self._grid, self._route, self.tile, self.counts)
         #: How much of the original a window needs around it, and how many planes to each side.
         self.halo, self.depth_halo = halo + margin, margin
         for area, frames in self._crops:
             image = Cropped(image, area, frames)
         return image
+
+    def _guided(self) -> Guided:
+        source, grid, route = self.original, self._grid, self._route.suiting(self.counts)
+        bands = GuideBands(source, self.guides, guided_grid(source, self.options)[1])
+        modelled, halo = route.stages(Unread(source.layout), grid, self.tile, self.counts)
+        return Guided(source, modelled, halo, grid, bands, (self.optics or self.model).degradation)
+
+    def unguided(self) -> Self:
+        """On the same grid."""
+        return self._with(guides=())
 
     def _with(self, **changes: Any) -> Self:
         other = copy(self)

@@ -13,9 +13,10 @@ from dask.array.overlap import ensure_minimum_chunksize, overlap
 
 from dasksr.core.grid import Span
 from dasksr.core.layout import Index
-from dasksr.core.pieces import Supplies
+from dasksr.core.pieces import read_once
 from dasksr.core.residual import Tally, added
 from dasksr.core.window import Window
+from dasksr.engine.arrays.lazy_guides import guide_blocks
 from dasksr.stages.upscaled import Upscaled
 
 Chunks = tuple[tuple[int, ...], ...]
@@ -40,7 +41,8 @@ def to_dask(
     if source is None:
         blocks, margins = da.empty([*map(len, cuts)], chunks=1), None
     else:
-        token = dask.base.tokenize(image.model.hash, repr(before), repr(image.options), cuts)
+        if not image.guides:  # Their pixels are no part of such a name.
+            token = dask.base.tokenize(image.model.hash, repr(before), repr(image.options), cuts)
         blocks = source.rechunk(cuts)
         halos = dict.fromkeys(_spans(image), image.depth_halo + 1)
         halos |= dict.fromkeys(before.spatial_axes, image.halo + 1)
@@ -65,7 +67,8 @@ def to_dask(
     if image.needs_survey:
         survey = blocks.map_blocks(_upscale_chunk, shared, grid, True, **boxes)
         shared = dask.delayed(Upscaled.settled)(shared, _total(survey, boxes))
-    results = blocks.map_blocks(_upscale_chunk, shared, grid, measure, **boxes)
+    guides = guide_blocks(image, edges[1])
+    results = blocks.map_blocks(_upscale_chunk, shared, grid, measure, *guides, **boxes)
     empty = np.empty((0,) * len(cuts), after.dtype)
     pixels = results.map_blocks(_pixels, chunks=_enlarged(cuts, image), meta=empty)
     wanted = _enlarged(cuts if source is None else given, image)
@@ -133,7 +136,12 @@ def _box(value: Any, ndim: int) -> np.ndarray:
 
 
 def _upscale_chunk(
-    chunk: np.ndarray, image: Upscaled, grid: Any, measure: bool, block_id: Any = None
+    chunk: np.ndarray,
+    image: Upscaled,
+    grid: Any,
+    measure: bool,
+    *guides: np.ndarray,
+    block_id: Any = None,
 ) -> np.ndarray:
     """Its pixels and its residuals, in a box."""
     (before, after, margins), layout = grid, image.layout
@@ -144,11 +152,17 @@ def _upscale_chunk(
     rows, columns = (spans[axis] for axis in layout.spatial_axes)
     window = Window(rows.start, columns.start, rows.stop, columns.stop)
 
-    def from_chunk(leaf: Any, index: Index, part: Window) -> np.ndarray:
-        index = tuple(i - first[axis] for i, axis in zip(index, layout.frame_axes, strict=True))
-        return leaf.layout.read(chunk, index, part.moved(*(-first[a] for a in layout.spatial_axes)))
+    held = {number: (part, corner) for number, part, corner in (box.item() for box in guides)}
+    held |= {} if margins is None else {0: (chunk, first)}
 
-    fetch, tally = Supplies() if margins is None else from_chunk, Tally(window)
+    def fetch(leaf: Any, index: Index, part: Window) -> np.ndarray:
+        if leaf.number not in held:
+            return read_once(leaf, index, part)
+        (pixels, corner), own = held[leaf.number], leaf.layout
+        index = tuple(i - corner[axis] for i, axis in zip(index, own.frame_axes, strict=True))
+        return own.read(pixels, index, part.moved(*(-corner[axis] for axis in own.spatial_axes)))
+
+    tally = Tally(window)
     indices, z = list(product(*(spans[axis] for axis in layout.frame_axes))), image.depth_axis
     # A brick's planes are pulled one after the other.
     order = indices if z is None else sorted(indices, key=lambda i: (i[:z], i[z + 1 :]))

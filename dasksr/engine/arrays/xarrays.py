@@ -27,7 +27,7 @@ from dasksr.models import Model
 from dasksr.stages.meaning import as_told, names_stains
 from dasksr.stages.places import place_of
 from dasksr.stages.stage import Unread
-from dasksr.stages.target import plan_grid
+from dasksr.stages.target import like_of, plan_grid
 from dasksr.version import __version__
 
 #: These parts of an encoding say what the values mean. The rest is about the old storage.
@@ -47,22 +47,20 @@ def upscale_xarray(image: Any, meaning: Options, model: Model, enlarge: Enlarge)
     if isinstance(image, xr.Dataset) and not image.data_vars:
         raise InputError("the Dataset has no variables")
     is_single = isinstance(image, xr.DataArray)
-    spatial = _spatial_dimensions([image] if is_single else [*image.data_vars.values()], meaning)
+    spatial = spatial_dimensions([image] if is_single else [*image.data_vars.values()], meaning)
     if meaning.bands:
         image, meaning = _with_bands(image, spatial, meaning)
-    if meaning.like:
-        image = _turned_like(image, spatial, meaning.like)
+    if like := like_of(described(image, "array", spatial), meaning):
+        image = _turned_like(image, spatial, like)
     whole = described(image, "array", spatial)
     full, window = plan_grid(whole, meaning, model.scale)
     dimensions = [
         *spatial,
         *(d for d in image.sizes if full.depth and str(d) == whole.metadata.name),
     ]
-    resample = Resampler(image, dimensions, full.cut(window), meaning.like)
+    resample = Resampler(image, dimensions, full.cut(window), like)
     coordinates = {name: resample(array) for name, array in image.coords.items()}
-    for dimension, centres in zip(
-        spatial, meaning.like.centres if meaning.like else (), strict=False
-    ):
+    for dimension, centres in zip(spatial, like.centres if like else (), strict=False):
         if dimension in coordinates:  # To the last bit, or xarray would not align the two.
             coordinates[dimension] = coordinates[dimension].copy(data=centres)
     if is_single:
@@ -121,7 +119,7 @@ def described(image: Any, name: str, spatial: tuple[Hashable, Hashable]) -> Imag
 
 def place_of_xarray(image: Any) -> Place:
     arrays = [image] if isinstance(image, xr.DataArray) else [*image.data_vars.values()]
-    spatial = _spatial_dimensions(arrays, Options())
+    spatial = spatial_dimensions(arrays, Options())
     place = place_of(described(image, "like", spatial), "like")
     return place._replace(coordinates=tuple(image[d].values for d in spatial if d in image.coords))
 
@@ -151,7 +149,7 @@ def _with_bands(
     return image, replace(meaning, color=meaning.color or (None if is_colour else "bands"))
 
 
-def _spatial_dimensions(arrays: list[xr.DataArray], meaning: Options) -> tuple[Hashable, Hashable]:
+def spatial_dimensions(arrays: list[xr.DataArray], meaning: Options) -> tuple[Hashable, Hashable]:
     """By their names or CF's axis attribute, and failing those by position, as in a bare array."""
 
     def find(array: xr.DataArray, letter: str) -> list[Hashable]:
