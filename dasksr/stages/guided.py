@@ -19,7 +19,7 @@ from dasksr.core.pieces import cut_from
 from dasksr.core.residual import Residual, Tally
 from dasksr.core.window import Window
 from dasksr.imaging import flux, regression
-from dasksr.imaging.backprojection import DEFAULT_ITERATIONS, BackProjection
+from dasksr.imaging.backprojection import BackProjection
 from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.regression import Regression, Spread, fine_detail
 from dasksr.imaging.resampling import as_plane, working_type
@@ -31,6 +31,8 @@ from dasksr.stages.tile import DIM, SIGN_RADIUS, lowest_for, residual_of
 
 #: In the source's pixels: how far stand-ins are grown into a gap.
 _FILL = 6
+#: Of back-projection, at least. More gain little on a clean source, and raise a noisy one's noise.
+_ITERATIONS = 2
 _back_projection = lru_cache(maxsize=16)(BackProjection)
 
 
@@ -62,12 +64,13 @@ class Guided(Stage):
         grid: Grid,
         bands: GuideBands,
         degradation: Degradation,
+        iterations: int,
     ) -> None:
         """``modelled`` is the model's result on the grid. It is handed its source's pixels."""
         super().__init__(source, source.layout.sized(grid.shape))
         self._modelled = modelled
         self._grid, self._bands, self._transfer = grid, bands, Transfer(grid, degradation)
-        self._correction = _back_projection(degradation, DEFAULT_ITERATIONS).filter
+        self._correction = _back_projection(degradation, max(iterations, _ITERATIONS)).filter
         least, most = sorted((grid.rows.scale, grid.columns.scale))
         #: In the output's pixels: how far what is clipped is given back, and a gap is filled.
         self._refund, self._fill = math.ceil(min(most, 3) * 2), math.ceil(_FILL * most)

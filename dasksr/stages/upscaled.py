@@ -165,7 +165,8 @@ class Upscaled(Stage):
         source, grid, route = self.original, self._grid, self._route.suiting(self.counts)
         bands = GuideBands(source, self.guides, guided_grid(source, self.options)[1])
         modelled, halo = route.stages(Unread(source.layout), grid, self.tile, self.counts)
-        return Guided(source, modelled, halo, grid, bands, (self.optics or self.model).degradation)
+        degradation = (self.optics or self.model).degradation
+        return Guided(source, modelled, halo, grid, bands, degradation, self.counts[-1])
 
     def unguided(self) -> Self:
         """On the same grid."""
