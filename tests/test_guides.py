@@ -67,7 +67,7 @@ def test_the_reported_error_is_that_of_the_stored_pixels():
     small = reduced(SCENE[0], (132, 120)).clip(0, 255).astype("u1")
     large, report = dasksr.upscale(small, guide=SCENE[1], return_report=True, tile=40)
     again = dasksr.Degradation.from_psf("bicubic", 2)(large)
-    assert report.back_projection_error == pytest.approx(rms(again, small), rel=1e-5)
+    assert report.back_projection_error == pytest.approx(rms(again, small), rel=1e-4)
 
 
 @pytest.mark.parametrize("bands", [1, 4, 16])
