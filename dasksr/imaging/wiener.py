@@ -2,8 +2,9 @@
 
 With ``K`` for its own PSF, ``B`` for the wanted one, ``P`` for the scene's spectrum and ``N`` for
 the noise's, the response is ``(sum(B K* P) + kept N) / (sum(K K* P) + N)``, where the sums run over
-aliases. ``P`` is a power law. Wiener's own filter keeps no noise, but models remove faint
-noise better than a filter does. The constants were chosen on training pictures.
+aliases. ``P`` is a power law. Wiener's own filter keeps no noise, but models remove noise
+better than a filter does, as long as it is white. So in heavy noise the filter fades to nothing.
+The constants were chosen on training pictures.
 """
 
 from dataclasses import dataclass, field
@@ -17,8 +18,8 @@ from dasksr.imaging.jit import kernel
 #: The side of the patches whose spectra are measured.
 PATCH = 16
 _EXPONENTS = np.arange(2, 4.01, 0.25)
-#: Noise is overrated a little, since too much sharpening costs more than too little.
-_CAUTION = 1.3
+#: With this much noise (see `Spectrum`), the filter has half its strength.
+_HALF_STRENGTH = 0.25
 #: Noise is read from the patch at this rank, from the smoothest up.
 _QUIET = 0.1
 #: As shares of the scene's power at Nyquist: the least noise, since no PSF is known exactly, and
@@ -103,14 +104,14 @@ class Wiener:
         exponent, level, floor = np.unravel_index(misfit.argmin(), misfit.shape)
         if sigma is None:  # Shot noise is weakest in the smoothest patches.
             variance = max(variance, floors[floor] / 2)
-        share = np.clip(_CAUTION * variance / levels[exponent, level], _LEAST_NOISE, 1e6)
+        share = np.clip(variance / levels[exponent, level], _LEAST_NOISE, 1e6)
         return Spectrum(float(_EXPONENTS[exponent]), float(f"{share:.2g}"))
 
     def weights(self, spectrum: Spectrum) -> np.ndarray:
         """For :func:`sharpened`: the square filter with the least error that keeps a flat area."""
         own, (exponent, noise) = self._response(self._own), spectrum
         power = self._recorded(np.abs(own) ** 2, exponent) + noise
-        kept = 1 / (1 + 2 * noise)
+        kept = 1 / (1 + noise / 2)
         cross = self._recorded(self._response(self._wanted) * own.conj(), exponent) + kept * noise
         offsets = np.arange(-self.radius, self.radius + 1)
         y, x = (each.ravel() for each in np.meshgrid(offsets, offsets, indexing="ij"))
@@ -118,6 +119,9 @@ class Wiener:
         targets = np.stack([np.fft.ifft2(cross).real[-y, -x], np.ones(len(y))], 1)
         free, spread = np.linalg.solve(covariance, targets).T
         weights = free + spread * (1 - free.sum()) / spread.sum()
+        strength = 1 / (1 + (noise / _HALF_STRENGTH) ** 1.5)
+        weights *= strength
+        weights[len(weights) // 2] += 1 - strength
         return (np.rint(weights * 2**14) / 2**14).reshape(len(offsets), -1)
 
 
