@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 import uuid
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -105,6 +106,33 @@ def cli(tmp_path):
         )
 
     return run
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Start a process in the test's folder. It is killed when the test ends."""
+    with ExitStack() as stack:
+
+        def started(arguments, **options):
+            process = stack.enter_context(subprocess.Popen(arguments, cwd=tmp_path, **options))
+            stack.callback(process.kill)
+            return process
+
+        yield started
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not installed")
+    quiet = ["--disable-background-networking", "--disable-component-update"]
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=chromium, args=quiet) as launched,
+    ):
+        yield launched
 
 
 def read_pixels(path):

@@ -1,4 +1,4 @@
-"""Real schedulers and workers: the recipes in cluster/, the dashboard, kills and object stores."""
+"""Real schedulers and workers: the recipes in cluster/, kills and object stores."""
 
 import argparse
 import json
@@ -11,7 +11,6 @@ import ssl
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
 from pathlib import Path
 
 import jsonschema
@@ -20,14 +19,11 @@ import pytest
 import tifffile
 import yaml
 import zarr
-from conftest import command, read_pixels
-from PIL import Image
+from conftest import read_pixels
 from test_jobs import IMAGE, QUICK, expected, interrupt, source, tiles  # noqa: F401
 
 import dasksr
 from dasksr import DasksrError
-from dasksr.engine.execution import dashboard
-from dasksr.engine.execution.progress import TileMap
 from dasksr.engine.jobs import job
 
 ROOT = Path(__file__).parents[1]
@@ -42,19 +38,6 @@ def test_killing_a_worker_the_scheduler_or_the_client():
     result = subprocess.run(trials, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stdout + result.stderr
     assert re.findall(r"\| \d \| (\w+)", result.stdout) == ["worker", "scheduler", "client"]
-
-
-@pytest.fixture
-def start(tmp_path):
-    """Start a process in the test's folder. It is killed when the test ends."""
-    with ExitStack() as stack:
-
-        def started(arguments, **options):
-            process = stack.enter_context(subprocess.Popen(arguments, cwd=tmp_path, **options))
-            stack.callback(process.kill)
-            return process
-
-        yield started
 
 
 @pytest.mark.slow
@@ -206,54 +189,3 @@ def test_two_machines_cannot_mix_their_tiles_in_one_store(s3, source, tiles, tmp
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     dasksr.upscale_file(source, url, **other)
     assert np.array_equal(zarr.open_array(url, mode="r"), dasksr.upscale(IMAGE, **other))
-
-
-def test_a_map_of_a_million_tiles_stays_small():
-    tiles_map = TileMap("image", 1, 1000, 1000)
-    for number in range(16_000):
-        tiles_map.mark(number, 0.5, 10, failed=number == 20)
-    shown = tiles_map.snapshot()
-    assert (shown["rows"], shown["columns"], shown["done"]) == (63, 63, 15_999)
-    assert shown["cells"][:2] == [[0, 0, 1, 0, 0.5], [0, 1, 0.996, 1, 0.5]]
-
-
-def test_a_job_goes_on_without_its_page(client, photo, monkeypatch, caplog):
-    monkeypatch.setattr(dashboard, "_add_page", lambda: 1 / 0)
-    large = dasksr.upscale(photo[:20], client=client, **ON_CLUSTER)
-    assert np.array_equal(large, dasksr.upscale(photo[:20], **QUICK))
-    assert "without its dashboard page" in caplog.text
-
-
-@pytest.mark.slow
-def test_the_page_follows_a_real_job(client, start, photo, tmp_path):
-    from playwright.sync_api import expect, sync_playwright
-
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not installed")
-    (folder := tmp_path / "in").mkdir()
-    Image.fromarray(np.tile(photo[..., 0], (50, 45))).save(folder / "<b>[red]x.png")
-    (folder / "<img src=x onerror=alert(1)>.png").write_text("not an image")
-    options = ["--model=neighbor", "--tile=128", "--scheduler", client.scheduler.address]
-    with sync_playwright() as playwright:
-        quiet = ["--disable-background-networking", "--disable-component-update"]
-        page = playwright.chromium.launch(executable_path=chromium, args=quiet).new_page()
-        run = start(command("upscale", "in", "out", *options), stderr=subprocess.PIPE, text=True)
-        link = run.stderr.readline().removeprefix("Dashboard: ").strip()
-        assert 'href="dasksr"' in page.request.get(link.replace("dasksr", "status")).text()
-        page.goto(link)
-        latest, patience = page.locator("section").first, {"timeout": 90_000}
-        expect(count := latest.locator(".tiles")).to_have_text(re.compile("^[1-9]"), **patience)
-        expect(count).not_to_have_text(count.inner_text(), **patience)
-        expect(latest.locator(".left")).to_have_text(re.compile(r"\d:\d\d:\d\d"))
-        expect(latest.locator(".name")).to_have_text("<b>[red]x.png")
-        expect(latest.locator("li")).to_contain_text("<img src=x onerror=alert(1)>.png: is not")
-        expect(latest.locator(".failed")).to_have_text("1")
-        assert float(latest.locator(".speed").inner_text()) > 0
-        assert page.locator("main img, .name *").count() == 0
-        corner = "[...document.querySelector('canvas').getContext('2d').getImageData(1,1,1,1).data]"
-        red, _, blue, _ = page.evaluate(corner)
-        assert blue > red + 50  # Done, and not the grey of waiting.
-        shown = next(line for line in run.stderr if line.startswith("Upscaling"))
-        run.terminate()
-        expect(latest.locator(".state")).to_have_text("stopped", **patience)
-    assert shown.startswith("Upscaling <b>[red]x.png: ")

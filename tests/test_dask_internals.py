@@ -46,9 +46,10 @@ def test_the_page_is_served_and_listed_and_takes_posts(client):
     for _ in range(2):
         client.run_on_scheduler(dashboard._add_page)
         client.run_on_scheduler(dask_internals.list_page)
-    dask_internals.post(client, run="bare", text='{"title": "posted"}')
+    dask_internals.post(client, run="bare", client=client.id, text='{"state": "running"}')
+    dask_internals.post(client, run="killed", client="gone", text='{"state": "running"}')
     with urlopen(urljoin(client.dashboard_link, "dasksr.json")) as answer:
-        assert json.load(answer)["runs"][0]["title"] == "posted"
+        assert [run["state"] for run in json.load(answer)["runs"][:2]] == ["stopped", "running"]
     with urlopen(client.dashboard_link) as answer:
         assert answer.read().count(b'href="dasksr"') == 1
 

@@ -423,10 +423,11 @@ def test_a_wrong_tolerance_is_refused(wrong, photo):
         (signal.SIGTERM, "--workers=1"),
         (signal.SIGHUP, "--workers=1"),
         (signal.SIGINT, "--dashboard"),
+        (signal.SIGHUP, "--dashboard"),
     ],
 )
 def test_a_signal_stops_a_job_promptly_and_says_how_to_resume(ending, where, cli, tmp_path):
-    """The last job starts worker processes, which the signal reaches too."""
+    """The dashboard starts worker processes, which the signal reaches too."""
     tifffile.imwrite(tmp_path / "in.tif", np.tile(IMAGE[..., 0], (500, 1)))
     arguments = command("upscale", "in.tif", "o.zarr", "--model=neighbor", "--tile=256", where)
     with subprocess.Popen(
@@ -441,7 +442,7 @@ def test_a_signal_stops_a_job_promptly_and_says_how_to_resume(ending, where, cli
         os.killpg(run.pid, ending)
         rest = run.communicate(timeout=15)[1]
     assert re.fullmatch(rb"Upscaling: +\d+% \d+/384 \[\d\d:\d\d<[\d:]+, [^\r\x1b]*\]\n", shown)
-    assert re.search(rb"same command.* resume", rest) and b"Traceback" not in rest
+    assert re.search(rb"same command.* resume", rest) and not re.search(b"Traceback|Warning", rest)
     assert run.returncode == 128 + ending and not (tmp_path / "o.zarr").exists()
     assert json.loads(cli("info", "o.zarr", "--json").stdout)["tiles_done"] > 0
 

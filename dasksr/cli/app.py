@@ -19,6 +19,7 @@ from typer import Option
 import dasksr
 from dasksr.cli import display, inspection, learning, upscale
 from dasksr.cli.options import GroupedCommand
+from dasksr.engine.execution import progress
 
 _ENDINGS = (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM))
 _GRACE_SECONDS = 5
@@ -97,6 +98,7 @@ def _end_on_signals() -> None:
     def insist() -> None:
         while (number := reader.recv(1)[0]) not in _ENDINGS:
             pass
+        progress.interrupted.set()
         time.sleep(_GRACE_SECONDS)
         with suppress(OSError):
             display.warn("Stopped. The same command resumes an upscaling job.")

@@ -227,11 +227,12 @@ def run(
                 if pairs:
                     with (
                         choose(len(pairs)) as workers,
-                        closing(_work(archive, pairs, workers)) as ended,
+                        _working(archive, pairs, reports, workers) as ended,
                     ):
                         for report in ended:
                             add(report)
                             reports.append(report)
+                            workers.progress.end_file(report.status, report.error)
         except BaseException:
             if any(report.status == "done" for report in reports):
                 log.warning("%s: run the same command again to do the rest.", folder)
@@ -241,14 +242,19 @@ def run(
     return sorted(reports, key=lambda report: report.source)
 
 
-def _work(archive: Archive, pairs: dict[Pair, int], workers: Workers) -> Any:
+@contextmanager
+def _working(
+    archive: Archive, pairs: dict[Pair, int], settled: list[FileReport], workers: Workers
+) -> Iterator[Iterator[FileReport]]:
+    """The reports of ``pairs``, as they end. The dashboard also counts those already settled."""
+    settled = [report for report in settled if report.status != "skipped"]
     workers.progress.title = f"{archive.root} → {archive.folder}"
-    workers.progress.expect(files=len(pairs))
+    workers.progress.expect(files=len(pairs) + len(settled))
+    for report in settled:
+        workers.progress.end_file(report.status, report.error)
     workers.check_each(partial(_check_reach, archive.root, archive.folder, archive.scratch))
     with workers.showing(), _Run(archive, pairs, workers).started() as reports:
-        for report in workers.track(reports, len(pairs), "Files", "file"):
-            workers.progress.end_file(report.error)
-            yield report
+        yield workers.track(reports, len(pairs), "Files", "file")
 
 
 def predict(

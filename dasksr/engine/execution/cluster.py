@@ -3,13 +3,12 @@
 import asyncio
 import logging
 import pickle
-import signal
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, wait
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import lru_cache
 from itertools import count
 from typing import Any
@@ -21,7 +20,7 @@ from distributed.comm import CommClosedError
 
 from dasksr.core.errors import ClusterError, DasksrError, InputError, blaming
 from dasksr.core.machine import local_memory
-from dasksr.engine.execution import dashboard, dask_internals
+from dasksr.engine.execution import dashboard, dask_internals, signals
 from dasksr.engine.execution.extras import going_on_without
 from dasksr.engine.execution.flight import Flight, RunLost, WorkersDied
 from dasksr.engine.execution.pool import Function, Workers
@@ -64,26 +63,21 @@ def start_local(cores: int) -> Iterator[Any]:
         "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
         "distributed.worker.profile.enabled": False,
     }
-    with (
-        dask.config.set(tuning),
-        distributed.LocalCluster(
-            n_workers=cores,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            worker_dashboard_address="127.0.0.1:0",
-            memory_limit=None,  # Tasks are small, and none keeps data that could be spilled.
-            silence_logs=logging.CRITICAL,
-        ) as cluster,
-        distributed.Client(cluster, set_as_default=False) as client,
-    ):
-        # Ctrl-C reaches every process of the terminal. This one stops the others.
-        client.run(_ignore_interrupts)
+    with dask.config.set(tuning), ExitStack() as stack:
+        with signals.kept_from_children():
+            cluster = distributed.LocalCluster(
+                n_workers=cores,
+                threads_per_worker=1,
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+                worker_dashboard_address="127.0.0.1:0",
+                memory_limit=None,  # Tasks are small, and none keeps data that could be spilled.
+                silence_logs=logging.CRITICAL,
+            )
+            stack.enter_context(cluster)
+        client = stack.enter_context(distributed.Client(cluster, set_as_default=False))
+        client.run(signals.ignore_interrupts)
         yield client
-
-
-def _ignore_interrupts() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 _fetching = threading.Lock()

@@ -11,6 +11,8 @@ from typing import Any
 import distributed
 from dask.utils import key_split
 
+POST_TIMEOUT = 2
+
 
 def share(client: str, key: str, function: bytes | None, dask_scheduler: Any = None) -> None:
     """Keep or drop a job's function on the scheduler, and drop those of clients that died.
@@ -52,12 +54,20 @@ def on_client_loop(client: Any, coroutine: Coroutine[Any, Any, Any]) -> Future[A
     return asyncio.run_coroutine_threadsafe(coroutine, client.loop.asyncio_loop)
 
 
-def serve_page(scheduler: Any, routes: list[Any], receive: Callable[..., None]) -> None:
+def serve_page(scheduler: Any, routes: list[Any], receive: Callable[..., Any]) -> None:
     """Add a page to a running scheduler, once. ``receive`` gets what :func:`post` sends."""
     if "dasksr_post" in scheduler.handlers:
         return
     scheduler.http_application.add_handlers(".*", routes)
     scheduler.handlers["dasksr_post"] = receive
+
+
+def has_client(scheduler: Any, client: str) -> bool:
+    return client in scheduler.clients
+
+
+def has_workers(scheduler: Any) -> bool:
+    return bool(scheduler.workers)
 
 
 def list_page(dask_scheduler: Any) -> None:
@@ -68,6 +78,6 @@ def list_page(dask_scheduler: Any) -> None:
             pages.append("dasksr")
 
 
-def post(client: Any, **message: Any) -> None:
+def post(client: Any, /, **message: Any) -> None:
     """`Client.run_on_scheduler` has no time limit, and would log each message."""
-    client.sync(client.scheduler.dasksr_post, **message, callback_timeout=2)
+    client.sync(client.scheduler.dasksr_post, **message, callback_timeout=POST_TIMEOUT)

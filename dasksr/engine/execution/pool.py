@@ -60,9 +60,9 @@ class Workers(ABC):
             try:
                 yield
             except Exception as error:
-                self.progress.end_file(str(error) or repr(error))
+                self.progress.end_file("failed", str(error) or repr(error))
                 raise
-            self.progress.end_file()
+            self.progress.end_file("done")
 
     def completed(
         self, function: Function, items: Iterable[Any], name: str, in_order: bool = False

@@ -14,6 +14,11 @@ from dasksr.core.words import printable
 MAP_SIDE = 64
 #: A job's log needs few lines.
 LOG_SECONDS = 10
+#: The dashboard lists this many failures, and counts the rest.
+FAILURES_LISTED = 200
+
+#: The command sets this on a signal, since its main thread may be too busy to end the run itself.
+interrupted = threading.Event()
 
 
 def show_steps(steps: Iterable[Any], total: int, title: str, unit: str, done: int) -> Iterator[Any]:
@@ -74,11 +79,15 @@ class Progress:
 
     def __init__(self) -> None:
         self.title = ""
+        #: Why the whole run failed.
+        self.error = ""
         self.maps: deque[TileMap] = deque(maxlen=4)
-        self._failures: deque[str] = deque(maxlen=20)
+        self._failures: list[str] = []
         self._lock = threading.Lock()
         #: Work is in any one unit, such as bytes of source, and gives the time left.
-        self._counts = dict.fromkeys(("files", "files_done", "files_failed", "work", "pixels"), 0.0)
+        self._counts = dict.fromkeys(
+            ("files", "files_done", "files_unchanged", "files_failed", "work", "pixels"), 0.0
+        )
         self._work_done = 0.0
         self._samples: deque[tuple[float, float, float]] = deque(maxlen=30)
 
@@ -92,20 +101,28 @@ class Progress:
             self._work_done += work
             self._counts["pixels"] += pixels
 
-    def end_file(self, error: str | None = None) -> None:
+    def end_file(self, status: str, error: str | None = None) -> None:
+        """``status`` is "done", "unchanged" or "failed"."""
         with self._lock:
-            self._counts["files_failed" if error else "files_done"] += 1
-            if error:
+            self._counts[f"files_{status}"] += 1
+            if error and len(self._failures) < FAILURES_LISTED:
                 self._failures.append(printable(error))
 
+    @property
+    def has_failed(self) -> bool:
+        return self._counts["files_failed"] > 0
+
     def snapshot(self) -> dict[str, Any]:
-        """Rates are over the last 30 snapshots, so they follow workers that come and go."""
+        """Rates cover the last 30 snapshots that saw progress, so they follow the workers."""
         with self._lock:
             counts, failures = dict(self._counts), list(self._failures)
-            self._samples.append(latest := (time.monotonic(), counts["pixels"], self._work_done))
+            latest = time.monotonic(), counts["pixels"], self._work_done
+            if not self._samples or latest[1:] != self._samples[-1][1:]:
+                self._samples.append(latest)
             seconds, pixels, work = (b - a for a, b in zip(self._samples[0], latest, strict=True))
         return counts | {
             "title": printable(self.title),
+            "error": "" if printable(self.error) in failures else printable(self.error),
             "failures": failures,
             "megapixels_per_second": pixels / 1e6 / seconds if seconds else 0,
             "seconds_left": max(0, counts["work"] - latest[2]) * seconds / work if work else None,
