@@ -6,6 +6,7 @@
 import io
 
 import numpy as np
+from benchmark_guides import guides
 from common import parse_arguments, print_table, read_pixels
 from PIL import Image
 
@@ -126,7 +127,7 @@ def photons(data, models):
     print_table("Fluorescence, with 100 photons in its brightest pixel", header, rows)
 
 
-PARTS = {part.__name__: part for part in (set14, psf, scales, domains, photons)}
+PARTS = {part.__name__: part for part in (set14, psf, scales, domains, photons, guides)}
 
 if __name__ == "__main__":
     arguments = parse_arguments(__doc__, parts=",".join(PARTS), models="general,best")
