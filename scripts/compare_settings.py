@@ -64,7 +64,7 @@ def main():
         models = [
             dasksr.load_model(method, scale)
             if settings == SETTINGS[method]
-            else dasksr.train(data / "train-open", method, scale, **settings)
+            else dasksr.train(data / "train-open", method, scale, hold_out=False, **settings)
             for scale in SCALES
         ]
         for name, changes in variants.items():

@@ -37,7 +37,9 @@ def main():
     axes = Figure((6, 3.5), layout="constrained").subplots()
     for psf, published in PAPER.items():
         # Zeyde's method averages overlapping patches evenly.
-        model = dasksr.train(examples, "sparse", 3, psf, arguments.seed, taper=False)
+        model = dasksr.train(
+            examples, "sparse", 3, psf, arguments.seed, hold_out=False, taper=False
+        )
         steps = [
             psnrs(tests, model, ibp_iterations=0, boundary_iterations=n)
             for n in range(ITERATIONS + 1)

@@ -1,4 +1,4 @@
-"""Grey pictures of what the training photographs lack: print, line art, cells, soft focus."""
+"""Grey pictures of what the training photographs lack: print, lines, cells, stars, soft focus."""
 
 import string
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter, zoom
 
 SIDE = 512
 #: Shapes are drawn this many times larger and reduced, which gives them soft edges.
@@ -45,6 +45,28 @@ def text(rng):
         top += int(size * rng.uniform(1.1, 1.5))
     tilt = rng.choice([0, rng.uniform(-3, 3)])
     return _scanned(canvas.rotate(tilt, Image.BICUBIC, fillcolor=int(paper)), rng)
+
+
+def scan(rng):
+    """Old print through a scanner's soft optics: uneven ink, on paper that has a grain."""
+
+    def blotches(size):
+        values = gaussian_filter(rng.normal(size=(SIDE, SIDE)), size)
+        return values / values.std()
+
+    print_ = zoom(text(rng).astype(np.float32), rng.uniform(1, 2.2), order=3)[:SIDE, :SIDE]
+    ink = (print_.max() - print_) / np.ptp(print_)
+    ink = 1 / (1 + np.exp(rng.uniform(4, 12) * (0.4 + 0.08 * blotches(1.2) - ink)))
+    page = rng.uniform(150, 235) * (1 - ink * (rng.uniform(0.4, 0.8) + 0.06 * blotches(2.5)))
+    page += rng.uniform(1, 9) * blotches(0.6) + rng.uniform(0, 5) * blotches(3)
+    return _captured(page, rng, (0.5, 1.4), (0.3, 2))
+
+
+def stars(rng):
+    width = rng.uniform(0.6, 3)
+    points = (rng.random((SIDE, SIDE)) < rng.uniform(4e-4, 3e-3)) * rng.pareto(1.2, (SIDE, SIDE))
+    light = gaussian_filter(points * 130 * width**2, width) + rng.uniform(5, 30)
+    return _captured(light, rng, (0, 0.1), (0, 1.5))
 
 
 def lines(rng):

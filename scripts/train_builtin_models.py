@@ -17,7 +17,9 @@ def main():
     BUILTIN_FOLDER.mkdir(exist_ok=True)
     for method, settings in SETTINGS.items():
         for scale in BUILTIN_SCALES:
-            model = dasksr.train(examples, method, scale, "bicubic", progress=True, **settings)
+            model = dasksr.train(
+                examples, method, scale, "bicubic", hold_out=False, progress=True, **settings
+            )
             model.save(builtin_path(method, scale), overwrite=True)
             print(model, flush=True)
 

@@ -23,6 +23,7 @@ from dasksr.core.image import ArrayImage
 from dasksr.core.options import Options
 from dasksr.engine.execution.workers import Inline
 from dasksr.learning import evaluation
+from dasksr.learning.sources import Sensor
 from dasksr.models import builtin_path
 from dasksr.reports import report
 
@@ -67,7 +68,9 @@ def test_error_maps_are_put_together_from_blocks(monkeypatch):
     sharp = np.tile(data.camera()[100:220], (1, 2))[:, :900].astype("f4")
     sharp[30:60, 300:360] = np.nan
     model = dasksr.load_model("general")
-    found = evaluation.score_models([ArrayImage(sharp)], [model], Options(), None, Inline(), True)
+    found = evaluation.score_models(
+        [ArrayImage(sharp)], [model], Options(), None, Inline(), Sensor(), True
+    )
     errors = (dasksr.upscale(model.degradation(sharp)) - sharp).reshape(40, 3, 300, 3)
     expected = np.sqrt(np.mean(errors**2, axis=(1, 3)))
     (mapped,), whole = found.maps, ~np.isnan(expected)

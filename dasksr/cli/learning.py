@@ -1,6 +1,7 @@
 """``dasksr demo``, ``train`` and ``evaluate``."""
 
 import json
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,9 +22,28 @@ from dasksr.cli.options import (
     taking,
 )
 from dasksr.core.destination import check_destination
-from dasksr.core.errors import blaming, check_choice
+from dasksr.core.errors import InputError, blaming, check_choice
 from dasksr.core.location import local_path
 from dasksr.core.words import printable
+
+Noise = Annotated[
+    float | None, Option(metavar="SIGMA", help="The sensor's noise, in the images' own values.")
+]
+Photons = Annotated[
+    float | None, Option(help="Shot noise, for this many photons in the brightest pixel.")
+]
+_PAIRS_HELP = "LOW HIGH: files or folders of real pairs, matched by name, in place of IMAGES."
+
+
+def _with_pairs(options: dict[str, Any], takes_count: bool) -> dict[str, Any]:
+    """Of ``--pairs LOW HIGH``, the option gets the first and the argument the second."""
+    if (pairs := options.pop("pairs", None)) is None:
+        return options
+    if takes_count and re.fullmatch(r"[-+]?\d[\d_]*", pairs):
+        return options | {"pairs": int(pairs)}
+    if len(options["images"]) != 1:
+        raise InputError("--pairs LOW HIGH takes two files or two folders, and no other images")
+    return options | {"low": pairs, "images": options["images"][0]}
 
 
 def demo(
@@ -50,14 +70,22 @@ def train(
     images: Images,
     out: Annotated[Path, Option(help="Where to save the model, such as model.zarr.")],
     method: Annotated[
-        str, Option(help="neighbor, sparse, conv, or another package's.")
-    ] = "neighbor",
-    scale: Annotated[int, Option(help="From 2 to 8.")] = 2,
-    psf: Annotated[str, Option(help=PSF_HELP)] = "bicubic",
+        str | None,
+        Option(help="neighbor, sparse, conv, or a plugin's. [default: neighbor; conv for pairs]"),
+    ] = None,
+    scale: Annotated[int | None, Option(help="From 2 to 8. [default: 2, or the pairs']")] = None,
+    psf: Annotated[str | None, Option(help=f"{PSF_HELP} [default: bicubic]")] = None,
+    noise: Noise = None,
+    photons: Photons = None,
     seed: int = 0,
     pairs: Annotated[
-        int | None, Option(help="Training pairs. [default: 50000; JKC 500000]")
+        str | None,
+        Option(
+            metavar="LOW HIGH|N",
+            help=f"{_PAIRS_HELP} N: the patches to sample. [default: 50000; JKC 500000]",
+        ),
     ] = None,
+    hold_out: Annotated[bool, Option(help="Score on crops that training does not see.")] = True,
     patch_size: Annotated[int | None, Option(help="In output pixels.")] = None,
     scheme: Annotated[int | None, Option(help="neighbor: 1, 2 or 3. [default: 3]")] = None,
     clusters: Annotated[
@@ -92,18 +120,19 @@ def train(
     **keywords: Any,
 ) -> None:
     """Make a model from your own images, scale and PSF. A stopped conv training resumes."""
-    options = given(locals(), "out", "overwrite", "setting")
+    options = _with_pairs(given(locals(), "out", "overwrite", "setting"), takes_count=True)
     from dasksr.formats.folders import find_images
-    from dasksr.learning.training import trainable
+    from dasksr.learning.training import default_method, trainable
 
-    kind = trainable(method)
+    kind = trainable(method := method or default_method(options.get("low")))
     for name, _, text in (pair.partition("=") for pair in setting or ()):
         check_choice(f"a setting of {method}", name, kind.Settings.names())
         with blaming(f"--set {name}={text}", "the value must be a number, true or false"):
             is_text = isinstance(getattr(kind.Settings, name, None), str)
             options[name] = text if is_text else json.loads(text.lower())
-    sources = [found for path in images for found in find_images(local_path(path))]
-    check_destination(local_path(out), overwrite, [*sources, local_path(psf)])
+    paths = [*images, *filter(None, [options.get("low")])]
+    sources = [found for path in paths for found in find_images(local_path(path))]
+    check_destination(local_path(out), overwrite, sources + ([local_path(psf)] if psf else []))
     checkpoint = out.with_name(f"{out.name}.checkpoint.npz") if kind.resumes else None
     model = dasksr.train(**options, checkpoint=checkpoint, progress=True)
     model.save(out, overwrite)
@@ -118,6 +147,9 @@ def evaluate(
     model: ModelNames = None,
     scale: Scale = None,
     psf: Annotated[str | None, Option(help=f"{PSF_HELP} [default: the model's]")] = None,
+    noise: Noise = None,
+    photons: Photons = None,
+    pairs: Annotated[str | None, Option(metavar="LOW HIGH", help=_PAIRS_HELP)] = None,
     as_json: AsJson = False,
     report: Annotated[
         Path | None, Option(help="Draw quality, cost and error maps in this .png, .pdf or .svg.")
@@ -129,7 +161,7 @@ def evaluate(
 
     Sharp images are degraded and enlarged again. Several models all get the same input.
     """
-    options = given(locals(), "model", "as_json")
+    options = _with_pairs(given(locals(), "model", "as_json"), takes_count=False)
     scores = dasksr.evaluate_models(models=model or "general", **options, progress=True)
     tables = list(scores.values())
     if as_json:

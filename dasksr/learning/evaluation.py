@@ -14,14 +14,14 @@ from dasksr.core.image import Image
 from dasksr.core.keywords import ModelKeywords, sort_keywords, spelled_out
 from dasksr.core.layout import Index
 from dasksr.core.options import Options
-from dasksr.core.pieces import Piece, cut_pieces, split_frames
+from dasksr.core.pieces import cut_pieces, split_frames
 from dasksr.engine.execution.workers import Workers, choose_workers
 from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.metrics import SSIM_RADIUS, decibels
-from dasksr.imaging.validity import with_gaps_as_nan
-from dasksr.learning.scoring import INTERPOLATIONS, Trial, score_piece
-from dasksr.learning.sources import open_sources, read_degradation
-from dasksr.methods.training import whole_blocks
+from dasksr.learning.pairs import open_examples, scale_of
+from dasksr.learning.scoring import INTERPOLATIONS, Job, Trial, score_piece
+from dasksr.learning.sources import Sensor, read_degradation, value_range
+from dasksr.methods.training import Pair, whole_blocks
 from dasksr.models import DEFAULT_MODEL, Model, load_model
 
 _BLOCK_SIDE = 512
@@ -36,6 +36,9 @@ def evaluate(
     scale: int | None = None,
     psf: Any = None,
     *,
+    noise: float | None = None,
+    photons: float | None = None,
+    low: Any = None,
     workers: int | None = None,
     client: Any = None,
     progress: bool = False,
@@ -49,6 +52,12 @@ def evaluate(
         Files, folders or arrays.
     psf
         How they are degraded, as in :func:`train`. By default as the model expects.
+    noise, photons
+        The sensor's noise: a standard deviation in the image's own values, and shot noise for
+        this many photons in the brightest pixel.
+    low
+        What a real sensor recorded of ``images``, matched by name or else by order. Nothing is
+        then simulated. A small shift and a difference in brightness are corrected.
     model, scale, workers, client, progress, **keywords
         As in :func:`upscale`.
 
@@ -66,9 +75,10 @@ def evaluate(
     True
     """
     options, settings = sort_keywords(keywords)
-    loaded, sources = load_model(model, scale).with_settings(**settings), open_sources(images)
+    sources = open_examples(images, low, scale, psf, sensor := Sensor(noise, photons))
+    loaded = load_model(model, scale_of(sources, scale)).with_settings(**settings)
     with choose_workers(workers, client, progress) as chosen:
-        return score_models(sources, [loaded], options, psf, chosen).tables()[0]
+        return score_models(sources, [loaded], options, psf, chosen, sensor).tables()[0]
 
 
 class ErrorMap(NamedTuple):
@@ -109,7 +119,7 @@ class Evaluation:
             {
                 "model": repr(model),
                 "scale": model.scale,
-                "psf": self.degradation.psf,
+                "psf": "real pairs" if isinstance(self.images[0], Pair) else self.degradation.psf,
                 "images": [
                     {"name": image.name} | row(scores, column)
                     for image, scores in zip(self.images, self.scores, strict=True)
@@ -132,21 +142,24 @@ def score_models(
     options: Options,
     psf: Any,
     workers: Workers,
+    sensor: Sensor,
     details: bool = False,
 ) -> Evaluation:
     """All are given the same input, degraded by ``psf`` or else by the first model's PSF."""
     first = models[0]
     degradation = first.degradation if psf is None else read_degradation(psf, first.scale)
-    trials = [_trial(image, first.scale, details) for image in images]
+    trials = [_trial(image, first.scale, sensor, details) for image in images]
     side = _BLOCK_SIDE * first.scale
     blocks = [split_frames(i, t.area, side) for i, t in zip(images, trials, strict=True)]
     total = sum(map(len, blocks))
     timed = cycle([details] + [False] * (total // _TIMED_BLOCKS))
 
-    def jobs() -> Iterator[tuple[Trial, Piece, bool]]:
+    def jobs() -> Iterator[Job]:
         for image, trial, own in zip(images, trials, blocks, strict=True):
             halo = max(trial.halo(model, options, degradation) for model in models)
-            yield from ((trial, p, next(timed)) for p in cut_pieces(image, own, halo, trial.area))
+            for piece in cut_pieces(image, own, halo, trial.area):
+                real = image.cropped(piece.window).low if isinstance(image, Pair) else None
+                yield Job(trial, piece, next(timed), real)
 
     scores: list[np.ndarray] = []
     costs: list[np.ndarray] = []
@@ -172,12 +185,14 @@ def score_models(
     return Evaluation(images, models, degradation, np.array(scores), per_megapixel, maps)
 
 
-def _trial(image: Image, scale: int, is_mapped: bool) -> Trial:
+def _trial(image: Image, scale: int, sensor: Sensor, is_mapped: bool) -> Trial:
     layout = image.layout
     if min(layout.bounds.shape) < (smallest := 3 * scale + 2 * SSIM_RADIUS):
         raise InputError(f"{image.name}: too small to score; it needs {smallest} pixels a side")
     middle = tuple(length // 2 for length in layout.frames) if is_mapped else None
-    return Trial(layout, whole_blocks(layout, scale), _peak(image), middle)
+    return Trial(
+        layout, whole_blocks(layout, scale), _peak(image), middle, sensor.noise_in([image])
+    )
 
 
 def _scores(image: Image, trial: Trial, sums: list[np.ndarray]) -> np.ndarray:
@@ -193,9 +208,5 @@ def _peak(image: Image) -> float:
     """255 for 8-bit images. Others seldom fill their dtype, so theirs is the range of the data."""
     if image.layout.dtype.itemsize == 1:
         return 255.0
-    low, high, bounds = np.inf, -np.inf, image.layout.bounds
-    for piece in cut_pieces(image, split_frames(image, bounds, 2048)):
-        values = with_gaps_as_nan(piece.read(), image.layout)
-        low = np.fmin.reduce(values, None, initial=low)
-        high = np.fmax.reduce(values, None, initial=high)
-    return float(high - low) if high > low else 1.0
+    low, high = value_range(image)
+    return high - low if high > low else 1.0

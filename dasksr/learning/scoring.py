@@ -18,6 +18,7 @@ from dasksr.imaging.color import luma
 from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.metrics import SSIM_RADIUS, ssim_map
 from dasksr.imaging.resampling import bicubic, each_band, lanczos, repeat_pixels
+from dasksr.imaging.sensor import Noise
 from dasksr.imaging.validity import fill_invalid, to_dtype, with_gaps_as_nan
 from dasksr.models import Model
 from dasksr.stages.stage import Unread
@@ -38,6 +39,7 @@ class Trial:
     peak: float
     #: The frame whose errors are mapped, if any.
     mapped: Index | None = None
+    noise: Noise | None = None
 
     @property
     def cell(self) -> int:
@@ -84,6 +86,14 @@ class Trial:
         return planes * (219 / 255) + 16 if self.layout.dtype == np.uint8 else planes
 
 
+class Job(NamedTuple):
+    trial: Trial
+    piece: Piece
+    is_timed: bool
+    #: Of a real pair, the low image's part of the piece.
+    recorded: np.ndarray | None
+
+
 class Scored(NamedTuple):
     #: For each contender: the sum and count of squared errors, then of SSIM values.
     sums: np.ndarray
@@ -98,11 +108,13 @@ def score_piece(
     models: Sequence[Model],
     options: Options,
     degradation: Degradation,
-    job: tuple[Trial, Piece, bool],
+    job: Job,
 ) -> Scored:
-    (trial, piece, is_timed), scale = job, degradation.scale
+    (trial, piece, is_timed, recorded), scale = job, degradation.scale
     sharp = with_gaps_as_nan(piece.read(), trial.layout)
-    recorded = trial.as_stored(degradation(sharp))
+    if recorded is None:
+        rng = np.random.default_rng([*piece.block, *piece.index])
+        recorded = trial.as_stored((trial.noise or Noise()).added_to(degradation(sharp), rng))
     core = piece.core.reduced(scale)
     needed = core.grown(SSIM_RADIUS, Window.covering(recorded.shape))
     shown = needed.scaled(scale)

@@ -1,17 +1,24 @@
-"""The sharp images that training and evaluation start from."""
+"""The sharp images that training and evaluation start from, and how they are degraded."""
 
 import logging
 import os
+from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from dasksr import formats
 from dasksr.core.errors import InputError
 from dasksr.core.image import ArrayImage, Image
 from dasksr.core.location import local_path
+from dasksr.core.pieces import cut_pieces, split_frames
 from dasksr.formats.folders import kinds_in_words, sort_out
 from dasksr.formats.psf_files import read_psf
 from dasksr.imaging.degradation import Degradation
+from dasksr.imaging.sensor import Noise
+from dasksr.imaging.validity import with_gaps_as_nan
 from dasksr.stages.meaning import as_declared
 
 log = logging.getLogger(__name__)
@@ -49,3 +56,37 @@ def _open_path(path: Path) -> list[Image]:
 def read_degradation(psf: Any, scale: int) -> Degradation:
     """``psf`` is a description, the path of a kernel, or a 2-D array."""
     return Degradation.from_parts(read_psf(psf).parts, scale)
+
+
+def value_range(image: Image) -> tuple[float, float]:
+    """Its lowest and highest valid values, for which all of it is read."""
+    low, high = np.inf, -np.inf
+    for piece in cut_pieces(image, split_frames(image, image.layout.bounds, 2048)):
+        values = with_gaps_as_nan(piece.read(), image.layout)
+        low = np.fmin.reduce(values, None, initial=low)
+        high = np.fmax.reduce(values, None, initial=high)
+    return float(low), float(high)
+
+
+@dataclass(frozen=True)
+class Sensor:
+    """What a user has said of the noise."""
+
+    #: A standard deviation, in the image's own values.
+    noise: float | None = None
+    #: The number in an image's brightest pixel.
+    photons: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value, least in (("noise", self.noise, 0), ("photons", self.photons, 1)):
+            if value is not None and not (isinstance(value, Real) and least <= value < 1e15):
+                raise InputError(f"{name} must be a number of {least} or more, not {value!r}")
+
+    def noise_in(self, images: list[Image]) -> Noise | None:
+        """None if nothing was said. Of several images, the median's brightest value counts."""
+        if self == Sensor():
+            return None
+        if not self.photons:
+            return Noise(self.noise or 0)
+        brightest = float(np.median([value_range(image)[1] for image in images]))
+        return Noise(self.noise or 0, max(brightest, 0) / self.photons)

@@ -76,6 +76,10 @@ class Method(ABC):
     #: Whether training takes a model to start from, and a checkpoint.
     resumes: ClassVar[bool] = False
     trains_on_cluster: ClassVar[bool] = True
+    #: Whether training takes real pairs, in place of sharp images and a PSF.
+    learns_from_pairs: ClassVar[bool] = False
+    #: Other defaults, for a sensor that is said to be noisy.
+    settings_for_noise: ClassVar[dict[str, Any]] = {}
     #: How ``dasksr train`` sums up a model's training record.
     summary: ClassVar[str] = "from {images:,} image(s)"
 

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from dasksr.core.image import Image, Layout
+from dasksr.core.image import ArrayImage, Image, Layout
 from dasksr.core.pieces import Block, cut_pieces, split_frames
 from dasksr.core.window import Window
 from dasksr.imaging.color import luma
+from dasksr.imaging.sensor import Noise
 from dasksr.imaging.validity import with_gaps_as_nan
 
 #: `Training.planes` gives about this many pixels at most, however large the images are.
@@ -53,6 +54,24 @@ class Start(NamedTuple):
     arrays: dict[str, Arrays]
 
 
+class Pair(ArrayImage):
+    """A sharp image, with what a real sensor recorded of it. Both are (rows, columns, channels)."""
+
+    def __init__(self, name: str, high: np.ndarray, low: np.ndarray, layout: Layout) -> None:
+        super().__init__(high, layout.sized(high.shape[:2]))
+        self.name = name
+        #: As float32. It is NaN where either image has a gap.
+        self.low = low
+        self.scale = len(high) // len(low)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"low": None}
+
+    def cropped(self, area: Window) -> "Pair":
+        low = self.low[area.reduced(self.scale).slices]
+        return Pair(self.name, self.array[area.slices], low, self.layout)
+
+
 @dataclass(frozen=True)
 class Training:
     """The sharp images, and the means of training on them."""
@@ -64,6 +83,13 @@ class Training:
     #: Only a method that `resumes` gets these two.
     start: Start | None = None
     checkpoint: Path | None = None
+    #: What the sensor adds. If None, that is not known, and a model should bear ordinary noise.
+    noise: Noise | None = None
+
+    @property
+    def pairs(self) -> list[Pair]:
+        """All of the images or none. Only a method that `learns_from_pairs` gets any."""
+        return [image for image in self.images if isinstance(image, Pair)]
 
     def planes(
         self, rng: np.random.Generator | None = None

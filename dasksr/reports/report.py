@@ -15,8 +15,9 @@ from dasksr.core.words import printable
 from dasksr.engine.execution.workers import choose_workers
 from dasksr.learning.contenders import Models, listed, load_contenders
 from dasksr.learning.evaluation import ErrorMap, Evaluation, gain_over_lanczos, score_models
+from dasksr.learning.pairs import open_examples, scale_of
 from dasksr.learning.scoring import INTERPOLATIONS
-from dasksr.learning.sources import open_sources
+from dasksr.learning.sources import Sensor
 from dasksr.models import DEFAULT_MODEL
 from dasksr.reports.figures import check_figure_path, keep_text_plain, new_figure, save_figure
 from dasksr.reports.look import frame_in_words, upright
@@ -41,6 +42,9 @@ def evaluate_models(
     scale: int | None = None,
     psf: Any = None,
     *,
+    noise: float | None = None,
+    photons: float | None = None,
+    low: Any = None,
     report: PathLike | None = None,
     overwrite: bool = False,
     workers: int | None = None,
@@ -58,7 +62,7 @@ def evaluate_models(
         By default the first model's.
     report
         A .png, .pdf or .svg file to draw the results in. It is replaced only with ``overwrite``.
-    images, scale, workers, client, progress, **keywords
+    images, scale, noise, photons, low, workers, client, progress, **keywords
         As in :func:`evaluate`.
 
     Returns
@@ -73,19 +77,19 @@ def evaluate_models(
     ['general', 'fast']
     """
     options, settings = sort_keywords(keywords)
-    loaded = load_contenders(models := listed(models), scale, **settings)
-    sources = open_sources(images)
+    sources = open_examples(images, low, scale, psf, sensor := Sensor(noise, photons))
+    loaded = load_contenders(models := listed(models), scale_of(sources, scale), **settings)
     if report is not None:
         files = [file for image in sources for file in image.files]
         files += [file for model in loaded.values() for file in model.files]
         kernel = [local_path(psf)] if isinstance(psf, str | os.PathLike) else []
         check_figure_path(local_path(report), overwrite, files + kernel)
     expected = list(dict.fromkeys(model.degradation.psf for model in loaded.values()))
-    if psf is None and len(expected) > 1:
+    if psf is None and low is None and len(expected) > 1:
         log.warning("warning: the models' PSFs differ, and all are scored under %s", expected[0])
     with choose_workers(workers, client, progress) as chosen:
         evaluation = score_models(
-            sources, [*loaded.values()], options, psf, chosen, details=report is not None
+            sources, [*loaded.values()], options, psf, chosen, sensor, details=report is not None
         )
     if report is not None:
         save_figure(_Drawing(evaluation, list(loaded)).figure(), local_path(report), overwrite)

@@ -33,11 +33,13 @@ class ConvSettings(Settings):
     width: int = 16
     codes: int = 32
     depth: int = 2
-    #: Whether examples also get other blurs, noise and JPEG.
+    #: Whether examples also get other blurs, JPEG, and scenes that photographs lack.
     mixed: bool = False
-    #: If so, the shares of them that get area averaging for a blur, that get noise, and JPEG.
+    #: If so, the share of them that get area averaging for a blur.
     area_share: float = 0.15
+    #: Unless the sensor's noise is known, the share that get ordinary noise.
     noise_share: float = 0.22
+    #: In mixed training, the share that get JPEG.
     jpeg_share: float = 0.28
     #: The first learning rate. Zero picks one for a new network, or for a trained one.
     rate: float = 0
@@ -68,6 +70,7 @@ class Conv(Method):
 
     Settings = ConvSettings
     resumes = True
+    learns_from_pairs = True
     trains_on_cluster = False
     summary = "after {steps:,} steps on {device}"
 

@@ -26,6 +26,28 @@ def _smooth(planes: torch.Tensor) -> torch.Tensor:
     return (planes[..., :-2] + 2 * planes[..., 1:-1] + planes[..., 2:]) / 16
 
 
+def differences_of(recorded: torch.Tensor) -> torch.Tensor:
+    """For each pixel of (count, rows, columns) planes, how those around it differ from it."""
+    padded = functional.pad(recorded, (RADIUS,) * 4, "replicate")
+    windows = padded.unfold(1, SIDE, 1).unfold(2, SIDE, 1).flatten(3)
+    around = torch.cat([windows[..., :MIDDLE], windows[..., MIDDLE + 1 :]], -1)
+    return around - recorded[..., None]
+
+
+def features_of(weights: dict[str, torch.Tensor], differences: torch.Tensor) -> torch.Tensor:
+    """What the last layer sees, computed in the dtype of ``differences``."""
+    (first,), projects, expands = (
+        weights[name].to(differences.dtype) for name in ("first", "project", "expand")
+    )
+    codes, stream = (differences @ first.T).relu_(), None
+    for project, expand in zip(projects, expands, strict=True):
+        update = _convolve(codes, project)
+        stream = update if stream is None else stream + update
+        codes = _convolve(stream, expand).relu_()
+    assert stream is not None
+    return torch.cat([codes, stream], -1)
+
+
 def enlarge(
     weights: dict[str, torch.Tensor], recorded: torch.Tensor, dtype: torch.dtype = torch.float32
 ) -> torch.Tensor:
@@ -33,22 +55,8 @@ def enlarge(
 
     The layers compute in ``dtype``. Pixel values, which need every digit, stay in float32.
     """
-    padded = functional.pad(recorded, (RADIUS,) * 4, "replicate")
-    windows = padded.unfold(1, SIDE, 1).unfold(2, SIDE, 1).flatten(3)
-    around = torch.cat([windows[..., :MIDDLE], windows[..., MIDDLE + 1 :]], -1)
-    differences = around - recorded[..., None]
-    (first,), projects, expands, (last,) = (
-        weights[name].to(dtype) for name in ("first", "project", "expand", "last")
-    )
-
-    codes, stream = (differences.to(dtype) @ first.T).relu_(), None
-    for project, expand in zip(projects, expands, strict=True):
-        update = _convolve(codes, project)
-        stream = update if stream is None else stream + update
-        codes = _convolve(stream, expand).relu_()
-    assert stream is not None
-    details = (torch.cat([codes, stream], -1) @ last.T).float()
-
+    differences, (last,) = differences_of(recorded), weights["last"].to(dtype)
+    details = (features_of(weights, differences.to(dtype)) @ last.T).float()
     scale = int(len(last) ** 0.5)
     level = recorded - _smooth(details.mean(-1))  # The details add no brightness.
     blocks = level[..., None] + differences @ _bicubic(scale, recorded.device) + details

@@ -1,6 +1,7 @@
 """Training a ``conv`` model: gathering sharp planes, fitting, and measuring whether IBP helps."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -9,11 +10,13 @@ from dasksr.core.errors import InputError
 from dasksr.imaging.backprojection import DEFAULT_ITERATIONS, BackProjection
 from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.metrics import psnr
+from dasksr.imaging.sensor import Noise
 from dasksr.methods.base import Method, Upscaler
 from dasksr.methods.conv import fitting
 from dasksr.methods.conv.checkpoint import Checkpoint
 from dasksr.methods.conv.examples import Plane
-from dasksr.methods.training import Arrays, Trained, Training, named
+from dasksr.methods.conv.slopes import without_grid
+from dasksr.methods.training import Arrays, Trained, Training, named, training_planes
 
 #: IBP costs time, so it is a model's default only where it gains this much.
 _WORTHWHILE_DB = 0.03
@@ -23,15 +26,16 @@ def train_from(
     weights: Arrays, method: Method, training: Training, rng: np.random.Generator
 ) -> Trained:
     settings, start, images = method.settings, training.start, named(training.images)
-    planes = [
-        Plane(plane, is_8_bit=True) if dtype == np.uint8 else Plane(_as_levels(plane), False)
-        for plane, dtype in training.planes(rng)
-    ]
+    planes = [_in_levels(*each, training.noise) for each in _planes(training, rng)]
     if not planes:
         raise InputError(f"{images}: the training images hold no valid pixels")
     # The budget is left out, so that a stopped training can be given more or less.
     digest = hashlib.sha256(f"{training.seed} {replace(settings, minutes=1, steps=0)}".encode())
-    for array in (method.degradation.kernel, *weights.values(), *(p.values for p in planes)):
+    if training.noise is not None:
+        digest.update(repr(training.noise).encode())
+    real = (plane.recorded for plane in planes if plane.recorded is not None)
+    values = [*real, *(plane.values for plane in planes)]
+    for array in (method.degradation.kernel, *weights.values(), *values):
         digest.update(np.ascontiguousarray(array).data)
     saving = Checkpoint(training.checkpoint, digest.hexdigest()) if training.checkpoint else None
 
@@ -42,8 +46,10 @@ def train_from(
         if not np.ptp(sharp, axis=(1, 2)).any():
             raise InputError(f"{images}: the training images are flat or have many gaps")
         run.run(saving, training.runner)
-    arrays = {"pass1": run.weights}
-    gain = _ibp_gain(method.upscaler(arrays), method.degradation, recorded, sharp)
+        arrays = {"pass1": without_grid(run.weights, recorded[:64])}
+    gain = 0.0  # Without a PSF there is nothing to project back by.
+    if not training.pairs:
+        gain = _ibp_gain(method.upscaler(arrays), method.degradation, recorded, sharp)
     return arrays, {
         "steps": run.steps,
         "device": run.device.type,
@@ -53,11 +59,31 @@ def train_from(
     }
 
 
-def _as_levels(plane: np.ndarray) -> np.ndarray:
+def _planes(
+    training: Training, rng: np.random.Generator
+) -> Iterator[tuple[np.ndarray, np.ndarray | None, np.dtype]]:
+    """Sharp planes, what was really recorded of them if that is known, and their dtypes."""
+    if not training.pairs:
+        yield from ((plane, None, dtype) for plane, dtype in training.planes(rng))
+    for pair in training.pairs:
+        halves = (training_planes(half, pair.layout) for half in (pair.array, pair.low))
+        yield from ((*both, pair.layout.dtype) for both in zip(*halves, strict=True))
+
+
+def _in_levels(
+    sharp: np.ndarray, recorded: np.ndarray | None, dtype: np.dtype, noise: Noise | None
+) -> Plane:
     """In about the range of 8 bits, so that images of all dtypes weigh alike."""
-    low, high = np.nanpercentile(plane, [0.1, 99.9])
-    spread = (high - low) or (np.nanmax(plane) - np.nanmin(plane)) or 1
-    return ((plane - low) / spread * 255).astype(np.float32)
+    low, spread = 0, 255
+    if dtype != np.uint8:
+        low, high = np.nanpercentile(sharp, [0.1, 99.9])
+        spread = (high - low) or (np.nanmax(sharp) - np.nanmin(sharp)) or 1
+        sharp = ((sharp - low) / spread * 255).astype(np.float32)
+        recorded = None if recorded is None else (recorded - low) / spread * 255
+    gain, variance = 255 / spread, None
+    if noise is not None:
+        variance = gain**2 * (noise.sigma**2 + noise.quantum * low), gain * noise.quantum
+    return Plane(sharp, dtype == np.uint8, variance, recorded)
 
 
 def _ibp_gain(

@@ -11,6 +11,7 @@ principal components, which is one vector in the kernels.
 import logging
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -64,6 +65,8 @@ class NeighborSettings(PatchSettings):
 class Neighbor(PatchMethod):
     Settings = NeighborSettings
     settings: NeighborSettings
+    # The later schemes start from back-projection, which amplifies noise.
+    settings_for_noise: ClassVar = {"scheme": 1}
 
     def complete(self, settings: NeighborSettings) -> NeighborSettings:
         scale = self.degradation.scale

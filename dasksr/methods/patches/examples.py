@@ -1,5 +1,7 @@
 """From sharp planes to training pairs."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from dasksr.methods.patches.base import PatchCoding
@@ -14,10 +16,15 @@ class Examples:
     """
 
     def __init__(
-        self, method: PatchCoding, sharp: np.ndarray, core: tuple[slice, slice], dtype: np.dtype
+        self,
+        method: PatchCoding,
+        sharp: np.ndarray,
+        core: tuple[slice, slice],
+        dtype: np.dtype,
+        add_noise: Callable[[np.ndarray], np.ndarray] = np.asarray,
     ) -> None:
         """Patches start inside ``core``. ``dtype`` is the one that the image was stored in."""
-        recorded = method.degradation(sharp)
+        recorded = add_noise(method.degradation(sharp))
         if dtype.kind != "f":
             # Inputs will be rounded too. A common range lets 8-bit and 16-bit images mix.
             unit = np.float32(256.0**-dtype.itemsize)

@@ -34,6 +34,8 @@ class PatchMethod(PatchCoding):
             windows, sharp = sample_pairs(self, training)
             dictionaries = self.learn(windows, sharp, training.seed, training.runner)
         record = {"pairs": len(windows)}
+        if training.noise and any(training.noise):  # Back-projection would put it back, amplified.
+            record["ibp_iterations"] = 0
         if self.learns_correction and (limit := iteration_limit(self, dictionaries)) is not None:
             log.warning(
                 "warning: boundary correction diverges for this PSF, so the model allows at most "

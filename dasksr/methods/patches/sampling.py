@@ -10,6 +10,7 @@ from dasksr.core.errors import InputError
 from dasksr.core.image import Image
 from dasksr.core.layout import Layout
 from dasksr.core.pieces import Piece, cut_pieces
+from dasksr.imaging.sensor import Noise
 from dasksr.methods.patches.base import PatchCoding
 from dasksr.methods.patches.examples import Examples
 from dasksr.methods.training import Training, named, training_planes, whole_blocks
@@ -27,12 +28,14 @@ class _Draw:
     layout: Layout
     counts: np.ndarray
     seed: tuple[int, int]
+    noise: Noise
 
     def planes(self) -> list[np.ndarray]:
         return training_planes(self.piece.read(), self.layout)
 
     def examples(self, method: PatchCoding, plane: np.ndarray) -> Examples:
-        return Examples(method, plane, self.piece.core.slices, self.layout.dtype)
+        add_noise = partial(self.noise.added_to, rng=np.random.default_rng([*self.seed, 1]))
+        return Examples(method, plane, self.piece.core.slices, self.layout.dtype, add_noise)
 
 
 def _weigh(method: PatchCoding, draw: _Draw) -> np.ndarray:
@@ -54,6 +57,8 @@ def sample_pairs(method: PatchCoding, training: Training) -> tuple[np.ndarray, n
     blocks = training.pick_blocks(_BLOCK_SIDE, lambda *_: 1 / MAX_BLOCKS, rng)
     context = method.degradation.radius + method.interpolation_halo + method.window // scale + 1
 
+    noise = training.noise or Noise()
+
     def draws(counts: list[np.ndarray]) -> Iterator[_Draw]:
         numbers = iter(range(len(counts)))
         for image, own in zip(images, blocks, strict=True):
@@ -62,7 +67,7 @@ def sample_pairs(method: PatchCoding, training: Training) -> tuple[np.ndarray, n
                 bounds = whole_blocks(image.layout, scale)
                 pieces = cut_pieces(image, (b for b, _ in wanted), context * scale, bounds)
                 for piece, (_, n) in zip(pieces, wanted, strict=True):
-                    yield _Draw(piece, image.layout, counts[n], (seed, n))
+                    yield _Draw(piece, image.layout, counts[n], (seed, n), noise)
 
     total = sum(map(len, blocks))
     everything = draws([np.ones(1)] * total)

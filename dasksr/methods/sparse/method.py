@@ -5,6 +5,7 @@ described by Kim, Park and Lee 2015, whose boundary correction is in `patches.bo
 """
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -43,6 +44,8 @@ class SparseSettings(PatchSettings):
 class Sparse(PatchMethod):
     Settings = SparseSettings
     settings: SparseSettings
+    # The correction fits the input exactly, noise and all.
+    settings_for_noise: ClassVar = {"boundary_iterations": 0}
 
     def complete(self, settings: SparseSettings) -> SparseSettings:
         scale = self.degradation.scale
