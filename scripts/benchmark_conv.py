@@ -1,9 +1,8 @@
 """The conv models: their quality, their cost beside FSRCNN, and whole commands beside Lanczos.
 
-``--parts`` picks among quality, robustness, domains, cost, files and start_up.
+``--parts`` picks among quality, cost, files and start_up.
 """
 
-import io
 import os
 import subprocess
 import sys
@@ -25,16 +24,10 @@ from common import (
     run_command,
 )
 from PIL import Image
-from skimage import data
 
 import dasksr
-from dasksr.imaging.color import luma
-from dasksr.imaging.metrics import psnr
-from dasksr.imaging.resampling import each_band, lanczos
-from dasksr.imaging.validity import to_dtype
 from dasksr.models import BUILTIN_SCALES, CONV_NAMES
 
-UINT8 = np.dtype(np.uint8)
 #: Each peer is a program of its own, from `sys.argv[1]` to `sys.argv[2]`, at its default level.
 VIPS = """import sys, pyvips
 image = pyvips.Image.new_from_file(sys.argv[1]).resize(2, kernel="lanczos3")
@@ -61,61 +54,6 @@ def quality(arguments):
 
     rows = (row(name, scale) for scale in BUILTIN_SCALES for name in ("Lanczos", *CONV_NAMES))
     print_table("Standard protocol, dB", ["Scale", "Model", "Set5", "Set14", "B100"], rows)
-
-
-def with_noise(pixels):
-    return pixels + np.random.default_rng(0).normal(0, 3, pixels.shape)
-
-
-def as_jpeg(pixels):
-    file = io.BytesIO()
-    Image.fromarray(to_dtype(pixels, UINT8).squeeze()).save(file, "JPEG", quality=75)
-    return np.atleast_3d(Image.open(file))
-
-
-HISTORIES = {
-    "bicubic": ("bicubic", np.asarray),
-    "area": ("area", np.asarray),
-    "gaussian:1+bicubic": ("gaussian:1+bicubic", np.asarray),
-    "Noise, sigma 3": ("bicubic", with_noise),
-    "JPEG 75": ("bicubic", as_jpeg),
-}
-
-
-def leads(images, history, scale, models):
-    """Each model's mean lead over Lanczos. ``models`` holds keyword arguments of `upscale`."""
-    psf, spoil = HISTORIES[history]
-    degradation, inner, scores = dasksr.Degradation.from_psf(psf, scale), slice(scale, -scale), []
-    for image in images:
-        sharp = image[: len(image) // scale * scale, : image.shape[1] // scale * scale]
-        small = to_dtype(spoil(degradation(sharp)), UINT8)
-        results = [to_dtype(each_band(lanczos(scale), small), UINT8)]
-        results += [dasksr.upscale(small, channel_axis=-1, **options) for options in models]
-        planes = [(luma(r) if r.shape[2] == 3 else r)[inner, inner] for r in (sharp, *results)]
-        scores.append([psnr(planes[0], plane) for plane in planes[1:]])
-    plain, *learned = np.mean(scores, axis=0)
-    return [score - plain for score in learned]
-
-
-def robustness(arguments):
-    images = [read_pixels(path) for path in sorted((arguments.data / "set14").iterdir())]
-    models = {name: {"model": name} for name in CONV_NAMES}
-    models |= {f"{n} + IBP": {"model": n, "ibp_iterations": 20} for n in ("general", "clean")}
-    rows = ([history, *leads(images, history, 2, models.values())] for history in HISTORIES)
-    print_table("Lead over Lanczos on Set14 at x2, dB", ["Input", *models], rows)
-
-
-def domains(arguments):
-    folders = sorted(path for path in (arguments.data / "domains").iterdir() if path.is_dir())
-    images = {folder.name.title(): folder for folder in folders} | {"Scanned page": data.page()}
-    scales = (2, 3, 4, 6, 8)
-
-    def lead(image, scale):
-        scores = dasksr.evaluate(image, "general", scale)["mean"]
-        return scores["model"]["psnr"] - scores["lanczos"]["psnr"]
-
-    rows = ([name, *(lead(image, scale) for scale in scales)] for name, image in images.items())
-    print_table("Lead of general over Lanczos, dB", ["Image", *(f"x{n}" for n in scales)], rows)
 
 
 def mosaic(photographs, side):
@@ -195,7 +133,7 @@ def start_up(arguments):
 
 
 if __name__ == "__main__":
-    every = "quality,robustness,domains,cost,start_up,files"
+    every = "quality,cost,start_up,files"
     parsed = parse_arguments(__doc__, parts=every, side=8192, rounds=1)
     for part in parsed.parts.split(","):
         globals()[part](parsed)

@@ -127,7 +127,16 @@ def photons(data, models):
     print_table("Fluorescence, with 100 photons in its brightest pixel", header, rows)
 
 
-PARTS = {part.__name__: part for part in (set14, psf, scales, domains, photons, guides)}
+def pairs(data, _models):
+    low, high = (find_images(data / "pairs" / half) for half in ("low", "high"))
+    model = dasksr.train(high[:7], low=low[:7], minutes=5)
+    contenders = {"Trained on seven pairs": model, "general": "general", "best": "best"}
+    means = {n: dasksr.evaluate(high[7:], m, low=low[7:])["mean"] for n, m in contenders.items()}
+    rows = ([name, mean["model"]["psnr"] - mean["lanczos"]["psnr"]] for name, mean in means.items())
+    print_table("The other three real pairs", ["Model", "Lead"], rows)
+
+
+PARTS = {part.__name__: part for part in (set14, psf, scales, domains, photons, guides, pairs)}
 
 if __name__ == "__main__":
     arguments = parse_arguments(__doc__, parts=",".join(PARTS), models="general,best")

@@ -36,7 +36,13 @@ def main():
         rows = []
         for (name, settings), theirs in zip(ROWS.items(), published, strict=True):
             model = dasksr.train(
-                examples, "neighbor", scale, "gaussian:1+bicubic", arguments.seed, hold_out=False, **settings
+                examples,
+                "neighbor",
+                scale,
+                "gaussian:1+bicubic",
+                arguments.seed,
+                hold_out=False,
+                **settings,
             )
             ours = psnrs(tests.values(), model)
             # The paper's mean of 30.415 rounds up.

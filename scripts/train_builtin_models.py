@@ -1,4 +1,4 @@
-"""Train the models that ship in the package, on the openly licensed photographs alone."""
+"""Train the patch models that ship in the package, on the openly licensed photographs alone."""
 
 from common import parse_arguments
 

@@ -1,7 +1,7 @@
-"""Rebuild general, clean and fast from train-open/ and synthetic pictures.
+"""Rebuild the conv models from train-open/, train-more/ and synthetic pictures.
 
-The steps are those of a GPU, whose batches are nine times as large, and take about 12 minutes.
-Every ninth photograph is held out for validation, and the scores printed are on those.
+The steps are those of a GPU, whose batches are nine times as large.
+Every ninth photograph of train-open/ is held out, and the scores printed are on those.
 """
 
 import math
@@ -16,31 +16,34 @@ import dasksr
 from dasksr.models import BUILTIN_FOLDER, builtin_path
 
 #: How many synthetic pictures of each kind join the photographs.
-CLEAN_EXTRAS = {"text": 4, "lines": 2, "dead_leaves": 8}
-MIXED_EXTRAS = {"text": 18, "lines": 4, "dead_leaves": 8, "cells": 16, "soft_focus": 50}
-#: At x2, a sensor's own grain looks like added noise. These teach the model to leave more of it.
-GENTLER = {"area_share": 0.26, "noise_share": 0.05, "jpeg_share": 0.16, "rate": 4e-4}
-GENTLEST = {"area_share": 0.21, "noise_share": 0.01, "jpeg_share": 0.13, "rate": 3e-4}
+CLEAN_EXTRAS = {"text": 14, "lines": 7, "dead_leaves": 8, "soft_focus": 30}
+MIXED_EXTRAS = CLEAN_EXTRAS | {"cells": 40, "stars": 12, "scan": 60}
+MIXED = {"extras": MIXED_EXTRAS, "mixed": True, "area_share": 0.14}
 FAMILIES = {
-    "clean": {"extras": CLEAN_EXTRAS},
-    "general": {"extras": MIXED_EXTRAS, "mixed": True},
-    "fast": {"extras": MIXED_EXTRAS, "mixed": True, "codes": 16},
+    "clean": {"extras": CLEAN_EXTRAS, "noise": 0},
+    "general": MIXED | {"noise_share": 0.15, "jpeg_share": 0.2},
+    "fast": MIXED | {"noise_share": 0.12, "jpeg_share": 0.3, "codes": 16},
+    "best": MIXED | {"noise_share": 0.25, "jpeg_share": 0.25, "width": 32, "codes": 64},
 }
+REFINING = {"steps": 37_500, "rate": 1.5e-3}
+GROWING = [
+    {"depth": 8, "steps": 8_000, "rate": 2.5e-3},
+    {"depth": 10, "steps": 41_200, "rate": 2e-3},
+]
 #: The first stage starts from scratch, and each other from the one before.
 STAGES = {
-    ("clean", 2): [{"depth": 3, "steps": 40_600}],
-    ("clean", 3): [{"depth": 3, "steps": 39_300}, {"steps": 49_400}],
-    ("clean", 4): [{"depth": 4, "steps": 33_400}, {"depth": 6, "steps": 30_200}],
-    ("general", 2): [
-        {"depth": 2, "steps": 45_600},
-        {"steps": 14_200, "extras": MIXED_EXTRAS | {"cells": 40}, **GENTLER},
-        {"steps": 10_700, "extras": MIXED_EXTRAS | {"cells": 60}, **GENTLEST},
-    ],
-    ("general", 3): [{"depth": 3, "steps": 37_400}],
-    ("general", 4): [{"depth": 4, "steps": 30_500}],
-    ("fast", 2): [{"depth": 2, "steps": 14_500}],
-    ("fast", 3): [{"depth": 2, "steps": 13_200}],
-    ("fast", 4): [{"depth": 3, "steps": 10_900}],
+    ("clean", 2): [{"depth": 3, "steps": 40_600}, REFINING],
+    ("clean", 3): [{"depth": 3, "steps": 88_700}, REFINING],
+    ("clean", 4): [{"depth": 4, "steps": 33_400}, {"depth": 6, "steps": 30_200}, REFINING],
+    ("general", 2): [{"depth": 2, "steps": 45_600}, REFINING],
+    ("general", 3): [{"depth": 3, "steps": 37_400}, REFINING],
+    ("general", 4): [{"depth": 4, "steps": 30_500}, REFINING],
+    ("fast", 2): [{"depth": 2, "steps": 14_500}, REFINING],
+    ("fast", 3): [{"depth": 2, "steps": 13_200}, REFINING],
+    ("fast", 4): [{"depth": 3, "steps": 10_900}, REFINING],
+    ("best", 2): [*GROWING, {"steps": 40_000, "rate": 1.2e-3}],
+    ("best", 3): [*GROWING, {"steps": 44_300, "rate": 1.6e-3}],
+    ("best", 4): [*GROWING, {"steps": 53_100, "rate": 1.8e-3}],
 }
 
 
@@ -72,7 +75,7 @@ def train(family, scale, photographs, share):
         images = training_images(photographs, settings.pop("extras"))
         checkpoints.append(Path(f"{family}-x{scale}-{number}.checkpoint.npz"))
         options = {"start_from": model, "checkpoint": checkpoints[-1], "progress": True}
-        model = dasksr.train(images, "conv", scale, **options, **settings)
+        model = dasksr.train(images, "conv", scale, hold_out=False, **options, **settings)
     for checkpoint in checkpoints:
         checkpoint.unlink(missing_ok=True)
     return model
@@ -83,6 +86,10 @@ if __name__ == "__main__":
         __doc__, families=",".join(FAMILIES), scales="2,3,4", share=1.0, out=BUILTIN_FOLDER
     )
     photographs, held_out = split([*read_lumas(arguments.data / "train-open").values()])
+    for folder in sorted(
+        path for path in (arguments.data / "train-more").iterdir() if path.is_dir()
+    ):
+        photographs += read_lumas(folder).values()
     for family in arguments.families.split(","):
         for scale in map(int, arguments.scales.split(",")):
             model = train(family, scale, photographs, arguments.share)

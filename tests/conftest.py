@@ -25,8 +25,8 @@ SHARED = Path(os.environ.get("DASKSR_DATA", Path(__file__).parents[2] / "shared"
 MEASURED_PSF = np.array(
     [[0, 1, 2, 0, 0], [1, 4, 7, 2, 0], [1, 6, 12, 6, 1], [0, 1, 6, 5, 3], [0, 0, 1, 3, 1]], float
 )
-SMALL_NEIGHBOR = {"pairs": 12_000, "clusters": 120, "prototypes": 3}
-SMALL_SPARSE = {"pairs": 6000, "atoms": 96, "ksvd_iterations": 5}
+SMALL_NEIGHBOR = {"hold_out": False, "pairs": 12_000, "clusters": 120, "prototypes": 3}
+SMALL_SPARSE = {"hold_out": False, "pairs": 6000, "atoms": 96, "ksvd_iterations": 5}
 
 
 @pytest.fixture(scope="session")

@@ -19,7 +19,7 @@ from dasksr.imaging.metrics import psnr
 from dasksr.methods.conv.method import Conv, ConvSettings
 
 FAMILIES = ["general", "best", "clean", "fast"]
-TINY = {"start_from": "scratch", "codes": 16, "depth": 1, "workers": 1}
+TINY = {"start_from": "scratch", "codes": 16, "depth": 1, "workers": 1, "hold_out": False}
 
 
 @pytest.fixture
@@ -112,6 +112,21 @@ def test_flat_areas_and_mean_brightness_are_kept(name, scale):
     assert result.mean(dtype=float) == pytest.approx(plane.mean(dtype=float), abs=1e-3)
 
 
+@pytest.mark.parametrize("scale", [2, 3, 4])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_slope_gets_no_grid(name, scale):
+    rows, columns = np.mgrid[:56, :56]
+    large = dasksr.load_model(name, scale)((500 + 2 * rows - 5 * columns).astype("f4"))
+    steps = np.diff(large[25 * scale : -25 * scale, 25 * scale : -25 * scale]) * scale
+    assert np.abs(steps / -5 - 1).max() < 0.025
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_hairline_has_no_ghosts(name):
+    large = dasksr.upscale(np.where(np.eye(48), 0, 255).astype("u1"), model=name)[12:-12, 12:-12]
+    assert large[np.abs(np.subtract(*np.indices(large.shape))) > 3].min() >= 235
+
+
 @pytest.mark.parametrize(("scale", "second"), [(6, 3), (8, 4)])
 def test_large_scales_are_two_passes(scale, second, tmp_path):
     plane = data.camera()[100:150, 200:270].astype(np.float32)
@@ -136,7 +151,9 @@ def test_examples_are_degraded_as_everywhere_else(psf, scale, torch):
 
     degradation, plane = Degradation.from_psf(psf, scale), data.camera().astype(np.float32)
     examples = Examples(
-        [Plane(plane, False)], Conv(degradation, ConvSettings()), torch.device("cpu")
+        [Plane(plane, False, variance=(0, 0))],
+        Conv(degradation, ConvSettings()),
+        torch.device("cpu"),
     )
     for recorded, sharp in zip(*examples.draw(4, 16), strict=True):
         expected = degradation(sharp.numpy())
@@ -169,7 +186,7 @@ def test_tuning_learns_a_new_psf_from_16_bit_images_with_gaps(examples, photo, t
     gappy = examples[1].astype(np.float32) * 1e-3
     gappy[:30] = np.nan
     images = [examples[0] * np.uint16(12) + 900, gappy]
-    model = dasksr.train(images, "conv", 2, "gaussian:1.6", steps=80, workers=1)
+    model = dasksr.train(images, "conv", 2, "gaussian:1.6", noise=0, steps=80, workers=1)
     assert model.training["started_from"] == dasksr.load_model("clean", 2).identity
     tuned, shipped = (
         dasksr.evaluate(photo, m, psf="gaussian:1.6")["mean"]["model"] for m in (model, "clean")
@@ -178,7 +195,7 @@ def test_tuning_learns_a_new_psf_from_16_bit_images_with_gaps(examples, photo, t
 
 
 def test_ibp_is_the_default_where_it_helps(examples, torch):
-    barely = dasksr.train(examples, "conv", 2, "gaussian:1.5", steps=2, **TINY)
+    barely = dasksr.train(examples, "conv", 2, "gaussian:1.5", noise=0, steps=2, **TINY)
     noisy = dasksr.train(examples, "conv", 2, steps=2, mixed=True, workers=1)
     assert (barely.ibp_iterations, noisy.ibp_iterations) == (20, 0)
 

@@ -20,6 +20,7 @@ from dasksr.learning.pairs import open_examples
 from dasksr.learning.sources import Sensor
 from dasksr.methods.conv.method import Conv, ConvSettings
 
+SCORED = SMALL_SPARSE | {"hold_out": True}
 SCENES = {"camera": data.camera()[:384, 96:480], "coins": data.coins()[:300], "moon": data.moon()}
 
 
@@ -94,9 +95,9 @@ def test_a_network_bears_noise_unless_told_that_there_is_none(examples, torch):
 
 
 def test_a_patch_method_warns_of_noise_and_learns_it_when_told(examples, caplog):
-    told = dasksr.train(examples, "sparse", 2, "gaussian:1.6", photons=100, **SMALL_SPARSE)
+    told = dasksr.train(examples, "sparse", 2, "gaussian:1.6", photons=100, **SCORED)
     assert lead(told, photons=100) > 0 and "worse than Lanczos" not in caplog.text
-    dasksr.train(examples, "sparse", 2, "gaussian:1.6", **SMALL_SPARSE)
+    dasksr.train(examples, "sparse", 2, "gaussian:1.6", **SCORED)
     assert "at 100 photons, the new model is worse than Lanczos" in caplog.text
 
 
@@ -111,7 +112,7 @@ def test_held_out_crops_share_no_pixel_with_the_rest():
 
 def test_training_says_that_a_model_is_worse(examples, caplog):
     with caplog.at_level(logging.INFO, "dasksr"):
-        model = dasksr.train(examples, "sparse", **SMALL_SPARSE)
+        model = dasksr.train(examples, "sparse", **SCORED)
     scores = model.training["scores"]["held-out crops"]
     assert scores["general"] > scores["model"] > scores["Lanczos"]
     assert f"Lanczos {scores['Lanczos']:.2f} dB" in caplog.text

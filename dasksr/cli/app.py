@@ -69,7 +69,10 @@ _COMMANDS: dict[Callable[..., None], list[str]] = {
     ],
     upscale.verify: ["verify large.tif"],
     inspection.psf: ["psf beads.tif --out psf.npy", "psf stars.fits --scale 3 --plot psf.pdf"],
-    learning.train: ["train sharp/ --out my.zarr --method sparse --scale 3 --psf gaussian:2"],
+    learning.train: [
+        "train sharp/ --out my.zarr --method sparse --scale 3 --psf gaussian:2",
+        "train --pairs low/ high/ --out camera.zarr --minutes 5",
+    ],
     learning.evaluate: [
         "evaluate sharp/ --model my.zarr",
         "evaluate sharp/ --model general --model sparse --report scores.png",

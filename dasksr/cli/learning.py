@@ -103,7 +103,7 @@ def train(
         str | None, Option(help="conv: a model, or scratch. [default: clean; general if mixed]")
     ] = None,
     mixed: Annotated[
-        bool | None, Option("--mixed", help="conv: also learn other blurs, noise and JPEG.")
+        bool | None, Option("--mixed", help="conv: also learn other blurs, JPEG and soft scenes.")
     ] = None,
     width: Annotated[
         int | None, Option(help="conv: channels between blocks. [default: 16]")
