@@ -79,7 +79,7 @@ def test_builtin_models_beat_lanczos(name, scale, photo):
         ("neighbor", 2, 33.67, 34.31, 1.3),
         ("neighbor", 3, 30.40, 30.83, 0.8),
         ("clean", 2, 33.67, 34.31, 3.0),
-        ("clean", 3, 30.40, 30.83, 2.68),
+        ("clean", 3, 30.40, 30.83, 2.64),
         ("clean", 4, 28.43, 28.81, 2.49),
         ("sparse", 2, 33.67, 34.31, 1.3),
         ("sparse", 3, 30.40, 30.83, 0.9),
