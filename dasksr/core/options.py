@@ -86,7 +86,7 @@ class Options:
             check_range("series", self.series, 0, 10**6)
         for name in ("ibp_tolerance", "noise"):
             value = getattr(self, name)
-            if value is not None and not (isinstance(value, Real) and 0 <= value < np.inf):
+            if value is not None and not (isinstance(value, Real) and 0 <= float(value) < np.inf):
                 raise InputError(f"{name} must be a number, zero or more, not {value!r}")
         if self.noise is not None:
             if self.psf is None:

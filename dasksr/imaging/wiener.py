@@ -19,7 +19,7 @@ from dasksr.imaging.jit import kernel
 PATCH = 16
 _EXPONENTS = np.arange(2, 4.01, 0.25)
 #: With this much noise (see `Spectrum`), the filter has half its strength.
-_HALF_STRENGTH = 0.25
+_HALF_STRENGTH = 0.2
 #: Noise is read from the patch at this rank, from the smoothest up.
 _QUIET = 0.1
 #: As shares of the scene's power at Nyquist: the least noise, since no PSF is known exactly, and
@@ -44,8 +44,8 @@ class Patches:
     def of(cls, plane: np.ndarray) -> "Patches":
         """Those that are flat, or hold a NaN, say nothing."""
         rows, columns = (length // PATCH for length in plane.shape)
-        patches = plane[: rows * PATCH, : columns * PATCH].reshape(rows, PATCH, columns, PATCH)
-        patches, taper = patches.swapaxes(1, 2).reshape(-1, PATCH, PATCH), np.hanning(PATCH + 2)
+        cut = plane[: rows * PATCH, : columns * PATCH].reshape(rows, PATCH, columns, PATCH)
+        patches, taper = cut.swapaxes(1, 2).reshape(-1, PATCH, PATCH), np.hanning(PATCH + 2)
         taper = np.outer(taper, taper)[1:-1, 1:-1] / np.sum(taper**2)
         with np.errstate(all="ignore"):
             patches = patches[np.ptp(patches, (1, 2)) > 0]
@@ -119,7 +119,7 @@ class Wiener:
         targets = np.stack([np.fft.ifft2(cross).real[-y, -x], np.ones(len(y))], 1)
         free, spread = np.linalg.solve(covariance, targets).T
         weights = free + spread * (1 - free.sum()) / spread.sum()
-        strength = 1 / (1 + (noise / _HALF_STRENGTH) ** 1.5)
+        strength = 1 / (1 + (noise / _HALF_STRENGTH) ** 2)
         weights *= strength
         weights[len(weights) // 2] += 1 - strength
         return (np.rint(weights * 2**14) / 2**14).reshape(len(offsets), -1)

@@ -115,7 +115,7 @@ def point_sources(name: str, peaks: Iterable[np.ndarray]) -> list[Source]:
     sigma = float(np.median([*map(_rough_sigma, brightest)]))
     radius = min(max(math.ceil(3.5 * sigma), 4), REACH)
     sources = [fit for peak in brightest if (fit := _fitted(_middle(peak, radius), sigma))]
-    usual = np.median([source.shape[:2] for source in sources] or [[1, 1]], axis=0)
+    usual = np.median([source.shape[:2] for source in sources] or [np.ones(2)], axis=0)
     sources = [source for source in sources if np.allclose(source.shape[:2], usual, rtol=0.25)]
     if len(sources) < _LEAST_SHARE * len(brightest):
         raise InputError(
