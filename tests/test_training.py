@@ -120,6 +120,8 @@ def test_a_psf_file_gives_the_same_kernel_however_it_was_saved(tmp_path):
 def test_scores_are_those_of_the_whole_image_whatever_the_blocks(monkeypatch):
     truth, model = data.astronaut()[:301, :200], dasksr.load_model("sparse", 3)
     cropped = truth[:300, :198]
+    # Scoring rounds each value to the nearest, even in the shadows.
+    monkeypatch.setattr("dasksr.imaging.flux.steer_rounding", lambda *_: None)
     small = np.dstack([model.degradation(cropped[..., band]) for band in range(3)])
     result = dasksr.upscale(small.round().clip(0, 255).astype(np.uint8), model=model)
     planes = [luma(image)[3:-3, 3:-3] * 219 / 255 + 16 for image in (cropped, result)]
