@@ -68,7 +68,22 @@ def _load_path(path: Path) -> Model:
 def load_model(model: Model | PathLike = DEFAULT_MODEL, scale: int | None = None) -> Model:
     """Load a built-in model by name, or a saved one or an ONNX network by path.
 
-    Without ``scale``, a built-in model is x2 and a saved model has the scale it was trained for.
+    Parameters
+    ----------
+    model
+        Such as ``"general"``, ``"best"``, ``"lens.zarr"`` or ``"large.onnx"``.
+    scale
+        By default a built-in model is x2, and a saved one has the scale it was trained for.
+
+    Returns
+    -------
+    Model
+        Pass it as ``model``, or call it on a plane of floats.
+
+    Examples
+    --------
+    >>> dasksr.load_model("best", 3).scale
+    3
     """
     if scale is not None:
         check_scale(scale)
