@@ -4,7 +4,6 @@ import base64
 import io
 import json
 import re
-import shutil
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ import pyvips
 import tifffile
 import zarr
 from PIL import Image, ImageOps
+from playwright.sync_api import expect
 from skimage import color, data
 
 import dasksr
@@ -21,6 +21,7 @@ from dasksr.core.options import Options
 from dasksr.core.window import Window
 from dasksr.core.words import time_in_words
 from dasksr.reports import crops
+from dasksr.reports.describe import describe
 from dasksr.stages.upscaled import Upscaled
 
 NAME = "<b>[red]x.png"
@@ -146,9 +147,17 @@ def test_crops_are_upright(orientation, compare, tmp_path, photo):
     Image.fromarray(photo[:20, :30]).save(tmp_path / "in.png", exif=exif)
     with Image.open(tmp_path / "in.png") as image:
         expected = np.asarray(ImageOps.exif_transpose(image))
-    _, (source, _, ours) = compare("in.png")
+    page, (source, _, ours) = compare("in.png")
     assert np.array_equal(source[..., :3], expected)
     assert ours.shape[0] == 2 * len(expected)
+
+    height, width, _ = expected.shape
+    assert f'"size": [{width}, {height}]' in page.path.read_text()
+    assert f'"enlarged": [{2 * width}, {2 * height}]' in page.path.read_text()
+    facts = describe(str(tmp_path / "in.png"))
+    assert (facts["width"], facts["height"]) == (width, height)
+    report = dasksr.upscale_file(tmp_path / "in.png", tmp_path / "out.png")
+    assert report.dimensions == f"{2 * width} x {2 * height} pixels, 3 channels"
 
 
 def test_bands_and_frames(compare, tmp_path, photo):
@@ -216,72 +225,116 @@ def test_times_in_words():
 
 
 @pytest.mark.slow
-def test_the_page_in_a_browser(cli, tmp_path):
-    from playwright.sync_api import expect, sync_playwright
-
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not installed")
+def test_the_page_in_a_browser(browser, cli, tmp_path):
     Image.fromarray(data.astronaut()[:256]).save(tmp_path / NAME)
     dasksr.load_model("sparse").save(tmp_path / (odd := "<!--<script><img src=x>.zarr"))
     result = cli("compare", NAME, "--model", "general", "--model", odd)
     assert result.stdout.startswith("Wrote <b>[red]x-compare.html: 2 crops at x2"), result.stderr
     sides = read_crops(path := tmp_path / "<b>[red]x-compare.html")
 
-    with sync_playwright() as playwright:
-        quiet = ["--disable-background-networking", "--disable-component-update"]
-        browser = playwright.chromium.launch(executable_path=chromium, args=quiet)
-        page, requests, faults = browser.new_page(viewport={"width": 1200, "height": 700}), [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda message: faults.append(message.text))  # A blocked request too.
-        page.goto(path.as_uri())
-        expect(page.locator("h1")).to_have_text(NAME)
-        expect(page.locator(".name")).to_have_text(["general", odd])
-        expect(page.locator(".time")).to_have_text([re.compile(r"\d s$")] * 2)
-        assert page.title().startswith(NAME) and page.locator("b, h1 *, .name *").count() == 0
+    page, requests, faults = browser.new_page(viewport={"width": 1200, "height": 700}), [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda message: faults.append(message.text))  # A blocked request too.
+    page.goto(path.as_uri())
+    expect(page.locator("h1")).to_have_text(NAME)
+    expect(page.locator(".name")).to_have_text(["general", odd])
+    expect(page.locator(".time")).to_have_text([re.compile(r"\d s$")] * 2)
+    assert page.title().startswith(NAME) and page.locator("b, h1 *, .name *").count() == 0
 
-        def assert_shows(crop, left, right, split):
-            """The screen holds those very pixels, on a band that avoids the labels and the knob."""
-            page.evaluate("Promise.all([...document.images].map((image) => image.decode()))")
-            box, view = (page.locator(s).bounding_box() for s in ("#left img", "#view"))
-            shot = page.screenshot(clip=box | {"y": box["y"] + 100, "height": 100})
-            seen, edge = np.asarray(Image.open(io.BytesIO(shot)))[..., :3], view["x"] - box["x"]
-            line = round(edge + split * view["width"])
-            for side, columns in ((left, np.s_[: line - 3]), (right, np.s_[line + 3 :])):
-                assert np.array_equal(seen[:, columns], sides[crop][side][100:200, columns, :3])
+    def assert_shows(crop, left, right, split):
+        """The screen holds those very pixels, on a band that avoids the labels and the knob."""
+        page.evaluate("Promise.all([...document.images].map((image) => image.decode()))")
+        box, view = (page.locator(s).bounding_box() for s in ("#left img", "#view"))
+        shot = page.screenshot(clip=box | {"y": box["y"] + 100, "height": 100})
+        seen, edge = np.asarray(Image.open(io.BytesIO(shot)))[..., :3], view["x"] - box["x"]
+        line = round(edge + split * view["width"])
+        for side, columns in ((left, np.s_[: line - 3]), (right, np.s_[line + 3 :])):
+            assert np.array_equal(seen[:, columns], sides[crop][side][100:200, columns, :3])
 
-        expect(zoom := page.locator("#zoom")).to_have_text("200%")
-        page.get_by_role("button", name="Fit").click()
-        assert_shows(0, 1, 2, 0.5)
-        view, slider = page.locator("#view").bounding_box(), page.get_by_role("slider")
-        slider.drag_to(page.locator("#view"), target_position={"x": 0.3 * view["width"], "y": 300})
-        expect(slider).to_have_attribute("aria-valuenow", "30")
-        assert_shows(0, 1, 2, 0.3)
-        slider.press("ArrowRight")
-        expect(slider).to_have_attribute("aria-valuenow", "32")
-        slider.press("ArrowLeft")
+    expect(zoom := page.locator("#zoom")).to_have_text("200%")
+    page.get_by_role("button", name="Fit").click()
+    assert_shows(0, 1, 2, 0.5)
+    view, slider = page.locator("#view").bounding_box(), page.get_by_role("slider")
+    slider.drag_to(page.locator("#view"), target_position={"x": 0.3 * view["width"], "y": 300})
+    expect(slider).to_have_attribute("aria-valuenow", "30")
+    assert_shows(0, 1, 2, 0.3)
+    slider.press("ArrowRight")
+    expect(slider).to_have_attribute("aria-valuenow", "32")
+    slider.press("ArrowLeft")
 
-        page.locator("#models button").nth(1).click()
-        page.get_by_alt_text("Crop 2").click()
-        expect(zoom).to_have_text("200%")
-        page.get_by_label("Zoom out").click()
-        assert_shows(1, 1, 3, 0.3)
-        page.locator("#against").select_option(label="general")
-        expect(page.locator(".tag")).to_have_text(["general", odd])
-        assert_shows(1, 2, 3, 0.3)
+    page.locator("#models button").nth(1).click()
+    page.get_by_alt_text("Crop 2").click()
+    expect(zoom).to_have_text("200%")
+    page.get_by_label("Zoom out").click()
+    assert_shows(1, 1, 3, 0.3)
+    page.locator("#against").select_option(label="general")
+    expect(page.locator(".tag")).to_have_text(["general", odd])
+    assert_shows(1, 2, 3, 0.3)
 
-        page.get_by_label("Zoom in").click()
-        page.mouse.move(900, 400)
-        page.mouse.wheel(0, -100)
-        expect(zoom).to_have_text("400%")
-        before = page.locator("#left img").bounding_box()
-        page.mouse.down()
-        page.mouse.move(860, 430)
-        page.mouse.up()
-        moved = before | {"x": before["x"] - 40, "y": before["y"] + 30, "width": 2048}
-        assert [page.locator(f"#{s} img").bounding_box() for s in ("left", "right")] == [moved] * 2
+    page.get_by_label("Zoom in").click()
+    page.mouse.move(900, 400)
+    page.mouse.wheel(0, -100)
+    expect(zoom).to_have_text("400%")
+    before = page.locator("#left img").bounding_box()
+    page.mouse.down()
+    page.mouse.move(860, 430)
+    page.mouse.up()
+    moved = before | {"x": before["x"] - 40, "y": before["y"] + 30, "width": 2048}
+    assert [page.locator(f"#{s} img").bounding_box() for s in ("left", "right")] == [moved] * 2
     assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
     assert not faults
+
+    page.locator("#view").focus()
+    for key in ("ArrowRight", "ArrowRight", "ArrowUp"):
+        page.keyboard.press(key)
+    moved |= {"x": moved["x"] - 120, "y": moved["y"] + 60}
+    assert page.locator("#left img").bounding_box() == moved
+    expect(slider).to_have_attribute("aria-valuenow", "30")
+    for key, shown in (("+", "800%"), ("-", "400%"), ("0", "100%")):
+        page.keyboard.press(key)
+        expect(zoom).to_have_text(shown)
+
+    (other := tmp_path / "other.html").write_text("elsewhere")
+    page.goto(other.as_uri())
+    page.go_back()
+    expect(page.locator("#right img")).to_be_visible()
+    expect(page.locator("#against :checked")).to_have_text(page.inner_text("#left .tag"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("width", "height"), [(360, 640), (667, 375)])
+def test_the_page_on_a_phone(width, height, browser, tmp_path):
+    Image.fromarray(data.astronaut()[:256, :256]).save(tmp_path / "in.png")
+    models = ["general", "fast", "clean"]
+    path = dasksr.compare(tmp_path / "in.png", tmp_path / "page.html", models).path
+    screen = {"width": width, "height": height}
+    page = browser.new_page(viewport=screen, is_mobile=True, has_touch=True)
+    page.goto(path.as_uri())
+    for part in page.locator("#models button, header button, #against, #view").all():
+        expect(part).to_be_in_viewport(ratio=0.99)
+    page.locator("#models button").last.tap()
+    expect(page.locator("#right .tag")).to_have_text("clean")
+    page.screenshot(path=tmp_path / "phone.png")
+
+    fingers, view = page.context.new_cdp_session(page), page.locator("#view").bounding_box()
+    x, y = round(view["x"] + view["width"] / 2), round(view["y"] + view["height"] / 2)
+
+    def touch(before, after):
+        """Fingers start at these distances right of the middle, and slide to the others."""
+        for kind, offsets in (("Start", before), ("Move", after), ("End", ())):
+            points = [{"id": n, "x": x + dx, "y": y} for n, dx in enumerate(offsets)]
+            event = {"type": f"touch{kind}", "touchPoints": points}
+            fingers.send("Input.dispatchTouchEvent", event)
+        return page.locator("#left img").bounding_box()
+
+    first = page.locator("#left img").bounding_box()
+    pinched = touch((-40, 40), (-120, 120))
+    assert pinched["width"] == pytest.approx(3 * first["width"], abs=1)
+    assert pinched["x"] + pinched["width"] / 2 == pytest.approx(x, abs=2)
+    assert touch((60,), (110,))["x"] == pytest.approx(pinched["x"] + 50, abs=1)
+    touch((0,), (-view["width"] / 4,))
+    expect(page.get_by_role("slider")).to_have_attribute("aria-valuenow", "25")
 
 
 @pytest.mark.parametrize("mode", ["RGB", "L"])

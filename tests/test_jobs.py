@@ -407,7 +407,9 @@ def test_a_dry_run_predicts_the_size_and_writes_nothing(name, photo, tmp_path):
 
 def test_the_command_prints_a_dry_run(source, cli):
     shown = cli("upscale", "in.tif", "o.tif", "--dry-run", "--tile", 256, "--workers", 1).stdout
-    assert re.match(r"output +24 x 8192 x 3 .*disk needed.*memory.*tiles +16\ntime", shown, re.S)
+    assert re.match(
+        r"output +8192 x 24 pixels, 3 channels .*disk needed.*memory.*tiles +16\ntime", shown, re.S
+    )
 
 
 @pytest.mark.parametrize("wrong", ["1", [1], -1, float("nan")])

@@ -69,7 +69,9 @@ def compare(
     """
     page = dasksr.compare(models=model or "general", **given(locals(), "model"))
     crops, cores = len(page.regions), page.cores
-    display.say(f"Wrote {page.path}: {crops} crop{'s' * (crops > 1)} at x{page.scale}")
+    factors = page.scale if isinstance(page.scale, tuple) else [page.scale]
+    at = ",".join(f"{factor:.3g}" for factor in factors)
+    display.say(f"Wrote {page.path}: {crops} crop{'s' * (crops > 1)} at x{at}")
     for note in page.notes:
         display.say(note)
     display.say(f"The whole image, on {cores} core{'s' * (cores > 1)}:")

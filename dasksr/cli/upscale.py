@@ -72,7 +72,7 @@ def upscale(
 
 
 def _show_report(report: "dasksr.Report", dst: str, start: float, tolerance: float | None) -> None:
-    shape, error = " x ".join(map(str, report.shape)), report.back_projection_error
+    shape, error = report.dimensions, report.back_projection_error
     seconds = time.perf_counter() - start
     if report.labels:
         display.say(f"Wrote {as_location(dst)}: {shape}, by nearest neighbour, in {seconds:.1f} s")
@@ -128,7 +128,7 @@ def _show_archive(
 
 
 def _show_estimate(estimate: "dasksr.Estimate") -> None:
-    shape = " x ".join(map(str, estimate.shape)) if estimate.shape else f"{estimate.files:,} files"
+    shape = estimate.dimensions or f"{estimate.files:,} files"
     duration = timedelta(seconds=math.ceil(estimate.seconds))
     display.show_fields(
         {

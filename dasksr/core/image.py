@@ -1,5 +1,6 @@
 """An image: a layout, metadata, and pixels by window. A file is one, and so is each stage."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -22,6 +23,17 @@ Block = tuple[Index, Window]
 Reader = Callable[[Index, Window], np.ndarray]
 #: The same, of one of the files or arrays that an image is made from.
 Fetch = Callable[["Image", Index, Window], np.ndarray]
+
+
+def dimensions_in_words(image: "Image") -> str:
+    """As displayed, and width first."""
+    layout = image.layout
+    width, height = image.metadata.displayed(layout.bounds.shape)
+    channels = layout.channels - (layout.alpha == "mask")
+    words = [f"{width} x {height} pixels", *[f"{channels} channels"] * (channels > 1)]
+    if math.prod(layout.frames) > 1:
+        words.append(f"{' x '.join(str(n) for n in layout.frames if n > 1)} frames")
+    return ", ".join(words)
 
 
 def place_in_words(index: Index, window: Window) -> str:

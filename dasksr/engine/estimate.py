@@ -16,7 +16,7 @@ import numpy as np
 
 from dasksr.core.destination import Draft
 from dasksr.core.errors import StorageError
-from dasksr.core.image import Block
+from dasksr.core.image import Block, dimensions_in_words
 from dasksr.core.listing import size_of
 from dasksr.core.metadata.record import Metadata
 from dasksr.core.pieces import Piece, cut_pieces
@@ -48,6 +48,8 @@ class Estimate:
     memory_bytes: int
     cores: int
     seconds: float
+    #: The size of that one output in words: as displayed, and width first.
+    dimensions: str = ""
 
 
 class _Cost(NamedTuple):
@@ -119,6 +121,7 @@ def predict(
         memory_bytes=tiling.memory(workers.memory[1]),
         cores=workers.cores,
         seconds=float(shared / min(workers.cores, len(tiling)) + alone),
+        dimensions=dimensions_in_words(image),
     )
 
 

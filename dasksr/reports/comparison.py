@@ -133,12 +133,12 @@ def compare(
     shown: Any = (int(even) if even % 1 == 0 else even) if even else scales
     notes = (*_search_notes(image, search, region), *look.notes())
     regions = tuple(_as_region(crop.block) for crop in search.crops)
-    height, width = image.layout.bounds.shape
+    displayed = image.metadata.displayed
     facts = {
         "name": printable(source.absolute().name),
-        "size": [width, height],
-        "scale": shown if even else " \u00d7 ".join(f"{n:.3g}" for n in scales),
-        "enlarged": first.layout.bounds.shape[::-1],
+        "size": displayed(image.layout.bounds.shape),
+        "scale": shown if even else "{:.3g} across, {:.3g} down".format(*displayed(scales)),
+        "enlarged": displayed(first.layout.bounds.shape),
         "cores": chosen.cores,
         "models": [
             {

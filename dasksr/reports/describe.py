@@ -42,7 +42,7 @@ def describe(
         image = opening.open_source(location, Options(channel_axis))
     layout, metadata = image.layout, image.metadata
     per_inch = metadata.resolution and metadata.resolution.per_inch
-    height, width = layout.bounds.shape
+    width, height = metadata.displayed(layout.bounds.shape)
     return {
         "kind": "image",
         "format": image.format_name,

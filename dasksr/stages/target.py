@@ -57,8 +57,9 @@ def guided_grid(source: Image, options: Options) -> tuple[Grid, Window]:
         if getattr(options, name):
             asked, window = plan_grid(source, replace(options, guide=(), region=None), 0)
             if not is_same(wanted, asked.cut(window), only_scales=name in ("scale", "resolution")):
+                width, height = source.metadata.displayed(wanted.shape)
                 raise InputError(
-                    f"{options.guide[0].name}: its grid, of {wanted.shape[1]} x {wanted.shape[0]} "
+                    f"{options.guide[0].name}: its grid, of {width} x {height} "
                     f"pixels at x{wanted.columns.scale:.4g}, contradicts {name}; leave that out"
                 )
     return _over_the_source(wanted)
@@ -89,8 +90,9 @@ def area_of(source: Image, options: Options) -> Window:
         return source.focus or bounds
     left, top, width, height = options.region
     if (area := Window(top, left, top + height, left + width)).clipped(bounds) != area:
-        size = f"{bounds.right} x {bounds.bottom}"
-        raise InputError(f"{source.name}: the region reaches outside its {size} pixels")
+        size = f"{bounds.right} x {bounds.bottom} pixels"
+        turned = ", as they are stored, before they are turned" * (source.metadata.orientation >= 5)
+        raise InputError(f"{source.name}: the region reaches outside its {size}{turned}")
     if source.metadata.pages:
         raise InputError(f"{source.name}: its pages differ, so one region cannot serve them all")
     return area

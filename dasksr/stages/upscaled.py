@@ -10,7 +10,7 @@ import numpy as np
 
 from dasksr.core.errors import InputError
 from dasksr.core.grid import Grid
-from dasksr.core.image import ArrayImage, Image
+from dasksr.core.image import ArrayImage, Image, dimensions_in_words
 from dasksr.core.layout import Index
 from dasksr.core.metadata import geo
 from dasksr.core.metadata.depth import deepened
@@ -53,6 +53,8 @@ class Report:
     labels: bool = False
     #: If only some bands were: their numbers, from 1.
     class_bands: tuple[int, ...] = ()
+    #: The output's size in words: as displayed, and width first.
+    dimensions: str = ""
 
     @classmethod
     def from_json(cls, facts: dict[str, Any]) -> "Report":
@@ -230,7 +232,8 @@ class Upscaled(Stage):
     def report(self, residuals: list[Residual]) -> Report:
         layout, count, error = self.layout, int(self.counts[-1]), residuals[-1].rms
         bands = tuple(band + 1 for band in layout.class_bands)
-        return Report(layout.shape, self.models_in_words, count, error, (), layout.labels, bands)
+        model, size = self.models_in_words, dimensions_in_words(self)
+        return Report(layout.shape, model, count, error, (), layout.labels, bands, size)
 
 
 def iteration_counts(model: Model, options: Options) -> Sequence[int]:

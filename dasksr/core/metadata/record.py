@@ -1,7 +1,7 @@
 """What travels with the pixels, in a form that is the same for every format."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from dasksr.core.grid import Grid, Span
 from dasksr.core.metadata import geo, stale, wcs, xmp
@@ -66,6 +66,9 @@ class Channel(NamedTuple):
     name: str | None = None
     #: As RRGGBB.
     color: str | None = None
+
+
+Length = TypeVar("Length", int, float)
 
 
 class Page(NamedTuple):
@@ -136,6 +139,10 @@ class Metadata:
 
     def __post_init__(self) -> None:
         xmp.check_size(self.xmp)
+
+    def displayed(self, shape: tuple[Length, Length]) -> tuple[Length, Length]:
+        """The width and height of these stored rows and columns, once a viewer has turned them."""
+        return shape if self.orientation >= 5 else shape[::-1]
 
     @property
     def is_georeferenced(self) -> bool:
