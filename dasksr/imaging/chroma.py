@@ -7,6 +7,7 @@ The kernel works row by row, in the cache, and each loop is plain enough for LLV
 """
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -43,9 +44,9 @@ def follow_luma(
     interpolator = _lanczos(scale)
     needed = Window(-REACH, -REACH, height + REACH, width + REACH).moved(*wanted[:2])
     if needed != (there := needed.clipped(Window.covering(planes.shape[1:]))):
-        missing = np.abs(np.subtract(needed, there))
+        above, before, below, after = np.abs(np.subtract(needed, there)).tolist()
         planes, followers = (
-            np.pad(each[:, *there.slices], [(0, 0), missing[::2], missing[1::2]], "symmetric")
+            np.pad(each[:, *there.slices], [(0, 0), (above, below), (before, after)], "symmetric")
             for each in (planes, followers)
         )
         needed = needed.within(needed)
@@ -91,7 +92,7 @@ def _product(first: np.ndarray, second: np.ndarray, y: int, x: int) -> float:
 
 
 @inline
-def _binomial(a: float, b: float, c: float, d: float) -> float:
+def _binomial(a: float, b: float, c: float, d: float) -> Any:
     return (a + d) + np.float32(3) * (b + c)
 
 
