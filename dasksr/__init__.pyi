@@ -25,3 +25,5 @@ from .reports.measured_psf import measure_psf as measure_psf
 from .reports.report import evaluate_models as evaluate_models
 from .stages.upscaled import Report as Report
 from .version import __version__ as __version__
+from .viewer.server import Viewer as Viewer
+from .viewer.viewing import view as view

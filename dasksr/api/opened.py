@@ -13,9 +13,7 @@ from dasksr.core.pieces import KeptOpen
 from dasksr.core.window import Window
 from dasksr.engine.arrays.eager import to_numpy
 from dasksr.engine.execution.workers import choose_workers
-from dasksr.engine.tile_run import TileRun
-from dasksr.engine.tiling import Tiling
-from dasksr.formats.writer import ArrayWriter
+from dasksr.engine.tile_run import settled
 from dasksr.models import DEFAULT_MODEL, Model
 from dasksr.stages import upscaled
 from dasksr.stages.opening import open_source
@@ -52,8 +50,7 @@ class Upscaled(upscaled.Upscaled):
     @cached_property
     def _settled(self) -> upscaled.Upscaled:
         with choose_workers(None, None, False) as workers:
-            nowhere = ArrayWriter(self.layout.sized((0, 0)))
-            return TileRun(Tiling.of(self, nowhere, workers), nowhere, workers).survey()
+            return settled(self, workers)
 
     def __getitem__(self, key: Any) -> Any:
         """Index as in NumPy, by numbers, slices and lists. The window around those is computed."""

@@ -17,7 +17,7 @@ import typer
 from typer import Option
 
 import dasksr
-from dasksr.cli import display, inspection, learning, upscale
+from dasksr.cli import display, inspection, learning, upscale, view
 from dasksr.cli.options import GroupedCommand
 from dasksr.engine.execution import progress
 
@@ -58,6 +58,11 @@ def _options(
 
 _COMMANDS: dict[Callable[..., None], list[str]] = {
     learning.demo: ["demo", "demo --scale 4 --model sparse --out sparse.png"],
+    view.view: [
+        "view slide.svs --scale 4",
+        "view scene.tif --model general --model best",
+        "view large.tif --scale 1",
+    ],
     inspection.compare: [
         "compare scene.tif",
         "compare scene.tif --model general --model sparse --region 4000,2500,300,200",

@@ -83,6 +83,10 @@ class Image(ABC):
     def open(self) -> AbstractContextManager[Reader]:
         """Get ready to read. Frames are cheapest to read in order."""
 
+    def levels(self) -> list["Image"]:
+        """The reduced copies that its file holds, which spare a viewer from reading it all."""
+        return []
+
     def leaves(self, index: Index, window: Window) -> Iterator[tuple["Image", Index, Window]]:
         """What :meth:`pull` will fetch, in that order."""
         yield self, index, window

@@ -20,7 +20,7 @@ from dasksr.engine.execution.progress import TileMap
 from dasksr.engine.execution.workers import Workers
 from dasksr.engine.jobs.ledger import Entry
 from dasksr.engine.tiling import Tiling
-from dasksr.formats.writer import Encoder, Writer
+from dasksr.formats.writer import ArrayWriter, Encoder, Writer
 from dasksr.stages.upscaled import Report, Upscaled
 
 Record = Callable[[Entry], None]
@@ -57,6 +57,14 @@ def _located(error: BaseException, image: Upscaled, piece: Piece) -> DasksrError
     is_named = isinstance(error, DasksrError) and not isinstance(error, WorkersDied)
     cause = str(error) if is_named else f"{image.name}: {in_words(error)}"
     return kind_of(error)(f"{cause}, {place_in_words(piece.index, image.grid.under(piece.block))}")
+
+
+def settled(image: Upscaled, workers: Workers) -> Upscaled:
+    """With its number of iterations settled, for whoever pulls only some of its windows."""
+    if not image.needs_survey:
+        return image
+    nowhere = ArrayWriter(image.layout.sized((0, 0)))
+    return TileRun(Tiling.of(image, nowhere, workers), nowhere, workers).survey()
 
 
 class TileRun:

@@ -2,12 +2,16 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from dasksr.core.destination import PathLike
 from dasksr.core.errors import InputError
+from dasksr.core.image import Image
 from dasksr.core.location import local_path
+from dasksr.core.options import Options
 from dasksr.models import BUILTIN_NAMES, Model, load_model
+from dasksr.stages.upscaled import Upscaled
 
 Models = Model | PathLike | Iterable[Model | PathLike]
 
@@ -17,6 +21,12 @@ def listed(models: Models) -> list[Model | PathLike]:
     if not several:
         raise InputError("no models were given")
     return list(dict.fromkeys(several))
+
+
+def baseline(source: Image, options: Options, usual_scale: int | None = None) -> Upscaled:
+    """Plain Lanczos, on the grid that the options ask for."""
+    plain = replace(options, ibp_iterations=0, ibp_tolerance=None, psf=None, noise=None)
+    return Upscaled(source, load_model("lanczos", usual_scale), plain).unguided()
 
 
 def load_contenders(

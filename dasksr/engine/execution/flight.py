@@ -72,6 +72,12 @@ class Flight:
         self._suspects: set[Task] = set()
         self.running: dict[Future[Any], Task] = {}
 
+    def alone(self, item: Any) -> Any:
+        """The result for one item, apart from the other tasks. Any thread may call this."""
+        flight = Flight(self._start, self._check)
+        flight.add(item)
+        return flight.take(in_order=True).future.result()
+
     def __len__(self) -> int:
         return len(self._untaken)
 

@@ -80,6 +80,12 @@ class Workers(ABC):
             while flight:
                 yield (task := flight.take(in_order)).item, task.future
 
+    @contextmanager
+    def calling(self, function: Function, name: str) -> Iterator[Function]:
+        """``function`` as run by the workers, for items that come one by one from any thread."""
+        with self._flight(function, name) as flight:
+            yield flight.alone
+
     def map(
         self, function: Function, items: Iterable[Any], name: str = "dasksr"
     ) -> Generator[Any, None, None]:

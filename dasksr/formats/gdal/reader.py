@@ -6,6 +6,7 @@ import warnings
 from base64 import b64decode
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from html import unescape
@@ -48,9 +49,8 @@ _CLASS_NAMES = rb"<CategoryNames|<GDALRasterAttributeTable"
 warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
 
 
-def _check_side_cars(image: Path, driver: str) -> None:
+def _check_side_cars(image: Path, opens_overviews: bool) -> None:
     """A mask or overviews may have any format for GDAL, even one that draws on the network."""
-    opens_overviews = driver == "NITF"  # The other drivers wait until they are asked.
     for name in spellings(str(image), [".msk", *[".ovr"] * opens_overviews]):
         with suppress(FileNotFoundError), Path(name).open("rb") as file:
             if file.read(4) not in (b"II*\0", b"II+\0", b"MM\0*", b"MM\0+"):
@@ -72,9 +72,10 @@ def opening(
 ) -> Iterator[Any]:
     """A driver picks one of a file's images by a ``prefix`` to its path, or by ``options``."""
     settings: dict[str, Any] = dict(_SETTINGS)
+    opens_overviews = driver == "NITF" or "overview_level" in options
     if isinstance(location, Path):
-        _check_side_cars(location, driver)
-    elif driver == "NITF":
+        _check_side_cars(location, opens_overviews)
+    elif opens_overviews:
         settings |= {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR", "GDAL_PAM_ENABLED": False}
     with opener_for(location) as (path, opener):
         with blaming(location, f"damaged or unreadable {format_name}"), rasterio.Env(**settings):
@@ -207,6 +208,19 @@ class GdalImage(FileImage):
                 self._steps.append(partial(_stretch, bits))
                 metadata, self.may_hold_classes = replace(metadata, bits=None), False
         return layout, replace(metadata, icc_profile=profile)
+
+    def levels(self) -> list[Image]:
+        found: list[Image] = []
+        while self._driver != "VRT":  # Its overviews would be those of any file that it names.
+            level = copy(self)
+            level._part = self._part | {"overview_level": str(len(found))}
+            try:
+                with opening(self.location, self.format_name, self._driver, **level._part) as read:
+                    level.layout = self.layout.sized(read.shape)
+            except InputError:  # There are no more.
+                break
+            found.append(level)
+        return found
 
     def decoder(self, closing: ExitStack) -> Reader:
         dataset = closing.enter_context(

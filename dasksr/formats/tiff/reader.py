@@ -2,6 +2,7 @@
 
 import uuid
 from contextlib import ExitStack
+from copy import copy
 from dataclasses import replace
 from functools import lru_cache
 from typing import IO, Any
@@ -22,6 +23,7 @@ from dasksr.formats.reader import FileImage
 from dasksr.formats.side_cars import SideCars
 from dasksr.formats.tiff import old_jpeg
 from dasksr.formats.tiff import pages as tiff_pages
+from dasksr.formats.tiff.levels import find_levels
 from dasksr.formats.tiff.stack import Stack, find_stack
 from dasksr.formats.tiff.tiles import flip_lab_signs
 from dasksr.imaging.color import ycbcr_to_rgb
@@ -152,6 +154,14 @@ class TiffImage(FileImage):
         if has_planes and (page.is_shaped or metadata.ome_xml or metadata.imagej):
             layout = replace(layout, joined="network")  # tifffile calls any three planes RGB.
         return layout, replace(metadata, axes=(*stack.axes, *axes))
+
+    def levels(self) -> list[Image]:
+        found: list[Image] = []
+        for stack, is_tiled in [] if self.metadata.pages else find_levels(self._stack):
+            found.append(level := copy(self))
+            level._stack, level.layout = stack, self.layout.sized(stack.size)
+            level.random_access, level.in_order = is_tiled, False
+        return found
 
     def decoder(self, closing: ExitStack) -> Reader:
         return _Decoder(self, closing.enter_context(ExitStack())).read

@@ -4,6 +4,7 @@ import base64
 import shutil
 import tempfile
 from contextlib import ExitStack
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,7 @@ import zarr
 from dasksr.core.axes import letter_of
 from dasksr.core.destination import is_zarr
 from dasksr.core.errors import InputError, blaming
-from dasksr.core.image import Layout, Reader
+from dasksr.core.image import Image, Layout, Reader
 from dasksr.core.location import Location
 from dasksr.core.metadata import cf, ngff
 from dasksr.core.metadata.record import SAMPLES, Metadata
@@ -72,6 +73,10 @@ class ZarrImage(FileImage):
             plain = replace(layout, nodata=_declared_nodata(node), labels=is_labels)
             layout = cf.declared(plain, attributes)
         super().__init__(location, format_name, layout, metadata)
+        self._use(place, node)
+
+    def _use(self, place: Location, node: Any) -> None:
+        self.layout = layout = replace(self.layout, shape=node.shape)
         self._place, self._header = place, node.metadata
         self._chunk = replace(layout, shape=node.chunks)
         # Read plane by plane, a chunk that is many planes deep would be decoded as many times.
@@ -79,6 +84,17 @@ class ZarrImage(FileImage):
         free = shutil.disk_usage(tempfile.gettempdir()).free
         self.random_access = depth < _DEEP or slab_bytes(layout, self._chunk) > free / 2
         self.held = "a chunk", 2 * self._chunk.nbytes
+
+    def levels(self) -> list[Image]:
+        pyramid = self.metadata.ngff.get("multiscales", [{"datasets": []}])[0]
+        paths = [dataset["path"] for dataset in pyramid["datasets"]]
+        group, found = self._place, list[Image]()
+        for _ in paths and paths[0].split("/"):
+            group = group.parent
+        for path in paths[1:]:
+            found.append(level := copy(self))
+            level._use(group / path, _node(group / path))
+        return found
 
     def decoder(self, closing: ExitStack) -> Reader:
         # A store that a worker cannot see would read as empty chunks.
