@@ -56,6 +56,7 @@ export class Loader {
       const response = await request(entry.job.src, signal);
       if (response.status === 200) {
         const bitmap = await createImageBitmap(await response.blob());
+        signal.throwIfAborted();
         this.#paint(entry, (context) => context.drawImage(bitmap, 0, 0));
         bitmap.close();
       }

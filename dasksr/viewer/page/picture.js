@@ -52,11 +52,15 @@ export class Picture extends EventTarget {
     viewer.addHandler("viewport-change", () => this.#moved());
     viewer.addHandler("update-viewport", () => this.#load(true));
     viewer.addHandler("animation-finish", () => this.dispatchEvent(new Event("rest")));
-    viewer.addHandler("canvas-key", (event) => {
-      const { key } = event.originalEvent;
-      if (/^[rfjk]$/i.test(key)) event.preventDefaultAction = true; // These would turn or flip it.
-      if (key === "1") this.zoomTo(1);
-    });
+    viewer.addHandler("canvas-key", (event) => this.#pressed(event));
+  }
+
+  /** OpenSeadragon's own keys for zooming suit one keyboard, and its letters turn the image. */
+  #pressed(event) {
+    const { key, ctrlKey, metaKey } = event.originalEvent, now = this.zoom(false);
+    const zoom = { "+": 2 * now, "=": 2 * now, "-": now / 2, 1: 1 }[key];
+    event.preventDefaultAction = !(key.startsWith("Arrow") || key === "0");
+    if (zoom && !ctrlKey && !metaKey) this.zoomTo(zoom);
   }
 
   /** Draw these sides, with a `query` that chooses plane, bands and stretch. */
