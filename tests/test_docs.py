@@ -18,6 +18,8 @@ import dasksr
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+#: These start from an empty folder, and a script of their own follows them.
+GUIDES = ["satellite", "microscopy", "photographs"]
 #: A comment before a block names what it needs. Of those things, the tests have only S3.
 BLOCK = re.compile(r"(<!-- needs: .*? -->\n)?```(\w*)\n(.*?)```", re.DOTALL)
 
@@ -63,7 +65,14 @@ def lay_out_buckets(folder):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("page", "language"),
-    sorted({(page, language) for page in PAGES for language, _ in examples_in(page)}),
+    sorted(
+        {
+            (page, language)
+            for page in PAGES
+            for language, _ in examples_in(page)
+            if page.stem not in GUIDES
+        }
+    ),
     ids=lambda value: getattr(value, "name", value),
 )
 def test_examples_run_as_written(page, language, tmp_path, s3):
@@ -81,6 +90,16 @@ def test_examples_run_as_written(page, language, tmp_path, s3):
     )
     assert result.returncode == 0, result.stderr
     assert dasksr.load_model(tmp_path / "large.onnx").scale == 2  # An example exports it anew.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("guide", GUIDES)
+def test_a_guide_leads_to_its_checked_result(guide, tmp_path):
+    script = [sys.executable, ROOT / "scripts/follow_guides.py", guide, "--out", tmp_path]
+    result = subprocess.run(script, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    drawn, shown = (imagecodecs.imread(at / f"{guide}.webp") for at in (tmp_path, ROOT / "docs"))
+    assert drawn.shape == shown.shape
 
 
 def anchors(page):

@@ -457,3 +457,17 @@ def test_a_swaths_geolocation_is_named_as_dropped(name, photo, tmp_path):
     assert report.dropped == ("the geolocation arrays",)
     with rasterio.open(tmp_path / "out.tif") as result:
         assert not result.tags(ns="GEOLOCATION")
+
+
+@pytest.mark.parametrize(
+    ("crs", "name", "unit"), [("EPSG:32610", "WGS 84 / UTM zone 10N", "metre"), (None, None, None)]
+)
+def test_info_gives_the_pixel_size_and_its_unit(crs, name, unit, tmp_path):
+    from conftest import geotiff
+
+    from dasksr.reports.describe import describe
+
+    turned = rasterio.Affine.rotation(30) * rasterio.Affine.scale(2, -3)
+    geotiff(tmp_path / "in.tif", np.zeros((1, 8, 8), "f4"), crs=crs, transform=turned)
+    facts = describe(str(tmp_path / "in.tif"))
+    assert (facts["pixel_size"], facts["crs"], facts["crs_unit"]) == ([2, 3], name, unit)

@@ -1,17 +1,19 @@
 """The facts that ``dasksr info`` prints."""
 
+import math
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from dasksr import formats
 from dasksr.core.errors import DasksrError
+from dasksr.core.image import Image
 from dasksr.core.location import as_location
 from dasksr.core.options import Options
 from dasksr.engine.jobs.unfinished import Unfinished
 from dasksr.models import BUILTIN_NAMES, is_onnx, load_model
 from dasksr.models.store import holds_model
-from dasksr.stages import opening
+from dasksr.stages import opening, places
 
 
 def describe(
@@ -69,5 +71,20 @@ def describe(
         "pixels_per_inch": per_inch and [round(n, 3) for n in per_inch],
         "icc_profile": metadata.icc_profile is not None,
         "georeferenced": metadata.is_georeferenced,
+        **_place(image),
         "not_read": list(metadata.unread) or None,
     }
+
+
+def _place(image: Image) -> dict[str, Any]:
+    """What a user needs to choose a ``--resolution``."""
+    facts: dict[str, Any] = {"pixel_size": None, "crs": None, "crs_unit": None}
+    if transform := places.transform_of(image):
+        from pyproj import CRS
+
+        a, b, _, d, e, _ = transform
+        facts["pixel_size"] = [float(f"{math.hypot(*step):.9g}") for step in ((a, d), (b, e))]
+        with suppress(DasksrError, RuntimeError):  # The system may be missing, or unknown to PROJ.
+            crs = CRS(places.place_of(image, "info").crs)
+            facts |= {"crs": crs.name, "crs_unit": crs.axis_info[0].unit_name}
+    return facts
