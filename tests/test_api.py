@@ -20,7 +20,7 @@ from test_docs import lay_out_files
 import dasksr
 from dasksr.core.options import Options
 from dasksr.methods.neighbor.method import NeighborSettings
-from dasksr.methods.onnx.method import OnnxSettings
+from dasksr.methods.networks.upscaler import NetworkSettings
 from dasksr.stages import enlarging
 
 FUNCTIONS = [name for name in dasksr.__all__ if inspect.isfunction(getattr(dasksr, name))]
@@ -115,7 +115,7 @@ def test_a_misspelt_keyword_is_named_with_the_right_one(tmp_path):
 def test_every_option_and_setting_is_a_keyword_and_an_option_of_the_command(cli):
     parameters, shown = inspect.signature(dasksr.upscale_files).parameters, cli("upscale", "--help")
     assert all(each.kind != each.VAR_KEYWORD for each in parameters.values())
-    assert {name for kind in (NeighborSettings, OnnxSettings) for name in kind.RUN_TIME} < {
+    assert {name for kind in (NeighborSettings, NetworkSettings) for name in kind.RUN_TIME} < {
         *parameters
     }
     for option in fields(Options):

@@ -12,6 +12,7 @@ from dasksr.core.keywords import ArrayKeywords, Scale, spelled_out
 from dasksr.core.options import Options
 from dasksr.engine.arrays.containers import upscale_plain
 from dasksr.engine.arrays.eager import to_numpy
+from dasksr.engine.execution.devices import on_device, pixels_shown
 from dasksr.engine.execution.workers import choose_workers
 from dasksr.models import DEFAULT_MODEL, Model
 from dasksr.stages.upscaled import Upscaled
@@ -80,8 +81,8 @@ def upscale(
         A factor from 1 to 16, or those for (rows, columns) or (planes, rows, columns). By default
         2 for a built-in model, and a trained model's own scale.
     model
-        A built-in name, the path of a saved model, or a `Model`. "lanczos", "bicubic" and
-        "nearest" are plain interpolations.
+        A built-in name, the path of a saved model or a network, or a `Model`. "lanczos", "bicubic"
+        and "nearest" are plain interpolations.
     size
         In place of a scale: (width, height) in pixels, of which one may be None, or "WxH".
     resolution
@@ -121,6 +122,9 @@ def upscale(
     ibp_tolerance
         Use the fewest iterations, up to ``ibp_iterations``, that bring the whole image's
         back-projection error within this. It costs a second pass.
+    device
+        "cpu", which is the default, "cuda" for all GPUs, "cuda:N" for one, or "auto" for a GPU only
+        where that is faster. With ``client``, the GPUs are the workers', for a Dask array too.
     workers, client
         A number of local cores (all by default), or a Dask client or scheduler address. A Dask
         array runs wherever it is later computed.
@@ -143,10 +147,14 @@ def upscale(
     (909, 1152)
     """
     loaded, options = model_and_options(scale, model, keywords, is_job=False)
+    placed: list[Model] = []
 
     def enlarge(source: ArrayImage, own: Options | None = None) -> tuple[Any, Any]:
         is_lazy = hasattr(source.array, "dask")
-        enlarged = Upscaled(source, loaded, own or options, spectra={} if is_lazy else None)
+        if not placed:  # A Dataset's first variable decides for all.
+            pixels = pixels_shown(source.layout)
+            placed.append(on_device(loaded, options.device, pixels, workers, client))
+        enlarged = Upscaled(source, placed[0], own or options, spectra={} if is_lazy else None)
         if is_lazy:
             from dasksr.engine.arrays.lazy import to_dask
 

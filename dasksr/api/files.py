@@ -1,7 +1,9 @@
 """Enlarging files and archives."""
 
+import math
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from typing import Any, Unpack
 
@@ -10,12 +12,15 @@ from dasksr.core.destination import PathLike
 from dasksr.core.errors import InputError
 from dasksr.core.keywords import FileKeywords, FolderKeywords, Scale, spelled_out
 from dasksr.core.location import as_location
+from dasksr.core.options import Options
 from dasksr.engine.archives import archive
 from dasksr.engine.archives.manifest import FileReport
 from dasksr.engine.archives.names import is_archive
 from dasksr.engine.estimate import Estimate, predict
+from dasksr.engine.execution.devices import on_device, pixels_shown
 from dasksr.engine.execution.workers import choose_workers
 from dasksr.engine.jobs.job import Job
+from dasksr.engine.jobs.ledger import DamagedRecord
 from dasksr.models import DEFAULT_MODEL, Model
 from dasksr.stages.upscaled import Report
 
@@ -73,8 +78,7 @@ def upscale_file(
     (600, 720, 3)
     """
     loaded, options = model_and_options(scale, model, keywords)
-    job = Job(as_location(src), as_location(dst), loaded, options)
-    job.check_destination()
+    job = _job(src, dst, loaded, options, workers, client)
     with (
         choose_workers(workers, client, progress, processes) as chosen,
         chosen.watching(f"{job.image.name} → {job.target}"),
@@ -125,7 +129,8 @@ def upscale_files(
     """
     loaded, options = model_and_options(scale, model, keywords)
     choose = partial(archive.choose_pool, workers, client, progress, processes)
-    return archive.run(_listed(sources), os.fspath(folder), format, loaded, options, choose)
+    place = partial(on_device, loaded, options.device, workers=workers, client=client)
+    return archive.run(_listed(sources), os.fspath(folder), format, place, options, choose)
 
 
 @spelled_out
@@ -157,10 +162,30 @@ def estimate(
     (loaded, options), sources = model_and_options(scale, model, keywords), _listed(src)
     with choose_workers(workers, client, progress, bool(processes)) as chosen:
         if is_archive(sources, os.fspath(dst)):
-            return archive.predict(sources, os.fspath(dst), format, loaded, options, chosen)
-        job = Job(as_location(sources[0]), as_location(dst), loaded, options)
-        job.check_destination()
+            place = partial(on_device, loaded, options.device, workers=workers, client=client)
+            return archive.predict(sources, os.fspath(dst), format, place, options, chosen)
+        job = _job(sources[0], dst, loaded, options, workers, client)
         return predict(job.image, job.output, chosen)
+
+
+def _job(
+    src: PathLike, dst: PathLike, model: Model, options: Options, workers: int | None, client: Any
+) -> Job:
+    place = partial(on_device, model, options.device, workers=workers, client=client)
+    job = Job(as_location(src), as_location(dst), placed := place(0), options)
+    job.check_destination()
+    if options.device == "auto" and (faster := place(_pixels_for_auto(job))) is not placed:
+        job = Job(as_location(src), as_location(dst), faster, options)
+        job.check_destination()
+    return job
+
+
+def _pixels_for_auto(job: Job) -> float:
+    """A job that resumes stays on its kind of device, whichever would be faster now."""
+    with suppress(DamagedRecord):  # The job itself deals with that.
+        if not job.options.overwrite and (header := job.unfinished.ledger.header()):
+            return math.inf if "device" in header["job"]["settings"] else 0
+    return pixels_shown(job.image.layout) / job.image.scale**2
 
 
 def _listed(sources: Sources) -> list[str]:

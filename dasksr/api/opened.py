@@ -12,6 +12,7 @@ from dasksr.core.location import as_location
 from dasksr.core.pieces import KeptOpen
 from dasksr.core.window import Window
 from dasksr.engine.arrays.eager import to_numpy
+from dasksr.engine.execution.devices import on_device, pixels_shown
 from dasksr.engine.execution.workers import choose_workers
 from dasksr.engine.tile_run import settled
 from dasksr.models import DEFAULT_MODEL, Model
@@ -130,4 +131,5 @@ def open(
     ((800, 960, 3), (200, 50, 3))
     """
     loaded, options = model_and_options(scale, model, keywords, is_job=False)
-    return Upscaled(KeptOpen.of(open_source(as_location(src), options)), loaded, options)
+    source = KeptOpen.of(open_source(as_location(src), options))
+    return Upscaled(source, on_device(loaded, options.device, pixels_shown(source.layout)), options)

@@ -47,7 +47,9 @@ def info(
         (display.warn if as_json else display.say)(f"Wrote {plot}")
 
 
-@taking(*{*GRID, *SOURCE, *MODEL, "workers"} - {"mosaic", "region", "bands", "ibp_tolerance"})
+@taking(
+    *{*GRID, *SOURCE, *MODEL, "device", "workers"} - {"mosaic", "region", "bands", "ibp_tolerance"}
+)
 def compare(
     src: Annotated[str, Argument(help="An image of any size, or its URL.")],
     model: ModelNames = None,

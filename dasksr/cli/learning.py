@@ -141,7 +141,7 @@ def train(
     display.say(f"Wrote {out}: {model!r}, {kind.summary.format(**model.training)}")
 
 
-@taking(*{*MODEL} - {"ibp_tolerance"}, "workers", "scheduler")
+@taking(*{*MODEL} - {"ibp_tolerance"}, "device", "workers", "scheduler")
 def evaluate(
     images: Images,
     model: ModelNames = None,

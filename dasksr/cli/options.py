@@ -60,8 +60,11 @@ _GROUPS: dict[str, dict[str, tuple[Any, str]]] = {
         "boundary_iterations": (int, "Iterations of boundary-blur correction; 0 turns it off."),
         "weights": (str, "neighbor: nnls, or lle to sum to one. [default: nnls]"),
         "search": (str, "neighbor: graph, or exact (slow). [default: graph]"),
-        "halo": (int, "ONNX: how far the network looks, in input pixels. [default: probed]"),
-        "white_level": (float, "ONNX: the value that it sees as 1. [default: by the dtype]"),
+        "halo": (int, "Your network: how far it looks, in input pixels. [default: probed]"),
+        "white_level": (
+            float,
+            "Your network: the value that it sees as 1. [default: by the dtype]",
+        ),
     },
     "How the output is stored": {
         "compression": (str, "TIFF: deflate, zstd, lzw, jpeg or none. Zarr: zstd, lz4 or none."),
@@ -73,6 +76,7 @@ _GROUPS: dict[str, dict[str, tuple[Any, str]]] = {
         "strip_metadata": (bool, "Keep only what shows or measures the image."),
     },
     "Where the work runs": {
+        "device": (str, "cpu, cuda for all GPUs, cuda:N, or auto for the faster. [default: cpu]"),
         "workers": (int, "Local cores to use. [default: all]"),
         "scheduler": (str, "The address of a running `dask scheduler`."),
         "dashboard": (bool, "Run on a local Dask cluster, to watch its dashboard."),

@@ -27,6 +27,7 @@ class ModelKeywords(TypedDict, total=False):
     effort: int | None
     halo: int | None
     white_level: float | None
+    device: str
 
 
 class ArrayKeywords(ModelKeywords, total=False):

@@ -64,6 +64,8 @@ class Options:
     tile: int | None = None
     ibp_iterations: int | None = None
     ibp_tolerance: float | None = None
+    #: As it was asked for. The public functions put the model there.
+    device: str = "cpu"
 
     # How the output is written. None leaves the choice to the format.
     compression: str | None = None
@@ -95,6 +97,9 @@ class Options:
         if self.ome_version is not None:
             object.__setattr__(self, "ome_version", str(self.ome_version))
             check_choice("ome_version", self.ome_version, ("0.5", "0.4"))
+        object.__setattr__(self, "device", str(self.device))  # It may be a torch.device.
+        if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", self.device):
+            raise InputError(f"device must be auto, cpu, cuda or cuda:N, not {self.device!r}")
         if self.color is not None:
             check_choice("color", self.color, ("rgb", "bands"))
         if self.range is not None:

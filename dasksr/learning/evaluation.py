@@ -15,6 +15,7 @@ from dasksr.core.keywords import ModelKeywords, sort_keywords, spelled_out
 from dasksr.core.layout import Index
 from dasksr.core.options import Options
 from dasksr.core.pieces import cut_pieces, split_frames
+from dasksr.engine.execution.devices import each_on_device, pixels_shown
 from dasksr.engine.execution.workers import Workers, choose_workers
 from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.metrics import SSIM_RADIUS, decibels
@@ -148,6 +149,8 @@ def score_models(
     """All are given the same input, degraded by ``psf`` or else by the first model's PSF."""
     first = models[0]
     degradation = first.degradation if psf is None else read_degradation(psf, first.scale)
+    pixels = sum(pixels_shown(image.layout) for image in images) / first.scale**2
+    models = each_on_device(models, options.device, pixels, workers)
     trials = [_trial(image, first.scale, sensor, details) for image in images]
     side = _BLOCK_SIDE * first.scale
     blocks = [split_frames(i, t.area, side) for i, t in zip(images, trials, strict=True)]

@@ -14,6 +14,7 @@ from dasksr.methods.conv.method import Conv
 from dasksr.methods.interpolation import Interpolation
 from dasksr.methods.neighbor.method import Neighbor
 from dasksr.methods.onnx.method import Onnx
+from dasksr.methods.spandrel.method import Spandrel
 from dasksr.methods.sparse.method import Sparse
 from dasksr.methods.training import Arrays, Trained, Training
 
@@ -24,6 +25,7 @@ BUILT_IN: dict[str, type[Method]] = {
     "sparse": Sparse,
     "conv": Conv,
     "onnx": Onnx,
+    "spandrel": Spandrel,
     "interpolation": Interpolation,
 }
 

@@ -12,6 +12,7 @@ from dasksr.core.window import Window
 from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.precision import enlarge_any_range
 from dasksr.imaging.resampling import as_plane, working_type
+from dasksr.methods.devices.device import Device
 from dasksr.methods.training import Arrays, Trained, Training
 
 #: A title, and patches as (count, rows, columns, 1 or 3 channels).
@@ -80,6 +81,8 @@ class Method(ABC):
     learns_from_pairs: ClassVar[bool] = False
     #: Other defaults, for a sensor that is said to be noisy.
     settings_for_noise: ClassVar[dict[str, Any]] = {}
+    #: Whether it has :meth:`upscaler_on`.
+    runs_on_gpu: ClassVar[bool] = False
     #: How ``dasksr train`` sums up a model's training record.
     summary: ClassVar[str] = "from {images:,} image(s)"
 
@@ -90,6 +93,14 @@ class Method(ABC):
     @abstractmethod
     def upscaler(self, stored: dict[str, Arrays]) -> Upscaler:
         """It must refuse arrays that do not fit together, since kernels do not check bounds."""
+
+    def upscaler_on(self, device: Device, stored: dict[str, Arrays]) -> Upscaler:
+        """As :meth:`upscaler`, for a GPU that this process need not have."""
+        raise NotImplementedError
+
+    @classmethod
+    def check_gpu(cls) -> None:
+        """Refuse if this process lacks what the method needs to use its GPU, beyond PyTorch."""
 
     def train(self, training: Training) -> Trained:
         """Learn the arrays that :meth:`upscaler` takes. It may replace ``self.settings``."""

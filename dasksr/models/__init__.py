@@ -11,6 +11,7 @@ from dasksr.core.errors import InputError, MissingFileError
 from dasksr.core.location import local_path
 from dasksr.imaging.degradation import Degradation, check_scale
 from dasksr.imaging.resampling import KERNELS
+from dasksr.models.imported import IMPORTERS
 from dasksr.models.model import Model
 
 BUILTIN_FOLDER = Path(__file__).parent / "builtin"
@@ -53,20 +54,16 @@ def _in_two_passes(first: Model, second: Model) -> Model:
     return Model(first.method, degradation, first.settings, networks, record, first.name)
 
 
-def is_onnx(path: Path) -> bool:
-    return path.suffix.lower() == ".onnx"
+def is_network(path: Path) -> bool:
+    return path.suffix.lower() in IMPORTERS
 
 
 def _load_path(path: Path) -> Model:
-    if not is_onnx(path):
-        return Model.load(path)
-    from dasksr.models.imported import import_onnx
-
-    return import_onnx(path)
+    return IMPORTERS[path.suffix.lower()](path) if is_network(path) else Model.load(path)
 
 
 def load_model(model: Model | PathLike = DEFAULT_MODEL, scale: int | None = None) -> Model:
-    """Load a built-in model by name, or a saved one or an ONNX network by path.
+    """Load a built-in model by name, or a saved one or an ONNX or PyTorch network by path.
 
     Parameters
     ----------
@@ -122,6 +119,8 @@ def passes_to(factor: float, model: Model) -> list[Model]:
     usual = _load_builtin(model.name, model.scale).settings
     changes = {key: value for key, value in model.settings.items() if value != usual[key]}
     return [
-        model if scale == model.scale else _load_builtin(model.name, scale).with_settings(**changes)
+        model
+        if scale == model.scale
+        else _load_builtin(model.name, scale).with_settings(**changes).on(model.device)
         for scale in _steps(factor, _scales_of(model.name))
     ]

@@ -14,6 +14,7 @@ from dasksr.core.location import local_path
 from dasksr.core.window import Window
 from dasksr.imaging.degradation import Degradation
 from dasksr.methods.base import Panel
+from dasksr.methods.devices.device import CPU, Device
 from dasksr.methods.training import Arrays
 from dasksr.models import store
 
@@ -30,6 +31,7 @@ class Model:
         training: dict[str, Any],
         name: str | None = None,
         path: Path | None = None,
+        device: Device = CPU,
     ) -> None:
         self._configured = configured = methods.set_up(method, degradation, settings)
         self.method = method
@@ -45,9 +47,14 @@ class Model:
         self.path = path and path.absolute()
         #: The default number of back-projection iterations.
         self.ibp_iterations: int = training.get("ibp_iterations", configured.ibp_iterations)
-        self.upscaler = configured.upscaler(arrays)
+        #: Where it runs, which is no part of what it is.
+        self.device, self.runs_on_gpu = device, configured.runs_on_gpu
+        self._elsewhere: dict[Device, Model] = {}
+        self.upscaler = (
+            configured.upscaler(arrays) if device == CPU else configured.upscaler_on(device, arrays)
+        )
 
-    def _parts(self, settings: dict[str, Any]) -> tuple[Any, ...]:
+    def _parts(self, settings: dict[str, Any], device: Device) -> tuple[Any, ...]:
         return (
             self.method,
             self.degradation,
@@ -56,11 +63,12 @@ class Model:
             self.training,
             self.name,
             self.path,
+            device,
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Workers are sent the stored arrays alone, and rebuild their tables from them.
-        return Model, self._parts(self.settings)
+        return Model, self._parts(self.settings, self.device)
 
     def __repr__(self) -> str:
         return f"{self.name} x{self.scale} [{self.hash[:12]}]"
@@ -93,7 +101,7 @@ class Model:
     ) -> np.ndarray:
         """Enlarge a plane, or a part of it, without the final back-projection.
 
-        The method sees values in ``unit``, which matters only to an ONNX network.
+        The method sees values in ``unit``, which matters only to a user's own network.
         """
         return self.upscaler.enlarge(plane, wanted, unit)
 
@@ -118,7 +126,15 @@ class Model:
             return self
         if objection := method.objection(method.Settings(**settings), self.arrays, self.training):
             raise InputError(f"{self!r}: {objection}")
-        return Model(*self._parts(settings))
+        return Model(*self._parts(settings, self.device))
+
+    def on(self, device: Device) -> "Model":
+        """The same model on another device. It is kept, so that a card is sent its weights once."""
+        if device == self.device:
+            return self
+        if device not in self._elsewhere:
+            self._elsewhere[device] = Model(*self._parts(self.settings, device))
+        return self._elsewhere[device]
 
     def _contents(self) -> tuple[dict[str, Any], Arrays]:
         header = {

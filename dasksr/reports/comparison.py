@@ -21,6 +21,7 @@ from dasksr.core.pieces import Piece, cut_pieces
 from dasksr.core.window import Window
 from dasksr.core.words import printable, time_in_words
 from dasksr.engine import estimate
+from dasksr.engine.execution.devices import each_on_device, pixels_shown
 from dasksr.engine.execution.workers import Workers, choose_workers
 from dasksr.formats.picture import png_chunks
 from dasksr.learning.contenders import Models, listed, load_contenders
@@ -96,6 +97,11 @@ def compare(
     options, settings = options_and_settings(scale, keywords | {"bands": None})
     image = opening.open_source(source, options)
     loaded = load_contenders(models, None, **settings)
+    with choose_workers(workers, None, False) as chosen:  # As for the whole image, which is timed.
+        placed = each_on_device(
+            [*loaded.values()], options.device, pixels_shown(image.layout), chosen
+        )
+    loaded = dict(zip(loaded, placed, strict=True))
     model_files = [file for model in loaded.values() for file in model.files]
     check_destination(path, options.overwrite, [*image.files, *model_files, *options.files])
     if not (options.scale or options.size or options.resolution or options.like or options.guide):

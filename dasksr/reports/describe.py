@@ -11,7 +11,7 @@ from dasksr.core.image import Image
 from dasksr.core.location import as_location
 from dasksr.core.options import Options
 from dasksr.engine.jobs.unfinished import Unfinished
-from dasksr.models import BUILTIN_NAMES, is_onnx, load_model
+from dasksr.models import BUILTIN_NAMES, is_network, load_model
 from dasksr.models.store import holds_model
 from dasksr.stages import opening, places
 
@@ -21,7 +21,7 @@ def describe(
 ) -> dict[str, Any]:
     """Of an image, the header and a sample are read. A model is read whole and verified."""
     location = as_location(path)
-    is_model = isinstance(location, Path) and (is_onnx(location) or holds_model(location))
+    is_model = isinstance(location, Path) and (is_network(location) or holds_model(location))
     if path in BUILTIN_NAMES or is_model:
         model = load_model(path, scale)
         groups = model.dictionaries.items()

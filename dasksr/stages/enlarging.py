@@ -59,7 +59,7 @@ class Route(NamedTuple):
         for model in self.passes:
             is_first = image is source
             recipe = Recipe(
-                model,
+                model.on(model.device.suiting(source.layout.dtype)),
                 source.layout,
                 tile if is_first else max(tile, 256),
                 counts if is_first else counts[-1:],

@@ -28,6 +28,7 @@ from dasksr.engine.execution.workers import Inline, Workers, choose_workers
 from dasksr.engine.jobs.job import Job
 from dasksr.engine.jobs.unfinished import empty, locked
 from dasksr.formats.folders import MANIFEST
+from dasksr.methods.devices.device import CPU
 from dasksr.models import Model
 from dasksr.stages.upscaled import Report
 
@@ -42,6 +43,8 @@ _LEAST_FEEDERS, _MOST_FEEDERS = 2, 8
 #: So many files repay the start of worker processes, if each can have this much memory.
 _MANY_FILES, _PROCESS_BYTES = 2000, 700_000_000
 _LARGE, _AGAIN = "large", "again"
+#: Gives the model, on the device for a job of so many pixels.
+Placer = Callable[[float], Model]
 
 log = logging.getLogger(__name__)
 
@@ -191,6 +194,19 @@ def _sort_out(
     return reports, sizes
 
 
+def _placed(
+    archive: Archive, place: Placer, names: Names, outputs: Listing, earlier: dict[str, FileReport]
+) -> tuple[Archive, list[FileReport], dict[Pair, int]]:
+    """As `_sort_out`, after ``auto`` has chosen. What was begun on the CPU stays there."""
+    reports, sizes = _sort_out(archive, names, outputs, earlier)
+    is_open = archive.options.device == "auto" and all(r.status != "unchanged" for r in reports)
+    # A byte stands for a pixel. Every file counts here, so a rerun chooses as the first run did.
+    if is_open and (model := place(sum(sizes.values()))) is not archive.model:
+        archive = replace(archive, model=model)
+        reports, sizes = _sort_out(archive, names, outputs, earlier)
+    return archive, reports, sizes
+
+
 def choose_pool(
     workers: int | None, client: Any, progress: bool, processes: bool | None, files: int
 ) -> AbstractContextManager[Workers]:
@@ -208,25 +224,26 @@ def run(
     sources: Sequence[str],
     destination: str,
     suffix: str | None,
-    model: Model,
+    place: Placer,
     options: Options,
     choose: Callable[[int], AbstractContextManager[Workers]],
 ) -> list[FileReport]:
     """``choose`` gives the workers for a number of files. It is called only if there is work."""
     names = plan_names(sources, destination, suffix)
     folder = names.folder
-    archive = Archive.of(names, outputs := listing_of(folder), model, options)
+    archive = Archive.of(names, outputs := listing_of(folder), place(0), options)
     scratch = archive.scratch or destination_at(folder).work_folder
     with locked(scratch, folder), blaming(folder, "cannot be written"):
         earlier = _read_earlier(archive)
-        reports, pairs = _sort_out(archive, names, outputs, earlier)
+        archive, reports, pairs = _placed(archive, place, names, outputs, earlier)
         try:
             with writing_manifest(folder, scratch, earlier) as add:
                 for report in reports:
                     add(report)
                 if pairs:
                     with (
-                        choose(len(pairs)) as workers,
+                        # However many files there are, one process should hold a GPU.
+                        choose(len(pairs) if archive.model.device == CPU else 1) as workers,
                         _working(archive, pairs, reports, workers) as ended,
                     ):
                         for report in ended:
@@ -261,14 +278,14 @@ def predict(
     sources: Sequence[str],
     destination: str,
     suffix: str | None,
-    model: Model,
+    place: Placer,
     options: Options,
     workers: Workers,
 ) -> Estimate:
     """For the files that need work. Every header is read, and a few of the files are sampled."""
     names = plan_names(sources, destination, suffix)
-    archive = Archive.of(names, outputs := listing_of(names.folder), model, options)
-    _, pairs = _sort_out(archive, names, outputs, _read_earlier(archive))
+    archive = Archive.of(names, outputs := listing_of(names.folder), place(0), options)
+    archive, _, pairs = _placed(archive, place, names, outputs, _read_earlier(archive))
     pixels = {}
     for pair in workers.track(pairs, len(pairs), "Reading headers", "file"):
         try:
@@ -282,7 +299,9 @@ def predict(
     for share in range(SAMPLES if ordered else 0):
         with suppress(DasksrError):
             job = archive.open(ordered[bisect(ends, total * (share + 0.5) / SAMPLES)])
-            samples.append(predict_job(job.image, job.output, Inline(), samples=1))
+            runner = Inline() if archive.model.device == CPU else workers  # They have the GPUs.
+            one = predict_job(job.image, job.output, runner, samples=1)
+            samples.append(replace(one, seconds=one.seconds * min(one.cores, one.tiles)))
 
     def overall(field: str) -> float:
         rates = [getattr(sample, field) / sample.megapixels for sample in samples]

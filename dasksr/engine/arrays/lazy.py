@@ -42,7 +42,9 @@ def to_dask(
         blocks, margins = da.empty([*map(len, cuts)], chunks=1), None
     else:
         if not image.guides:  # Their pixels are no part of such a name.
-            token = dask.base.tokenize(image.model.hash, repr(before), repr(image.options), cuts)
+            token = dask.base.tokenize(
+                image.model.hash, image.model.device, repr(before), repr(image.options), cuts
+            )
         blocks = source.rechunk(cuts)
         halos = dict.fromkeys(_spans(image), image.depth_halo + 1)
         halos |= dict.fromkeys(before.spatial_axes, image.halo + 1)

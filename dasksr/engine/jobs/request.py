@@ -10,12 +10,13 @@ from dasksr.core.digest import digest
 from dasksr.core.grid import Place
 from dasksr.core.options import Options
 from dasksr.engine.jobs.ledger import Entry
+from dasksr.methods.devices.device import CPU
 from dasksr.models import Model
 from dasksr.stages.upscaled import iteration_counts
 from dasksr.version import PIXEL_VERSION
 
-#: These change nothing in the output.
-_NO_SETTINGS = ("tile", "overwrite")
+#: These change nothing in the output. Of a device, only its kind does.
+_NO_SETTINGS = ("tile", "device", "overwrite")
 
 
 def job_record(model: Model, options: Options, source: str = "") -> Entry:
@@ -29,6 +30,8 @@ def job_record(model: Model, options: Options, source: str = "") -> Entry:
     }
     if options.scale == (model.scale, model.scale):
         del settings["scale"]
+    if model.device != CPU:
+        settings["device"] = model.device.kind
     settings["ibp_iterations"] = int(iteration_counts(model, options)[-1])
     return {
         "pixel_version": PIXEL_VERSION,
@@ -57,7 +60,7 @@ def is_outdated(job: Entry) -> bool:
 
 def differences(before: Entry, now: Entry) -> str:
     """Between two fingerprints, in words."""
-    old, new = before["settings"], now["settings"]
+    old, new = ({"device": CPU.kind} | job["settings"] for job in (before, now))
     changed = (n for n in old | new if repr(old.get(n)) != repr(new.get(n)))  # False is not 0.
     changes = [f"{name} was {old.get(name, 'not set')}" for name in changed]
     if before["model"] != now["model"]:

@@ -9,7 +9,7 @@ biases, so ``f(a x + b) = a f(x) + b`` for any positive ``a``.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from importlib.util import find_spec
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -21,7 +21,9 @@ from dasksr.imaging.simd import LANES
 from dasksr.methods.base import Method, Panel, Settings, Upscaler, as_squares
 from dasksr.methods.conv.kernel import SIDE
 from dasksr.methods.conv.layers import MIDDLE, Layers
+from dasksr.methods.conv.on_card import CardLayers
 from dasksr.methods.conv.winograd import CELL
+from dasksr.methods.devices.device import CPU, Device, require
 from dasksr.methods.training import Arrays, Trained, Training
 
 _CHANNELS = ("width", "codes")
@@ -72,6 +74,7 @@ class Conv(Method):
     resumes = True
     learns_from_pairs = True
     trains_on_cluster = False
+    runs_on_gpu = True
     summary = "after {steps:,} steps on {device}"
 
     def new_weights(self, rng: np.random.Generator) -> Arrays:
@@ -101,8 +104,12 @@ class Conv(Method):
         return weights
 
     def upscaler(self, stored: dict[str, Arrays]) -> Upscaler:
-        first = Layers(stored["pass1"])
-        upscaler = TwoPasses(first, Layers(stored["pass2"])) if "pass2" in stored else first
+        return self.upscaler_on(CPU, stored)
+
+    def upscaler_on(self, device: Device, stored: dict[str, Arrays]) -> Upscaler:
+        make: Any = Layers if device == CPU else partial(CardLayers, device)
+        first = make(stored["pass1"])
+        upscaler = TwoPasses(first, make(stored["pass2"])) if "pass2" in stored else first
         if upscaler.scale != self.degradation.scale:
             raise ValueError("its layers do not fit its scale")
         return upscaler
@@ -115,11 +122,7 @@ class Conv(Method):
         return "general" if given.get("mixed") else "clean"
 
     def train(self, training: Training) -> Trained:
-        if find_spec("torch") is None:
-            raise InputError(
-                "training a conv model needs PyTorch; install the train extra, "
-                'from a clone of dasksr: pip install ".[train]"'
-            )
+        require("torch", "train", "training a conv model needs PyTorch")
         start, rng = training.start, np.random.default_rng(training.seed)
         if start and "pass2" in start.arrays:
             raise InputError(f"{start.name}: only a conv model of one pass can be trained further")
@@ -143,7 +146,7 @@ class TwoPasses(Upscaler):
     period = CELL
     keeps_float64 = True
 
-    def __init__(self, first: Layers, second: Layers) -> None:
+    def __init__(self, first: Layers | CardLayers, second: Layers | CardLayers) -> None:
         self._first, self._second = first, second
         self.scale = first.scale * second.scale
         self._between = math.ceil(second.halo / first.scale)

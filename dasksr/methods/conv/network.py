@@ -1,4 +1,4 @@
-"""The network in PyTorch, for training. `dasksr.methods.conv.kernel` computes the same."""
+"""The network in PyTorch, for training and for GPUs. The kernel beside it computes the same."""
 
 from functools import cache
 
@@ -21,7 +21,7 @@ def _convolve(features: torch.Tensor, filters: torch.Tensor) -> torch.Tensor:
 
 
 def _smooth(planes: torch.Tensor) -> torch.Tensor:
-    planes = functional.pad(planes, (1, 1, 1, 1))
+    planes = functional.pad(planes, (1, 1, 1, 1), "replicate")
     planes = planes[:, :-2] + 2 * planes[:, 1:-1] + planes[:, 2:]
     return (planes[..., :-2] + 2 * planes[..., 1:-1] + planes[..., 2:]) / 16
 
@@ -49,14 +49,19 @@ def features_of(weights: dict[str, torch.Tensor], differences: torch.Tensor) -> 
 
 
 def enlarge(
-    weights: dict[str, torch.Tensor], recorded: torch.Tensor, dtype: torch.dtype = torch.float32
+    weights: dict[str, torch.Tensor],
+    recorded: torch.Tensor,
+    dtype: torch.dtype = torch.float32,
+    margin: int = 0,
 ) -> torch.Tensor:
-    """Enlarge (count, rows, columns) planes. Near their edges, the result is only rough.
+    """Enlarge (count, rows, columns) planes, less a ``margin``. Without one, the edges are rough.
 
-    The layers compute in ``dtype``. Pixel values, which need every digit, stay in float32.
+    The layers compute in ``dtype``. Pixel values, which need every digit, keep their own.
     """
-    differences, (last,) = differences_of(recorded), weights["last"].to(dtype)
+    differences, (last,) = differences_of(recorded).float(), weights["last"].to(dtype)
     details = (features_of(weights, differences.to(dtype)) @ last.T).float()
+    inner = slice(margin, -margin or None)
+    recorded, differences, details = (t[:, inner, inner] for t in (recorded, differences, details))
     scale = int(len(last) ** 0.5)
     level = recorded - _smooth(details.mean(-1))  # The details add no brightness.
     blocks = level[..., None] + differences @ _bicubic(scale, recorded.device) + details

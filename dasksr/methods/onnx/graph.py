@@ -9,9 +9,8 @@ from google.protobuf.message import Message
 from onnx.external_data_helper import load_external_data_for_tensor, uses_external_data
 
 from dasksr.core.errors import InputError, blaming
+from dasksr.methods.networks.upscaler import check_size
 
-#: A protocol buffer holds no more.
-MAX_BYTES = 2 * 1024**3
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
 
 
@@ -43,8 +42,7 @@ def read_graphs(path: Path) -> Iterator[bytes]:
 
 
 def _check_size(path: Path, files: list[Path]) -> None:
-    if sum(file.stat().st_size for file in files) >= MAX_BYTES:
-        raise InputError(f"{path}: the network is larger than the limit of 2 GiB")
+    check_size(path, sum(file.stat().st_size for file in files))
 
 
 def external_tensors(part: Any) -> Iterator[Any]:

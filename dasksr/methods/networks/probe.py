@@ -9,7 +9,7 @@ import numpy as np
 from dasksr.core.errors import DasksrError, blaming
 from dasksr.imaging.degradation import MAX_SCALE
 from dasksr.imaging.resampling import bicubic
-from dasksr.methods.onnx.method import MAX_PERIOD, Network
+from dasksr.methods.networks.upscaler import MAX_PERIOD, Network
 
 #: A network that reaches this far is taken to have no finite halo.
 FURTHEST = 160
@@ -142,14 +142,16 @@ class _Axis:
         return result if _is_enlarged(result, strip, self._scale) else None
 
     def _can_be_cut(self, step: int, reach: int) -> bool:
-        """At either end, since a network may centre its windows."""
-        start = reach + 2 * step
-        strip, whole = self._sample(2 * start + MAX_PERIOD)
-        expected = self._columns(whole, start, MAX_PERIOD)
-        for cut, at in ((strip[..., step:], start - step), (strip[..., :-step], start)):
-            if (result := self._attempt(cut)) is None:
+        """At either end, since a network may centre its windows.
+
+        The other end is compared too, since one that pads to a multiple alters only its edge.
+        """
+        strip, whole = self._sample(2 * (reach + 2 * step) + MAX_PERIOD)
+        kept = (strip.shape[-1] - reach - 2 * step) * self._scale
+        for cut, end in ((np.s_[step:], np.s_[-kept:]), (np.s_[:-step], np.s_[:kept])):
+            if (result := self._attempt(strip[..., cut])) is None:
                 return False
-            if not _is_close(self._columns(result, at, MAX_PERIOD), expected, 1e-4):
+            if not _is_close(result[..., end], whole[..., end], 1e-4):
                 return False
         return True
 

@@ -1,0 +1,1 @@
+"""What networks that were trained elsewhere share, whichever library runs them."""

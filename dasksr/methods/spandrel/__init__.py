@@ -1,0 +1,1 @@
+"""A user's own PyTorch weights, whose architecture spandrel recognises and builds."""
