@@ -27,6 +27,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--jobs", type=int, default=10, help="the most jobs at once (10)")
     parser.add_argument("--cores", type=int, default=4, help="of each job (4)")
+    parser.add_argument("--gpus", help="of each job, as N or TYPE:N; it adds --device cuda")
     parser.add_argument("--memory", default="4GiB", help="of each job (4GiB)")
     parser.add_argument("--minutes", type=int, default=60, help="the walltime of each job (60)")
     parser.add_argument("--queue", help="the partition")
@@ -38,6 +39,7 @@ def parse_arguments() -> argparse.Namespace:
 def make_cluster(arguments: argparse.Namespace) -> SLURMCluster:
     # Workers retire, at different moments, before SLURM would kill them. A kill is survived too.
     lifetime, stagger = arguments.minutes * 54, arguments.minutes * 3
+    directives = dask.config.get("jobqueue.slurm.job-extra-directives", None) or []  # The user's.
     return SLURMCluster(
         job_name="dasksr",
         queue=arguments.queue,
@@ -46,6 +48,7 @@ def make_cluster(arguments: argparse.Namespace) -> SLURMCluster:
         memory=arguments.memory,
         walltime=str(arguments.minutes),
         interface=arguments.interface,
+        job_extra_directives=directives + [f"--gres=gpu:{arguments.gpus}"] * bool(arguments.gpus),
         security=Security(),
         scheduler_options={"dashboard_address": "127.0.0.1:0"},
         worker_extra_args=[
@@ -69,7 +72,8 @@ def main() -> int:
             # dasksr keeps two short tasks a core in flight. Dask's usual target, of five seconds
             # of waiting work, would never ask for a second job.
             cluster.adapt(minimum_jobs=1, maximum_jobs=arguments.jobs, target_duration="20ms")
-            command = [sys.executable, "-m", "dasksr", "upscale", *arguments.upscale]
+            device = ["--device=cuda"] * bool(arguments.gpus)
+            command = [sys.executable, "-m", "dasksr", "upscale", *device, *arguments.upscale]
             with subprocess.Popen([*command, "--scheduler", cluster.scheduler_address]) as job:
                 try:
                     return job.wait()

@@ -13,6 +13,7 @@ import sys
 import time
 from pathlib import Path
 
+import jsonpatch
 import jsonschema
 import numpy as np
 import pytest
@@ -74,7 +75,7 @@ def test_the_tls_recipe_admits_only_its_own_certificate(start, cli, photo, tmp_p
 def test_the_slurm_recipe_retires_workers_before_the_walltime(monkeypatch):
     recipe, made = runpy.run_path(ROOT / "cluster/slurm.py"), {}
     monkeypatch.setitem(recipe["make_cluster"].__globals__, "SLURMCluster", made.update)
-    sizes = {"cores": 8, "memory": "6GiB", "minutes": 30}
+    sizes = {"cores": 8, "memory": "6GiB", "minutes": 30, "gpus": "h100:2"}
     recipe["make_cluster"](argparse.Namespace(queue="short", interface=None, **sizes))
     from dask_jobqueue.slurm import SLURMJob
 
@@ -82,6 +83,7 @@ def test_the_slurm_recipe_retires_workers_before_the_walltime(monkeypatch):
     script = SLURMJob("tls://127.0.0.1:1", name="w", **made).job_script()
     for part in ("#SBATCH -t 30\n", "#SBATCH -p short\n", "--cpus-per-task=8", "--nthreads 8"):
         assert part in script
+    assert "#SBATCH --gres=gpu:h100:2\n" in script
     assert sum(map(int, re.findall(r"--lifetime(?:-stagger)?=(\d+)s", script))) in range(900, 1750)
 
 
@@ -106,6 +108,12 @@ def test_the_kubernetes_manifests_match_their_schemas():
     assert dask_job["apiVersion"] == f"{definition['group']}/{version['name']}"
     schema = closed(version["schema"]["openAPIV3Schema"]["properties"]["spec"])
     jsonschema.validate(dask_job["spec"], schema, jsonschema.Draft4Validator)
+    (patch,) = yaml.safe_load((ROOT / "cluster/kubernetes/kustomization.yaml").read_text())[
+        "patches"
+    ]
+    with_gpus = jsonpatch.apply_patch(dask_job, yaml.safe_load(patch["patch"]))["spec"]
+    jsonschema.validate(with_gpus, schema, jsonschema.Draft4Validator)
+    assert with_gpus["job"]["spec"]["containers"][0]["args"][-1] == "--device=cuda"
     dask_job["spec"]["cluster"]["spec"]["worker"]["spec"]["containers"][0]["imagen"] = "misspelt"
     with pytest.raises(jsonschema.ValidationError, match="imagen"):
         jsonschema.validate(dask_job["spec"], schema, jsonschema.Draft4Validator)

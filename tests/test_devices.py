@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -255,6 +256,14 @@ def test_a_cluster_uses_its_workers_cards_if_they_are_alike(source, client, plug
             run("late.tif")
     finally:
         client.run(pretend_gpus.unplug)
+
+
+@pytest.mark.slow
+def test_the_machines_benchmark_runs():
+    script = Path(__file__).parents[1] / "scripts/benchmark_machine.py"
+    printed = subprocess.check_output([sys.executable, script, "--side=256"], text=True)
+    assert "| OME-Zarr, over libvips | " in printed
+    assert ("| `best` |  |  | skipped | --device cuda: " in printed) != torch.cuda.is_available()
 
 
 def test_onnx_asks_for_cuda_and_never_goes_on_without_it(photo, plug_in, tmp_path, monkeypatch):

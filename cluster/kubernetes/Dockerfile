@@ -5,7 +5,9 @@ FROM python:3.13-slim
 RUN apt-get update && apt-get install -y --no-install-recommends libexpat1 && rm -r /var/lib/apt/lists
 COPY pyproject.toml README.md LICENSE /source/
 COPY dasksr /source/dasksr
-RUN pip install --no-cache-dir "/source[s3]" && rm -r /source && useradd --create-home --uid 1000 dasksr
+# PyTorch brings its own CUDA, so with the gpu extra this same base serves GPUs.
+ARG EXTRAS=s3
+RUN pip install --no-cache-dir "/source[$EXTRAS]" && rm -r /source && useradd --create-home --uid 1000 dasksr
 USER 1000
 WORKDIR /home/dasksr
 # Compile the kernels once, and not in each pod. A pod on another kind of CPU compiles its own.
