@@ -15,8 +15,8 @@ from dasksr.models import Model
 
 #: To import PyTorch, and to start CUDA and cuDNN.
 _START_SECONDS = 8
-#: A core gets through about this many bytes of weights in a second, each once for one pixel.
-_CORE_SPEED = 4e11
+#: A core gets through at most this many bytes of weights in a second, each once for one pixel.
+_CORE_SPEED = 8e11
 
 log = logging.getLogger(__name__)
 
