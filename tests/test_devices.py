@@ -147,7 +147,7 @@ def test_pytorch_is_imported_only_for_a_gpu(source):  # noqa: F811
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("command", [("upscale", "o.tif"), ("compare",), ("evaluate",)])
+@pytest.mark.parametrize("command", [("upscale", "o.tif"), ("compare",), ("evaluate",), ("view",)])
 def test_each_command_takes_the_device(command, photo, cli, tmp_path):
     tifffile.imwrite(tmp_path / "in.tif", photo)
     result = cli(command[0], "in.tif", *command[1:], "--device", "cuda:99")

@@ -13,6 +13,7 @@ from dasksr.core.layout import Index
 from dasksr.core.options import Options
 from dasksr.core.pieces import read_once
 from dasksr.core.window import Window
+from dasksr.engine.execution.devices import each_on_device, pixels_shown
 from dasksr.engine.execution.pool import Function, Workers
 from dasksr.engine.tile_run import settled
 from dasksr.learning.contenders import baseline
@@ -43,7 +44,8 @@ class Sides:
     ) -> None:
         self._workers, self._lock, self.closing = workers, threading.Lock(), ExitStack()
         self._calls: dict[tuple[int, tuple[int, ...]], tuple[Upscaled, Function]] = {}
-        self.names, self.models = list(models), list(models.values())
+        self.names, pixels = list(models), pixels_shown(source.layout)
+        self.models = each_on_device([*models.values()], options.device, pixels, workers)
         self.images = [settled(Upscaled(source, model, options), workers) for model in self.models]
         self.first = first = self.images[0]
         is_same_size = max(span.scale for span in first.grid if span) == 1
