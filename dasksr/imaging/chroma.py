@@ -14,7 +14,7 @@ import numpy as np
 from dasksr.core.window import Window
 from dasksr.imaging.color import merge_runs
 from dasksr.imaging.jit import inline, kernel
-from dasksr.imaging.resampling import as_plane, lanczos
+from dasksr.imaging.resampling import as_plane, lanczos, mirrored
 from dasksr.imaging.simd import LANES, aligned
 
 #: Lanczos looks this far, and the slopes one pixel less.
@@ -43,12 +43,8 @@ def follow_luma(
     scale, followers = len(luma) // height, planes[1:] if followers is None else followers
     interpolator = _lanczos(scale)
     needed = Window(-REACH, -REACH, height + REACH, width + REACH).moved(*wanted[:2])
-    if needed != (there := needed.clipped(Window.covering(planes.shape[1:]))):
-        above, before, below, after = np.abs(np.subtract(needed, there)).tolist()
-        planes, followers = (
-            np.pad(each[:, *there.slices], [(0, 0), (above, below), (before, after)], "symmetric")
-            for each in (planes, followers)
-        )
+    if needed != needed.clipped(Window.covering(planes.shape[1:])):
+        planes, followers = mirrored(planes, needed), mirrored(followers, needed)
         needed = needed.within(needed)
     inputs = (as_plane(each, dtype) for each in (planes, followers))
     offsets, taps = interpolator.offsets + REACH, interpolator.taps.astype(dtype)

@@ -45,6 +45,18 @@ def mirror(indices: np.ndarray, length: int) -> np.ndarray:
     return np.minimum(indices, 2 * length - 1 - indices)
 
 
+def mirrored(planes: np.ndarray, window: Window) -> np.ndarray:
+    """A window of the last two axes, which are mirrored where it reaches past them."""
+    bounds = Window.covering(planes.shape[-2:])
+    missing = np.abs(np.subtract(window, window.clipped(bounds)))
+    if not missing.any():
+        return planes[..., *window.slices]
+    there = window.grown(int(missing.max()), bounds)
+    widths = [(0, 0)] * (planes.ndim - 2) + [missing[::2], missing[1::2]]
+    padded = np.pad(planes[..., *there.slices], widths, "symmetric")
+    return padded[..., *window.within(there).moved(*missing[:2]).slices]
+
+
 def _floats(*shape: int) -> np.ndarray:
     return np.empty(shape, np.float32)
 
@@ -58,10 +70,11 @@ def _mix(values: np.ndarray, starts: np.ndarray, taps: np.ndarray, total: np.nda
         gain += tap
     if len(total) < 2 * LANES:
         for x in range(len(total)):
-            level, total[x] = np.float32(values[starts[middle] + x]), 0
+            level, mixed = np.float32(values[starts[middle] + x]), simd.splat(0.0)
             for k in range(len(taps)):
-                total[x] += (np.float32(values[starts[k] + x]) - level) * np.float32(taps[k])
-            total[x] += level * np.float32(gain)
+                difference = simd.splat(np.float32(values[starts[k] + x]) - level)
+                mixed = simd.add_product(mixed, difference, taps[k])
+            total[x] = mixed[0] + level * np.float32(gain)
         return
     for step in range(0, len(total), 2 * LANES):
         x = min(step, len(total) - 2 * LANES)  # The last step overlaps the one before.
@@ -69,9 +82,9 @@ def _mix(values: np.ndarray, starts: np.ndarray, taps: np.ndarray, total: np.nda
         right_level = simd.load_floats(values, starts[middle] + x + LANES)
         left = right = simd.splat(0.0)
         for k in range(len(taps)):
-            at = starts[k] + x
-            left = left + (simd.load_floats(values, at) - left_level) * taps[k]
-            right = right + (simd.load_floats(values, at + LANES) - right_level) * taps[k]
+            at, tap = starts[k] + x, taps[k]
+            left = simd.add_product(left, simd.load_floats(values, at) - left_level, tap)
+            right = simd.add_product(right, simd.load_floats(values, at + LANES) - right_level, tap)
         simd.store(total, x, left + left_level * gain)
         simd.store(total, x + LANES, right + right_level * gain)
 
@@ -263,7 +276,10 @@ class Resampler:
         self.reach = max(self._radii)
 
     def taking(self, place: Window, wanted: Window) -> Callable[[np.ndarray], np.ndarray]:
-        """A function from a plane that lies at ``place`` in the source to the ``wanted`` window."""
+        """A function from a plane that lies at ``place`` in the source to the ``wanted`` window.
+
+        It also takes (rows, columns, channels), and then gives (channels, rows, columns).
+        """
         passes = []
         for axis, span in enumerate((self._grid.rows, self._grid.columns)):
             centres, radius = span.centres(wanted.slices[axis]) - 0.5, self._radii[axis]
@@ -272,10 +288,17 @@ class Resampler:
             positions = mirror(taken, span.source_length) - place[axis]
             passes.append((positions, taps / taps.sum(axis=1, keepdims=True)))
 
-        def resample(plane: np.ndarray) -> np.ndarray:
-            for positions, taps in passes:
-                plane = _mix_rows(plane, positions, taps)
-            return plane
+        (rows, down), (columns, across) = passes
+
+        def resample(pixels: np.ndarray) -> np.ndarray:
+            turned = _mix_rows(pixels.reshape(len(pixels), -1), rows, down)
+            if pixels.ndim == 2:
+                return _mix_rows(turned, columns, across)
+            count = pixels.shape[2]
+            planes = np.empty((count, *wanted.shape), turned.dtype)
+            for channel, plane in enumerate(planes):
+                _mix_rows(turned, columns * count + channel, across, plane)
+            return planes
 
         return resample
 
@@ -285,27 +308,36 @@ def _mix_and_turn(
     source: np.ndarray, starts: np.ndarray, taps: np.ndarray, rows: np.ndarray, result: np.ndarray
 ) -> None:
     """A few rows at a time, which are still in the cache when they are written as columns."""
-    for first in range(0, len(starts), len(rows)):
-        count = min(len(rows), len(starts) - first)
+    width, height = result.shape
+    for step in range(0, height, LANES):
+        first, count = max(min(step, height - LANES), 0), min(LANES, height)
         for y in range(count):
-            _mix(source, starts[first + y], taps[first + y], rows[y])
-        for x in range(len(result)):
+            _mix(source, starts[first + y], taps[first + y], rows[y, :width])
+        whole = width - width % LANES if count == LANES else 0
+        for x in range(0, whole, LANES):
+            simd.transpose(rows, x, rows.shape[1], result, x * height + first, height)
+        for x in range(whole, width):
             for y in range(count):
-                result[x, np.uintp(first + y)] = rows[y, x]
+                result[x, first + y] = rows[y, x]
 
 
-def _mix_rows(plane: np.ndarray, positions: np.ndarray, taps: np.ndarray) -> np.ndarray:
+def _mix_rows(
+    plane: np.ndarray, positions: np.ndarray, taps: np.ndarray, result: np.ndarray | None = None
+) -> np.ndarray:
     """The result is transposed, so two calls resample both axes."""
     plane, width = as_samples(plane, "C"), plane.shape[1]
+    if result is None:
+        result = np.empty((width, len(positions)), working_type(plane.dtype))
     if plane.dtype == np.float64:
         level = plane[positions[:, positions.shape[1] // 2]]  # Differences keep a flat area flat.
         terms = (
             (plane[run] - level) * weights[:, None]
             for run, weights in zip(positions.T, taps.T, strict=True)
         )
-        return np.ascontiguousarray((level + sum(terms)).T)
-    result = _floats(width, len(positions))
-    _mix_and_turn(plane.ravel(), positions * width, taps, _floats(16, width), result)
+        result[:] = (level + sum(terms)).T
+    else:
+        rows = simd.aligned((LANES, (width // LANES + 1 | 1) * LANES))
+        _mix_and_turn(plane.ravel(), positions * width, taps, rows, result)
     return result
 
 

@@ -12,12 +12,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
+#: Whether one register holds a whole vector. It may change how fast a kernel is, but no result.
+HAS_WIDE_REGISTERS = binding.get_host_cpu_features().get("avx512f", False)
 #: A vector, inside compiled code.
 Vector = Any
 
@@ -272,10 +274,26 @@ def row_products(builder: Any, table: Any, numbers: Any, offset: Any, vector: An
 def transpose_rows(builder: Any, table: Any, numbers: Any, offset: Any, result: Any) -> None:
     """Set ``result`` to ``table[numbers.flat[offset : offset + 16]].T``, for a table 16 wide."""
     vectors = _rows(builder, table, numbers, offset)
+    _store_transposed(builder, vectors, result, offset.type(0), offset.type(LANES))
+
+
+@_primitive(lambda *_: types.none)
+def transpose(builder: Any, source: Any, at: Any, pitch: Any, *target: Any) -> None:
+    """Copy 16 x 16 values with rows and columns swapped. Each side is an array, offset and pitch."""
+    vectors = [builder.load(row, align=4) for row in _square(builder, source, at, pitch)]
+    _store_transposed(builder, vectors, *target)
+
+
+def _square(builder: Any, data: Any, at: Any, pitch: Any) -> list[Any]:
+    starts = (builder.add(at, builder.mul(pitch, at.type(row))) for row in range(LANES))
+    return [_address(builder, data, start) for start in starts]
+
+
+def _store_transposed(builder: Any, vectors: list[Any], *target: Any) -> None:
     for _ in range(4):
         vectors = operator.add(*_deal(builder, vectors))
-    for row, vector in enumerate(vectors):
-        builder.store(vector, _address(builder, result, offset.type(row * LANES)), align=4)
+    for vector, row in zip(vectors, _square(builder, *target), strict=True):
+        builder.store(vector, row, align=4)
 
 
 def matrix_block(count: int, row_step: int, span: int) -> Any:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from dasksr.core.layout import Index
 from dasksr.core.pieces import cut_from
 from dasksr.core.residual import Residual, Tally
 from dasksr.core.window import Window
-from dasksr.imaging.resampling import Resampler, cubic
+from dasksr.imaging.resampling import Resampler, cubic, each_band
 from dasksr.imaging.validity import fill_invalid
 from dasksr.models import CONTROL_NAMES, Model, passes_to
 from dasksr.stages.optics import Optics
@@ -181,15 +182,10 @@ class Measured(Stage):
             layout.gaps(each) if layout.may_have_gaps else None for each in (recorded, pixels)
         )
         recorded, pixels = np.ma.getdata(recorded), np.ma.getdata(pixels)
-        for c in range(layout.channels - (layout.alpha == "mask")):
+        if gaps is not None and gaps.any():
+            pixels = each_band(partial(fill_invalid, reach=self._reducer.reach), pixels, gaps)
+        for c, plane in enumerate(reduce(pixels)[: layout.channels - (layout.alpha == "mask")]):
             if c not in layout.class_channels(index):
-                plane = (
-                    pixels[..., c]
-                    if gaps is None
-                    else fill_invalid(pixels[..., c], gaps[..., c], self._reducer.reach)
-                )
                 own = None if unseen is None else unseen[..., c : c + 1]
-                total += residual_of(
-                    layout, recorded, range(c, c + 1), reduce(plane)[..., None], own
-                )
+                total += residual_of(layout, recorded, range(c, c + 1), plane[..., None], own)
         return total

@@ -107,7 +107,9 @@ class Resampled(Stage):
         lows = {
             c: lowest_for(layout, p, SIGN_RADIUS * self._near, nearest) for c, p in colors.items()
         }
-        planes = [rounded(resample(p), lows[c], layout.limits[1]) for c, p in colors.items()]
+        is_whole = len(colors) == layout.channels and not (gaps.any() or layout.clip_range)
+        exacts = resample(pixels) if is_whole else map(resample, colors.values())  # Spares copies.
+        planes = [rounded(p, lows[c], layout.limits[1]) for c, p in zip(colors, exacts, strict=True)]
         output = (
             to_samples(planes, area, layout.dtype, layout.marks) if planes else pixels[own][..., :0]
         )

@@ -18,10 +18,12 @@ from dasksr.methods.conv.winograd import CELL, POINTS, RUN, RUN_SIZE
 RADIUS = 2
 SIDE = 2 * RADIUS + 1
 RING_ROWS = 2 * CELL
+#: The last layer makes this many of a pixel's outputs at a time.
+GROUP = 4
+_at = np.uintp  # An unsigned index spares a check.
 
 _row_products = simd.matrix_block(RUN, 1, SIDE - 1)
 _column_products = simd.matrix_block(RUN, 1, 1)
-_pixel_products = simd.matrix_block(RUN, LANES, LANES)
 
 
 @kernel
@@ -32,6 +34,7 @@ def sweep(
     left: int,
     inset: tuple,
     weights: tuple,
+    places: tuple,
     vectors: np.ndarray,
     rings: np.ndarray,
     scratch: np.ndarray,
@@ -43,6 +46,7 @@ def sweep(
     """Enlarge the pixels in ``levels``.
 
     ``sums`` starts at (top, left) of the last layer's cells, and ``levels`` at ``inset`` in that.
+    ``places`` are where the last layer finds its channels, and bicubic the steps of its window.
     """
     first, filters, last, bicubic = weights
     layers, products, points, pitch = len(vectors) - 1, scratch[0], scratch[1:], rings.shape[1]
@@ -73,8 +77,8 @@ def sweep(
             stream = _place(rings, earlier, y + CELL // 2, left + CELL // 2)
             window = (y + margin) * steps.shape[2] + left + margin
             done, inputs_at = y - top, (codes, stream, window)
-            results = blocks[done % 2], sums[done, 1:]
-            _last_layer(rings, steps, inputs_at, vectors, last, bicubic, *results)
+            results = scratch[0], blocks[done % 2], sums[done, 1:]
+            _last_layer(rings, steps, inputs_at, vectors, places, last, bicubic, *results)
             # A row waits for the sums of the next, unless it is the last.
             for ready in range(max(done - 1, 0), done + (done == len(sums) - 1)):
                 _deal(blocks[ready % 2], sums, ready, inset, levels, enlarged)
@@ -131,30 +135,49 @@ def _add(products: np.ndarray, rings: np.ndarray, result: int, stream: int) -> N
 
 
 @inline
+def _group_sums(
+    values: np.ndarray, at: int, places: np.ndarray, filters: np.ndarray, first: int
+) -> tuple:
+    """`GROUP` weighted sums of the vectors at ``places``. Each lane is a pixel."""
+    a = b = c = d = simd.splat(0.0)
+    for k in range(len(places)):
+        vector, row = simd.load(values, at + places[k]), filters[_at(first + k)]
+        a, b = simd.add_product(a, vector, row[0]), simd.add_product(b, vector, row[1])
+        c, d = simd.add_product(c, vector, row[2]), simd.add_product(d, vector, row[3])
+    return a, b, c, d
+
+
+@inline
 def _last_layer(
     rings: np.ndarray,
     steps: np.ndarray,
     inputs_at: tuple,
     vectors: np.ndarray,
+    places: tuple,
     matrix: np.ndarray,
     bicubic: np.ndarray,
+    turned: np.ndarray,
     blocks: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """One row's details, with bicubic added, and the sums of the details alone."""
+    """One row's details, with bicubic added, and the sums of the details alone.
+
+    A pixel has too few outputs to fill a vector, so here the lanes hold pixels, not channels.
+    """
     (codes, stream, window), stride = inputs_at, RING_ROWS * rings.shape[1]
-    for vector in range(len(blocks)):
-        own = vector * (vectors[0] + vectors[1]) * LANES**2
-        rest, size = own + vectors[0] * LANES**2, blocks.shape[2]
-        for x in range(0, blocks.shape[1] - LANES, RUN):
-            some = _pixel_products(rings, codes + x * LANES, stride, vectors[0], matrix, own)
-            more = _pixel_products(rings, stream + x * LANES, stride, vectors[1], matrix, rest)
-            rows, column = _filter_windows(steps, window + x, bicubic, vector)
-            for i in range(RUN):
-                details = some[i] + more[i]
-                sums[x + i] += simd.total(details)
-                # Lanes past the block's size are overwritten by the next pixel's.
-                simd.store(blocks[vector], (x + i) * size, details + rows[i] + column[i])
+    channels, neighbours = places
+    for x in range(0, blocks.shape[1], LANES):
+        for i in range(vectors[0] + vectors[1]):
+            at = codes + i * stride if i < vectors[0] else stream + (i - vectors[0]) * stride
+            simd.transpose(rings, at + x * LANES, LANES, turned, i * LANES**2, LANES)
+        total = simd.splat(0.0)
+        for group in range(len(blocks) // GROUP):
+            details = _group_sums(turned, 0, channels, matrix, group * len(channels))
+            smooth = _group_sums(steps, window + x, neighbours, bicubic, group * len(neighbours))
+            for i in range(GROUP):
+                total = total + details[i]
+                simd.store(blocks[group * GROUP + i], x, details[i] + smooth[i])
+        simd.store(sums, x, total)
 
 
 @inline
@@ -170,7 +193,7 @@ def _deal(
 
     The details' local mean is taken off each pixel's level, which keeps the image's brightness.
     """
-    below, end = min(row + 1, len(sums) - 1), sums.shape[1] - RUN - 1
+    below, end = min(row + 1, len(sums) - 1), sums.shape[1] - LANES - 1
     for edged in (row, below):  # Each row of sums has room to be mirrored by one.
         sums[edged, 0], sums[edged, end] = sums[edged, 1], sums[edged, end - 1]
     y, skipped, scale = row - inset[0], inset[1], len(enlarged) // len(levels)
@@ -183,8 +206,23 @@ def _deal(
         middle = upper[x + 1] + own[x + 1] + own[x + 1] + lower[x + 1]
         right = upper[x + 2] + own[x + 2] + own[x + 2] + lower[x + 2]
         level[x] -= (left + middle + middle + right) / np.float32(16 * scale * scale)
-    for phase in range(scale * scale):
-        values = blocks[phase // LANES, skipped:, phase % LANES]
-        places = enlarged[y * scale + phase // scale, phase % scale :: scale]
-        for x in range(len(level)):
-            places[x] = level[x] + values[x]
+    for down in range(scale):
+        phases, line = blocks[down * scale :], enlarged[y * scale + down]
+        # LLVM interleaves in vectors where it knows the scale.
+        if scale == 2:
+            _interleave(phases, skipped, level, 2, line)
+        elif scale == 3:
+            _interleave(phases, skipped, level, 3, line)
+        elif scale == 4:
+            _interleave(phases, skipped, level, 4, line)
+        else:
+            _interleave(phases, skipped, level, scale, line)
+
+
+@inline
+def _interleave(
+    phases: np.ndarray, skipped: int, level: np.ndarray, scale: int, line: np.ndarray
+) -> None:
+    for x in range(len(level)):
+        for phase in range(scale):
+            line[_at(x * scale + phase)] = level[x] + phases[phase, _at(skipped + x)]

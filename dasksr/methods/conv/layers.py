@@ -7,11 +7,11 @@ import numpy as np
 
 from dasksr.core.window import Window
 from dasksr.imaging import simd
-from dasksr.imaging.resampling import cubic, mirror, repeat_pixels
+from dasksr.imaging.resampling import cubic, mirrored, repeat_pixels
 from dasksr.imaging.simd import LANES
 from dasksr.methods.base import Upscaler
 from dasksr.methods.conv import kernel, winograd
-from dasksr.methods.conv.kernel import RADIUS, RING_ROWS, SIDE
+from dasksr.methods.conv.kernel import GROUP, RADIUS, RING_ROWS, SIDE
 from dasksr.methods.conv.winograd import CELL, RUN, RUN_SIZE
 from dasksr.methods.training import Arrays
 
@@ -46,6 +46,12 @@ def _by_output_vector(matrix: np.ndarray) -> np.ndarray:
     return simd.whole_vectors(columns.swapaxes(0, 1).reshape(-1, LANES))
 
 
+def _by_group(matrix: np.ndarray) -> np.ndarray:
+    """From (outputs, inputs) to rows of `GROUP` outputs, by group and input."""
+    columns = simd.whole_vectors(matrix.T, GROUP).reshape(matrix.shape[1], -1, GROUP)
+    return columns.swapaxes(0, 1).reshape(-1, GROUP).copy()
+
+
 class Layers(Upscaler):
     """Made from the arrays that `Conv.new_weights` describes."""
 
@@ -70,8 +76,8 @@ class Layers(Upscaler):
         self._weights = (
             _by_output_vector(_on_steps(first)),
             simd.whole_vectors(np.vstack([*map(winograd.transform_filters, layers)])),
-            _by_output_vector(last),
-            _by_output_vector(_on_steps(bicubic_filters(self.scale))),
+            _by_group(last),
+            _by_group(_on_steps(bicubic_filters(self.scale))),
         )
         #: For each layer, how many vectors its outputs fill.
         self._vectors = np.array([codes, *[width, codes] * depth]) // LANES
@@ -83,10 +89,8 @@ class Layers(Upscaler):
     def __call__(self, recorded: np.ndarray, wanted: Window) -> np.ndarray:
         area = wanted.grown(_MEAN_RADIUS, Window.covering(recorded.shape))
         cells, margin = area.snapped(CELL), self._margin
-        rows = mirror(np.arange(cells.top - margin, cells.bottom + margin), len(recorded))
-        columns = mirror(np.arange(cells.left - margin, cells.right + margin), recorded.shape[1])
-        padded = recorded.take(rows, 0).take(columns, 1)
-        if padded.min() == padded.max():  # As opaque alpha is. There would be no details.
+        padded = mirrored(recorded, Window(*np.add(cells, [-margin, -margin, margin, margin])))
+        if padded[0, 0] == padded[-1, -1] and padded.min() == padded.max():  # So no details.
             return np.full(wanted.scaled(self.scale).shape, padded[0, 0])
         sweep = partial(self._sweep, padded, area.within(cells), wanted.within(area)[:2])
         levels = recorded[wanted.slices]
@@ -100,7 +104,7 @@ class Layers(Upscaler):
     ) -> np.ndarray:
         """A row's last run reaches past the end. Each array has room for it, which is not used."""
         height, width = padded.shape
-        steps = np.zeros((2, height, width + 2 * CELL), np.float32)
+        steps = np.zeros((2, height, width + LANES), np.float32)
         np.subtract(padded[:, 1:], padded[:, :-1], out=steps[0, :, : width - 1])
         np.subtract(padded[1:], padded[:-1], out=steps[1, :-1, :width])
         pitch = width + CELL * (RUN + 1) | 1  # Odd, so that rows fall on different cache sets.
@@ -109,10 +113,16 @@ class Layers(Upscaler):
         rings[:, -CELL * (RUN + len(self._vectors) + 3) * LANES :] = 0
         scratch = simd.aligned((1 + int(self._vectors.max()), RUN_SIZE))
         (rows, columns), outputs = area.shape, self.scale**2
-        shape = 2, -(-outputs // LANES), columns + LANES, min(outputs, LANES)
-        blocks, sums = np.empty(shape, np.float32), np.zeros((rows, columns + RUN + 2), np.float32)
+        shape = 2, -(-outputs // GROUP) * GROUP, -(-columns // LANES) * LANES
+        blocks = np.empty(shape, np.float32)
+        sums = np.empty((rows, columns + LANES + 2), np.float32)
+        # The window's steps, in the order of `_on_steps`.
+        starts = np.arange(SIDE) * steps.shape[2]
+        across = np.add.outer(starts, np.arange(SIDE - 1)).ravel()
+        neighbours = np.concatenate([across, steps[0].size + RADIUS + starts[:-1]])
+        places = np.arange(self._vectors[:2].sum() * LANES) * LANES, neighbours
         place = (width - 2 * RADIUS) // CELL, area.top, area.left, inset
         memory = rings, scratch, blocks, sums
         enlarged = np.empty(np.multiply(levels.shape, self.scale), np.float32)
-        kernel.sweep(steps, *place, self._weights, self._vectors, *memory, levels, enlarged)
+        kernel.sweep(steps, *place, self._weights, places, self._vectors, *memory, levels, enlarged)
         return enlarged

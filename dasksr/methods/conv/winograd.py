@@ -13,8 +13,8 @@ from dasksr.imaging.jit import inline
 from dasksr.imaging.simd import LANES, Vector, add_product, load
 
 CELL, POINTS = 4, 36
-#: The neighbouring cells that are computed together. Their sums fit the registers of any CPU.
-RUN = 6
+#: The neighbouring cells that are computed together. Their sums fit the CPU's registers.
+RUN = 8 if simd.HAS_WIDE_REGISTERS else 6
 #: The values in one vector of a cell's points, and of a run's.
 CELL_SIZE, RUN_SIZE = POINTS * LANES, RUN * POINTS * LANES
 _TO_POINTS = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]])
