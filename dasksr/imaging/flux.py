@@ -5,14 +5,15 @@ Both work in place, and add up in an order that does not depend on where the pla
 
 import numpy as np
 
+from dasksr.imaging import simd
 from dasksr.imaging.jit import inline, kernel
+from dasksr.imaging.simd import LANES
 
-#: Only the runs of this many blocks that lie near a clipped value are worked on.
-_RUN = 16
 #: Rounding keeps the sum of each square of this many output pixels a side.
 CELL = 8
 #: Those squares start this far into the image, so that a tile's usual margin ends where one does.
 CELL_SHIFT = CELL // 2
+_at = np.uintp  # An unsigned index spares a check.
 
 
 def confine(plane: np.ndarray, low: np.ndarray, high: np.ndarray, scale: int, radius: int) -> None:
@@ -28,15 +29,107 @@ def confine(plane: np.ndarray, low: np.ndarray, high: np.ndarray, scale: int, ra
         limit = np.asarray(limit, plane.dtype)
         return limit.repeat(scale, 1) if limit.ndim else np.full((1, width), limit)
 
-    owed, rooms, shares = np.zeros((3, height, width // scale), plane.dtype)
-    limits, is_owing = (by_column(low), by_column(high)), np.zeros(height, np.bool_)
-    _clip(plane, *limits, scale, owed, is_owing)
-    if is_owing.any():
-        near = np.zeros((height, -(-owed.shape[1] // _RUN)), np.bool_)
-        _mark_near(owed, is_owing, radius, near)
-        _measure_rooms(plane, *limits, scale, near, np.empty(_RUN * scale, plane.dtype), rooms)
-        _share_out(rooms, owed, is_owing, radius, shares)
-        _pay(plane, *limits, scale, near, np.empty(_RUN * scale, plane.dtype), shares)
+    # Rows of blocks have a margin of zeros, so that their windows need no check.
+    rings = np.zeros((4, 2 * radius + 1, width // scale + 2 * radius), plane.dtype)
+    flags = np.zeros((2, height), np.bool_)
+    limits, line = (by_column(low), by_column(high)), np.empty(width, plane.dtype)
+    _confine(plane, *limits, (0,) * scale, radius, line, rings, flags)
+
+
+@kernel
+def _confine(
+    plane: np.ndarray,
+    lows: np.ndarray,
+    highs: np.ndarray,
+    phases: tuple,
+    radius: int,
+    line: np.ndarray,
+    rings: np.ndarray,
+    flags: np.ndarray,
+) -> None:
+    """One sweep over the rows of blocks, in which each step lags ``radius`` behind the last.
+
+    ``phases`` is as long as the scale, which the compiler then knows.
+    """
+    scale, side, (is_owing, is_measured) = len(phases), 2 * radius + 1, (flags[0], flags[1])
+    height, width = len(is_owing), len(line) // scale
+    owed, rooms, shares = rings[0], rings[1], rings[2]
+    margined, sums = rings[3, 0], rings[3, 1, :width]
+    inner = margined[radius : radius + width]
+    for time in range(height + 2 * radius):
+        y = time
+        if y < height and _clip(plane, y, scale, lows, highs, line):
+            is_owing[y] = True
+            _sum_blocks(line, scale, owed[y % side, :width])
+        y = time - radius
+        if 0 <= y < height and is_owing[y]:
+            sums[:] = 0
+            for near in range(max(y - radius, 0), min(y + radius + 1, height)):
+                if not is_measured[near]:
+                    is_measured[near] = True
+                    _measure_rooms(plane, near, scale, lows, highs, line)
+                    _sum_blocks(line, scale, inner)
+                    _sum_windows(margined, side, rooms[near % side, :width])
+                _add(rooms[near % side], sums)
+            debts = owed[y % side]
+            for x in range(width):
+                inner[x] = debts[x] / max(sums[x], abs(debts[x])) if debts[x] != 0 else debts[x]
+            _sum_windows(margined, side, shares[y % side, :width])
+        y = time - 2 * radius
+        if y >= 0 and is_measured[y]:
+            sums[:] = 0
+            for near in range(max(y - radius, 0), min(y + radius + 1, height)):
+                if is_owing[near]:
+                    _add(shares[near % side], sums)
+            for x in range(width):
+                for phase in range(scale):
+                    line[_at(x * scale + phase)] = sums[x]
+            _pay(plane, y, scale, lows, highs, line)
+
+
+@inline
+def _add(values: np.ndarray, total: np.ndarray) -> None:
+    for x in range(len(total)):
+        total[x] += values[x]
+
+
+@inline
+def _sum_blocks(line: np.ndarray, scale: int, sums: np.ndarray) -> None:
+    for x in range(len(sums)):
+        total = line[_at(x * scale)]
+        for phase in range(1, scale):
+            total += line[_at(x * scale + phase)]
+        sums[x] = total
+
+
+@inline
+def _sum_windows(margined: np.ndarray, side: int, sums: np.ndarray) -> None:
+    for x in range(len(sums)):
+        sums[x] = margined[x]
+    for step in range(1, side, 2):
+        for x in range(len(sums)):
+            sums[x] += margined[_at(x + step)] + margined[_at(x + step + 1)]
+
+
+@inline
+def _clip(
+    plane: np.ndarray, y: int, scale: int, lows: np.ndarray, highs: np.ndarray, gains: np.ndarray
+) -> bool:
+    """Whether a row of blocks had to be clipped. If so, ``gains`` is set for each column."""
+    low, high, outside = lows[y % len(lows)], highs[y % len(highs)], False
+    for j in range(y * scale, (y + 1) * scale):
+        row = plane[j]
+        for x in range(len(row)):
+            outside |= (row[x] < low[x]) | (row[x] > high[x])
+    if outside:
+        gains[:] = 0
+        for j in range(y * scale, (y + 1) * scale):
+            row = plane[j]
+            for x in range(len(row)):
+                value = min(max(row[x], low[x]), high[x])
+                gains[x] += value - row[x] if abs(value - row[x]) > 0 else np.float32(0)  # Not NaN.
+                row[x] = value
+    return outside
 
 
 @inline
@@ -45,119 +138,29 @@ def _room(value: float, low: float, high: float) -> float:
     return room if room < np.inf else abs(value)
 
 
-@kernel
-def _clip(
-    plane: np.ndarray,
-    lows: np.ndarray,
-    highs: np.ndarray,
-    scale: int,
-    owed: np.ndarray,
-    is_owing: np.ndarray,
-) -> None:
-    """Note what each input pixel's block gained."""
-    for j in range(len(plane)):
-        y = j // scale
-        row, low, high = plane[j], lows[y % len(lows)], highs[y % len(highs)]
-        for start in range(0, len(row), 128):
-            count, outside = min(128, len(row) - start), False
-            for x in range(count):
-                i = np.uintp(start + x)
-                outside |= (row[i] < low[i]) | (row[i] > high[i])
-            for x in range(count if outside else 0):
-                i = np.uintp(start + x)
-                value = min(max(row[i], low[i]), high[i])
-                if value != row[i]:
-                    owed[y, np.uint32(i) // np.uint32(scale)] += value - row[i]
-                    row[i], is_owing[y] = value, True
-
-
-@kernel
-def _mark_near(owed: np.ndarray, is_owing: np.ndarray, radius: int, near: np.ndarray) -> None:
-    height, width = owed.shape
-    for y in range(height):
-        for run in range(near.shape[1] if is_owing[y] else 0):
-            found = False
-            for x in range(max(run * _RUN - radius, 0), min((run + 1) * _RUN + radius, width)):
-                found |= owed[y, np.uintp(x)] != 0
-            if found:
-                near[max(y - radius, 0) : y + radius + 1, run] = True
-
-
-@kernel
+@inline
 def _measure_rooms(
-    plane: np.ndarray,
-    lows: np.ndarray,
-    highs: np.ndarray,
-    scale: int,
-    near: np.ndarray,
-    columns: np.ndarray,
-    rooms: np.ndarray,
+    plane: np.ndarray, y: int, scale: int, lows: np.ndarray, highs: np.ndarray, rooms: np.ndarray
 ) -> None:
-    for y in range(len(near)):
-        low, high = lows[y % len(lows)], highs[y % len(highs)]
-        for run in range(near.shape[1]):
-            if not near[y, run]:
-                continue
-            first, count = run * _RUN, min(_RUN, rooms.shape[1] - run * _RUN)
-            columns[:] = 0
-            for j in range(y * scale, (y + 1) * scale):
-                for x in range(count * scale):
-                    i = np.uintp(first * scale + x)
-                    columns[x] += _room(plane[np.uintp(j), i], low[i], high[i])
-            for across in range(scale):
-                for x in range(count):
-                    rooms[y, np.uintp(first + x)] += columns[np.uintp(x * scale + across)]
+    low, high = lows[y % len(lows)], highs[y % len(highs)]
+    rooms[:] = 0
+    for j in range(y * scale, (y + 1) * scale):
+        row = plane[j]
+        for x in range(len(row)):
+            rooms[x] += _room(row[x], low[x], high[x])
 
 
-@kernel
-def _share_out(
-    rooms: np.ndarray, owed: np.ndarray, is_owing: np.ndarray, radius: int, shares: np.ndarray
-) -> None:
-    """For each block, the share of its room that it pays for its neighbours' debts."""
-    height, width = owed.shape
-    for y in range(height):
-        top, bottom = max(y - radius, 0), min(y + radius + 1, height)
-        for x in range(width if is_owing[y] else 0):
-            if owed[y, x] == 0:
-                continue
-            left, right, total = max(x - radius, 0), min(x + radius + 1, width), 0.0
-            for j in range(top, bottom):
-                across = rooms[np.uintp(j), np.uintp(left)]
-                for i in range(left + 1, right):
-                    across += rooms[np.uintp(j), np.uintp(i)]
-                total += across
-            share = shares.dtype.type(owed[y, x] / max(total, abs(owed[y, x])))
-            for j in range(top, bottom):
-                for i in range(left, right):
-                    shares[np.uintp(j), np.uintp(i)] += share
-
-
-@kernel
+@inline
 def _pay(
-    plane: np.ndarray,
-    lows: np.ndarray,
-    highs: np.ndarray,
-    scale: int,
-    near: np.ndarray,
-    columns: np.ndarray,
-    shares: np.ndarray,
+    plane: np.ndarray, y: int, scale: int, lows: np.ndarray, highs: np.ndarray, shares: np.ndarray
 ) -> None:
-    for y in range(len(near)):
-        low, high = lows[y % len(lows)], highs[y % len(highs)]
-        for run in range(near.shape[1]):
-            if not near[y, run]:
-                continue
-            first, count = run * _RUN, min(_RUN, shares.shape[1] - run * _RUN)
-            for across in range(scale):
-                for x in range(count):
-                    columns[np.uintp(x * scale + across)] = shares[y, np.uintp(first + x)]
-            for j in range(y * scale, (y + 1) * scale):
-                row = plane[j]
-                for x in range(count * scale):
-                    i = np.uintp(first * scale + x)
-                    room = _room(row[i], low[i], high[i])
-                    paid = min(max(columns[x] * room, -room), room)
-                    row[i] = min(max(row[i] - paid, low[i]), high[i])
+    low, high = lows[y % len(lows)], highs[y % len(highs)]
+    for j in range(y * scale, (y + 1) * scale):
+        row = plane[j]
+        for x in range(len(row)):
+            room = _room(row[x], low[x], high[x])
+            paid = min(max(shares[x] * room, -room), room)
+            row[x] = min(max(row[x] - paid, low[x]), high[x]) if shares[x] != 0 else row[x]
 
 
 def steer_rounding(plane: np.ndarray, origin: tuple[int, int], below: float) -> None:
@@ -168,7 +171,8 @@ def steer_rounding(plane: np.ndarray, origin: tuple[int, int], below: float) -> 
     """
     top, left = ((start - CELL_SHIFT) % CELL for start in origin)
     first = (origin[0] - top) // CELL, (origin[1] - left) // CELL
-    _steer(plane, top, left, *first, below, np.zeros((CELL, CELL), plane.dtype))
+    cell = np.empty((CELL, CELL), plane.dtype)
+    _steer(plane, top, left, *first, below, cell, np.empty(CELL**2, np.float32))
 
 
 @inline
@@ -179,43 +183,65 @@ def _dither(row: int, column: int) -> float:
 
 @kernel
 def _steer(
-    plane: np.ndarray, top: int, left: int, row: int, column: int, below: float, errors: np.ndarray
+    plane: np.ndarray,
+    top: int,
+    left: int,
+    row: int,
+    column: int,
+    below: float,
+    cell: np.ndarray,
+    errors: np.ndarray,
 ) -> None:
     height, width = plane.shape
     for y in range(-top, height, CELL):
         for x in range(-left, width, CELL):
             y0, x0 = max(y, 0), max(x, 0)
-            if plane[y0, x0] >= below:
+            if plane[_at(y0), _at(x0)] >= below:
                 continue
             rows, columns = min(y + CELL, height) - y0, min(x + CELL, width) - x0
-            if rows < CELL or columns < CELL:
-                errors[:] = 0
-            for j in range(rows):
-                for i in range(columns):
-                    value = plane[np.uintp(y0 + j), np.uintp(x0 + i)]
-                    errors[j, i] = value - np.rint(value)
-            total = 0.0
-            for i in range(CELL):
-                column_sum = errors[0, i]
-                for j in range(1, CELL):
-                    column_sum += errors[j, i]
-                total += column_sum
+            if rows == columns == CELL:
+                total = _measure_errors(plane, y0 * width + x0, errors)
+            else:
+                cell[:] = 0
+                for j in range(rows):
+                    for i in range(columns):
+                        cell[j, i] = plane[y0 + j, x0 + i]
+                total = _measure_errors(cell, 0, errors)
             # Rounding the sum to the nearest would still lose faint, isolated counts.
-            moves = int(
-                np.floor(total + _dither(row + (y + top) // CELL, column + (x + left) // CELL))
-            )
-            for _ in range(abs(moves)):
-                _move_one(plane, y0, x0, errors, 1 if moves > 0 else -1)
+            moves = np.floor(total + _dither(row + (y + top) // CELL, column + (x + left) // CELL))
+            if abs(moves) >= 1:
+                _move(plane, y0, x0, errors, int(moves))
 
 
 @inline
-def _move_one(plane: np.ndarray, top: int, left: int, errors: np.ndarray, sign: int) -> None:
-    largest, at = 0.0, 0
-    for k in range(CELL * CELL):
-        error = np.float64(errors[k // CELL, k % CELL]) * sign
-        if error > largest:
-            largest, at = error, k
-    j, i = at // CELL, at % CELL
-    if largest > 1e-4 + 2e-6 * abs(plane[top + j, left + i]):  # Less is noise on a flat area.
-        plane[top + j, left + i] = np.rint(plane[top + j, left + i]) + sign
-        errors[j, i] = 0
+def _measure_errors(plane: np.ndarray, at: int, errors: np.ndarray) -> float:
+    total, width = simd.splat(0.0), plane.shape[1]
+    for j in range(0, CELL, 2):
+        two_rows = simd.rounding_errors(plane, at + j * width, at + (j + 1) * width)
+        simd.store(errors, j * CELL, two_rows)
+        total = total + two_rows
+    return simd.total(total)
+
+
+@inline
+def _move(plane: np.ndarray, top: int, left: int, errors: np.ndarray, moves: int) -> None:
+    """Move the values with the largest errors of one sign. Of equal ones, the first go first."""
+    sign = np.float32(1 if moves > 0 else -1)
+    a, b = simd.load(errors, 0) * sign, simd.load(errors, LANES) * sign
+    c, d = simd.load(errors, 2 * LANES) * sign, simd.load(errors, 3 * LANES) * sign
+    for _ in range(abs(moves)):
+        largest = simd.largest(simd.maximum(simd.maximum(a, b), simd.maximum(c, d)))
+        upper = simd.bits(a == largest) | simd.bits(b == largest) << LANES
+        lower = simd.bits(c == largest) | simd.bits(d == largest) << LANES
+        at = simd.lowest_bit(upper | lower << 2 * LANES)
+        place = _at(top + at // CELL), _at(left + at % CELL)
+        if not largest > 1e-4 + 2e-6 * abs(plane[place]):  # Less is noise on a flat area.
+            return
+        plane[place] = np.rint(plane[place]) + sign
+        a, b = _without(a, at), _without(b, at - LANES)
+        c, d = _without(c, at - 2 * LANES), _without(d, at - 3 * LANES)
+
+
+@inline
+def _without(vector: simd.Vector, lane: int) -> simd.Vector:
+    return simd.where(simd.lanes_from(0) == lane, 0.0, vector)

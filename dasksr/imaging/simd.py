@@ -9,6 +9,7 @@ Vectors hold float32, int32 or booleans. They support ``+ - * / < > == & | ~``, 
 
 import operator
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -138,6 +139,18 @@ def load_floats(builder: Any, data: Any, offset: Any) -> Any:
     vector = builder.load(_address(builder, data, offset), align=1)
     is_integer = isinstance(vector.type.element, ir.IntType)
     return builder.uitofp(vector, ir.VectorType(ir.FloatType(), LANES)) if is_integer else vector
+
+
+@_primitive(lambda *_: _FLOATS)
+def rounding_errors(builder: Any, data: Any, first: Any, second: Any) -> Any:
+    """``value - rint(value)`` for 8 floats of either width from each of two flat offsets."""
+    half = ir.VectorType(data.type.pointee, LANES // 2).as_pointer()
+    places = (builder.bitcast(builder.gep(data, [at]), half) for at in (first, second))
+    left, right = (builder.load(place, align=4) for place in places)
+    values = _shuffle(builder, left, right, range(LANES))
+    name = f"llvm.rint.v16{data.type.pointee.intrinsic_name}"
+    errors = builder.fsub(values, _llvm(builder, name, values.type, values))
+    return builder.fptrunc(errors, ir.VectorType(ir.FloatType(), LANES))
 
 
 @_primitive(lambda *_: types.none)
@@ -296,25 +309,27 @@ def _store_transposed(builder: Any, vectors: list[Any], *target: Any) -> None:
         builder.store(vector, row, align=4)
 
 
-def matrix_block(count: int, row_step: int, span: int) -> Any:
+def matrix_block(count: int, row_step: int, span: int, matrices: int = 1) -> Any:
     """Make ``f(rows, at, span_step, spans, matrix, start)``, a small matrix product.
 
     It multiplies ``count`` rows by a matrix that is 16 wide. Rows begin ``row_step`` apart, and
     each is made of ``spans`` runs of ``span`` values, which begin ``span_step`` apart.
+    With several ``matrices``, they lie one after another, and so do their products.
     """
 
-    @_primitive(lambda *_: types.UniTuple(_FLOATS, count))
+    @_primitive(lambda *_: types.UniTuple(_FLOATS, count * matrices))
     def block(builder: Any, *arguments: Any) -> Any:
         rows, at, span_step, spans, matrix, start = arguments
         kind, wide = ir.VectorType(ir.FloatType(), LANES), at.type
-        sums = [cgutils.alloca_once_value(builder, kind(None)) for _ in range(count)]
+        sums = [cgutils.alloca_once_value(builder, kind(None)) for _ in range(count * matrices)]
+        size = builder.mul(spans, wide(span * LANES))
         with cgutils.for_range(builder, spans) as loop:
             left = builder.gep(rows, [builder.add(at, builder.mul(loop.index, span_step))])
             down = builder.add(start, builder.mul(loop.index, wide(span * LANES)))
-            for lane in range(span):
-                place = _address(builder, matrix, builder.add(down, wide(lane * LANES)))
-                weights = builder.load(place, align=4)
-                for row, total in enumerate(sums):
+            for lane, which in product(range(span), range(matrices)):
+                place = builder.add(builder.mul(size, wide(which)), wide(lane * LANES))
+                weights = builder.load(_address(builder, matrix, builder.add(down, place)), align=4)
+                for row, total in enumerate(sums[which * count :][:count]):
                     value = builder.load(builder.gep(left, [wide(row * row_step + lane)]))
                     terms = weights, _vector(builder, value), builder.load(total)
                     builder.store(_llvm(builder, "llvm.fmuladd.v16f32", kind, *terms), total)

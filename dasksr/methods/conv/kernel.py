@@ -49,7 +49,7 @@ def sweep(
     ``places`` are where the last layer finds its channels, and bicubic the steps of its window.
     """
     first, filters, last, bicubic = weights
-    layers, products, points, pitch = len(vectors) - 1, scratch[0], scratch[1:], rings.shape[1]
+    layers, products, points, pitch = len(vectors) - 1, scratch[0], scratch[1], rings.shape[1]
     for time in range((steps.shape[1] - 2 * RADIUS) // CELL):
         _first_layer(steps, time * CELL, columns * CELL, first, vectors[0], rings)
         # The first rings of the last two layers, and where this one's filters start.
@@ -62,14 +62,14 @@ def sweep(
                     upper = _place(rings, source + i, y + 1, x + 1)
                     lower = _place(rings, source + i, y + CELL, x + 1)
                     winograd.run_to_points(rings, upper, lower, pitch, points, i * RUN_SIZE)
+                winograd.multiply_points(points, inputs, outputs, filters, at, products)
                 for i in range(outputs):
-                    winograd.multiply_points(points, inputs, filters, at + i * size, products)
                     result = _place(rings, target + i, y, x)
                     if layer % 2 == 0 or layer == 1:  # Codes, or the start of the stream.
-                        _store(products, rings, result, -np.inf if layer == 1 else 0.0)
+                        _store(products[i], rings, result, -np.inf if layer == 1 else 0.0)
                     else:
                         stream = _place(rings, earlier + i, y + CELL, x + CELL)
-                        _add(products, rings, result, stream)
+                        _add(products[i], rings, result, stream)
             earlier, source, at = source, target, at + outputs * size
         row, margin = (time - layers) * CELL, layers * CELL // 2
         for y in range(max(row, top), min(row + CELL, top + len(sums))):
@@ -77,7 +77,7 @@ def sweep(
             stream = _place(rings, earlier, y + CELL // 2, left + CELL // 2)
             window = (y + margin) * steps.shape[2] + left + margin
             done, inputs_at = y - top, (codes, stream, window)
-            results = scratch[0], blocks[done % 2], sums[done, 1:]
+            results = products, blocks[done % 2], sums[done, 1:]
             _last_layer(rings, steps, inputs_at, vectors, places, last, bicubic, *results)
             # A row waits for the sums of the next, unless it is the last.
             for ready in range(max(done - 1, 0), done + (done == len(sums) - 1)):

@@ -111,7 +111,7 @@ class Layers(Upscaler):
         rings = simd.aligned((RING_ROWS * int(self._vectors.sum()), pitch * LANES))
         # Stale memory there could hold denormal numbers, which are slow.
         rings[:, -CELL * (RUN + len(self._vectors) + 3) * LANES :] = 0
-        scratch = simd.aligned((1 + int(self._vectors.max()), RUN_SIZE))
+        scratch = simd.aligned((2 * int(self._vectors.max()), RUN_SIZE)).reshape(2, -1, RUN_SIZE)
         (rows, columns), outputs = area.shape, self.scale**2
         shape = 2, -(-outputs // GROUP) * GROUP, -(-columns // LANES) * LANES
         blocks = np.empty(shape, np.float32)

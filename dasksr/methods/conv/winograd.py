@@ -13,17 +13,19 @@ from dasksr.imaging.jit import inline
 from dasksr.imaging.simd import LANES, Vector, add_product, load
 
 CELL, POINTS = 4, 36
-#: The neighbouring cells that are computed together. Their sums fit the CPU's registers.
-RUN = 8 if simd.HAS_WIDE_REGISTERS else 6
+#: The neighbouring cells that are computed together. Their sums fit the registers of any CPU.
+RUN = 6
 #: The values in one vector of a cell's points, and of a run's.
 CELL_SIZE, RUN_SIZE = POINTS * LANES, RUN * POINTS * LANES
 _TO_POINTS = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]])
 
 
 def transform_filters(filters: np.ndarray) -> np.ndarray:
-    """From (outputs, 3, 3, inputs) to rows of 16 outputs, by output vector, point and input."""
+    """From (outputs, 3, 3, inputs) to rows of 16 outputs, by point, output vector and input."""
     points = np.einsum("ay,bx,oyxi->abio", _TO_POINTS / 24, _TO_POINTS / 24, filters, optimize=True)
-    return points.reshape(-1, len(filters) // LANES, LANES).swapaxes(0, 1).reshape(-1, LANES)
+    return (
+        points.reshape(POINTS, -1, len(filters) // LANES, LANES).swapaxes(1, 2).reshape(-1, LANES)
+    )
 
 
 @inline
@@ -64,19 +66,35 @@ def run_to_points(
                 simd.store(points, at + cell * CELL_SIZE + (6 * y + i) * LANES, row[i])
 
 
-_run_products = simd.matrix_block(RUN, CELL_SIZE, LANES)
+_one_vector, _two_vectors = (simd.matrix_block(RUN, CELL_SIZE, LANES, count) for count in (1, 2))
 
 
 @inline
 def multiply_points(
-    points: np.ndarray, vectors: int, filters: np.ndarray, at: int, products: np.ndarray
+    points: np.ndarray,
+    inputs: int,
+    outputs: int,
+    filters: np.ndarray,
+    at: int,
+    products: np.ndarray,
 ) -> None:
-    """Make one vector of outputs from ``vectors`` of inputs."""
+    """From ``inputs`` vectors to ``outputs``. Two at a time share what they load."""
+    paired = outputs // 2 * 2 if simd.HAS_WIDE_REGISTERS else 0
     for point in range(POINTS):
-        matrix = at + point * vectors * LANES * LANES
-        sums = _run_products(points, point * LANES, RUN_SIZE, vectors, filters, matrix)
-        for cell in range(RUN):
-            simd.store(products, cell * CELL_SIZE + point * LANES, sums[cell])
+        start, size = point * LANES, inputs * LANES * LANES
+        matrix = at + point * outputs * size
+        for i in range(0, paired, 2):
+            pair = _two_vectors(points, start, RUN_SIZE, inputs, filters, matrix + i * size)
+            _store_run(products, start + i * RUN_SIZE, pair)
+        for i in range(paired, outputs):
+            one = _one_vector(points, start, RUN_SIZE, inputs, filters, matrix + i * size)
+            _store_run(products, start + i * RUN_SIZE, one)
+
+
+@inline
+def _store_run(products: np.ndarray, at: int, sums: tuple) -> None:
+    for cell in range(len(sums)):
+        simd.store(products, at + cell * CELL_SIZE, sums[cell])
 
 
 @inline
