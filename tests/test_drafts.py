@@ -51,7 +51,7 @@ def pixels_of(path):
 
 @pytest.mark.parametrize(
     ("source", "name"),
-    [("in.tif", f"o{end}") for end in (".tif", ".cog.tif", ".zarr", ".ome.zarr", ".png")]
+    [("in.tif", f"o{end}") for end in (".tif", ".cog.tif", ".zarr", ".ome.zarr", ".webp")]
     + [("imagej.tif", "o.tif")],
 )
 def test_a_damaged_tile_is_redone_and_counted_once(source, name, run, tmp_path, caplog):

@@ -34,7 +34,7 @@ from dasksr.stages import enlarging, upscaled
 QUICK = {"model": "sparse", "boundary_iterations": 0, "tile": 128, "workers": 1}
 #: Eight tiles or more in every format.
 IMAGE = np.random.default_rng(0).integers(0, 255, (12, 4096, 3), np.uint8)
-WRITER = SimpleNamespace(chunk=256, shared=True)
+WRITER = SimpleNamespace(chunk=256, shared=True, is_banded=False)
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +87,7 @@ def level(path):
     )
 
 
-@pytest.mark.parametrize("name", ["o.tif", "o.cog.tif", "o.zarr", "o.ome.zarr", "o.png"])
+@pytest.mark.parametrize("name", ["o.tif", "o.cog.tif", "o.zarr", "o.ome.zarr"])
 def test_a_rerun_does_only_what_is_left(name, source, tiles, expected, tmp_path):
     facts = interrupt(tiles, source, target := tmp_path / name)
     assert (facts["kind"], facts["tiles_done"]) == ("unfinished job", 3)
@@ -192,7 +192,7 @@ def test_a_changed_chunk_of_a_store_is_noticed(tiles, tmp_path):
         dasksr.upscale_file(tmp_path / "in.zarr", tmp_path / "o.tif", **QUICK)
 
 
-@pytest.mark.parametrize("name", ["o.tif", "o.zarr", "o.png"])
+@pytest.mark.parametrize("name", ["o.tif", "o.zarr", "o.webp"])
 def test_a_draft_that_lost_tiles_is_made_again(name, source, tiles, expected, tmp_path):
     folder = Path(interrupt(tiles, source, tmp_path / name)["kept_in"])
     largest = max((p for p in folder.rglob("*") if p.is_file()), key=lambda p: p.stat().st_size)

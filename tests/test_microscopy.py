@@ -18,6 +18,7 @@ from scipy import constants
 from dasksr import DasksrError, upscale, upscale_file
 from dasksr.core.layout import Layout
 from dasksr.core.metadata import ngff, ome
+from dasksr.formats.zarr.chunks import Chunks
 
 
 @pytest.fixture(scope="module")
@@ -225,11 +226,11 @@ def test_each_plane_of_a_stack_has_its_pyramid(name, stack, tmp_path):
 def test_chunks_of_many_planes_are_decoded_once(channel_axis, monkeypatch, tmp_path):
     volume = np.random.default_rng(0).integers(0, 999, (2, 11, 9, 20, 150), np.uint16)
     zarr.create_array(tmp_path / "in.zarr", data=volume, chunks=(2, 8, 9, 16, 100))
-    reads, get = [], zarr.Array.__getitem__
-    monkeypatch.setattr(zarr.Array, "__getitem__", lambda *a: reads.append(1) or get(*a))
+    reads, get = [], Chunks.read
+    monkeypatch.setattr(Chunks, "read", lambda *a: reads.append(1) or get(*a))
     options = {"channel_axis": channel_axis, "labels": True, "tile": 128}
     upscale_file(tmp_path / "in.zarr", tmp_path / "out.zarr", **options)
-    assert len(reads) <= 4 * {None: 22, 0: 11, 2: 4}[channel_axis]
+    assert 0 < len(reads) <= 4 * {None: 22, 0: 11, 2: 4}[channel_axis]
     assert np.array_equal(zarr.open_array(tmp_path / "out.zarr")[..., ::2, ::2], volume)
 
 

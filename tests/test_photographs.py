@@ -248,7 +248,7 @@ def test_dtype_keeps_a_pictures_look(photo, tmp_path):
 
 @pytest.mark.parametrize("name", ["in.png", "in.jpg", "strips.tif", "strip.tif"])
 def test_a_large_source_is_streamed_by_bands(name, photo, monkeypatch, tmp_path):
-    monkeypatch.setattr("dasksr.formats.spool._BAND_BYTES", 5000)
+    monkeypatch.setattr("dasksr.formats.bands._BAND_BYTES", 5000)
     monkeypatch.setattr("dasksr.formats.tiff.pages.SMALL", 30_000)
     if name.endswith("tif"):
         tifffile.imwrite(

@@ -46,7 +46,7 @@ def test_a_decoder_of_rows_gives_any_window_and_its_faults_name_the_file(
     add, photo, tmp_path, monkeypatch
 ):
     add(Format("Rows", signature=b"ROWS", reader=Rows))
-    monkeypatch.setattr("dasksr.formats.spool._BAND_BYTES", 100)
+    monkeypatch.setattr("dasksr.formats.bands._BAND_BYTES", 100)
     pixels, path = photo[:40, :30, :1], tmp_path / "a.rows"
     path.write_bytes(b"ROWS" + pixels.tobytes())
     with formats.open_image(path).open() as read:

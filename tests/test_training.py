@@ -54,12 +54,7 @@ def test_an_image_larger_than_memory_is_sampled(examples, tmp_path, monkeypatch)
     )
     huge[:384, :384] = data.camera()[:384, :384]
     # Every chunk is the same file, so 147 GB take one chunk of disk.
-    get = zarr.storage.LocalStore.get
-
-    def same_chunk(store, key, *arguments, **options):
-        return get(store, "c/0/0" if key.startswith("c/") else key, *arguments, **options)
-
-    monkeypatch.setattr(zarr.storage.LocalStore, "get", same_chunk)
+    monkeypatch.setattr("dasksr.formats.zarr.chunks.Chunks.name", lambda *_: "c/0/0")
     assert dasksr.train(tmp_path / "huge.zarr", "sparse", **SMALL_SPARSE).training["pairs"] == 6000
 
 

@@ -22,7 +22,7 @@ from dasksr.core.errors import blaming
 from dasksr.engine.execution import cluster, flight
 from dasksr.engine.execution.workers import choose_workers
 from dasksr.engine.jobs.job import Job
-from dasksr.formats import spool
+from dasksr.formats import bands
 
 
 def test_each_worker_receives_the_function_once(client):
@@ -93,11 +93,11 @@ def test_a_local_cluster_listens_on_loopback(photo, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("layout", "target"), [({"tile": (256, 256)}, "out.tif"), ({}, "out.png")])
 def test_memory_follows_the_tile_and_not_the_image(layout, target, tmp_path, monkeypatch):
-    monkeypatch.setattr(spool, "_BAND_BYTES", 100_000)  # Or such an image would simply be held.
+    monkeypatch.setattr(bands, "_BAND_BYTES", 100_000)  # Or such an image would simply be held.
     options = {
         "model": "sparse",
         "labels": True,  # The model's memory is the tile's alone, and it would take a minute.
-        "tile": 256,
+        "tile": 256 if layout else 128,  # A band holds several.
         "workers": 1,
         "overwrite": True,
     }

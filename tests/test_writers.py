@@ -40,7 +40,6 @@ OUTPUTS = [
     ("out.ome.zarr", {}),
     ("out.ome.zarr", {"shard": True, "compression": "none"}),
     ("out.ome.zarr", {"ome_version": "0.4"}),
-    ("out.png", {}),
     ("out.webp", {}),
 ]
 
@@ -78,7 +77,7 @@ def plain_half(pixels):
 
 @pytest.mark.parametrize(("name", "options"), OUTPUTS)
 def test_blocks_in_any_order_across_crashes(name, options, wide, tmp_path):
-    pixels = wide[:300, :700] if name.endswith(("png", "webp")) else wide
+    pixels = wide[:300, :700] if name.endswith("webp") else wide
     output, draft = plan(tmp_path / name, pixels, **options), Draft(tmp_path / name, tmp_path)
 
     def place(writer, window):
@@ -120,7 +119,7 @@ DAMAGES = {
 
 
 @pytest.mark.parametrize("damage", DAMAGES)
-@pytest.mark.parametrize(("name", "options"), [*OUTPUTS, ("out.jpg", {})])
+@pytest.mark.parametrize(("name", "options"), OUTPUTS)
 def test_a_block_is_refused_if_any_of_its_files_is_damaged(name, options, damage, wide, tmp_path):
     pixels = wide[:16, :2100]  # With a spool for the smallest levels of a pyramid.
     output, draft = plan(tmp_path / name, pixels, **options), Draft(tmp_path / name, tmp_path)
@@ -233,7 +232,6 @@ def test_a_64_bit_nodata_stays_exact_in_zarr(dtype, mark, options, tmp_path):
 def test_a_closed_writer_holds_no_file(name, small, wide, monkeypatch, tmp_path):
     """Windows cannot delete one that is open or mapped."""
     monkeypatch.setattr("dasksr.formats.picture.vips.SMALL", small)
-    monkeypatch.setattr("dasksr.formats.picture.writer.SMALL", small)
     gc.disable()
     try:
         write(tmp_path / name, wide[:200, :1000])
@@ -269,13 +267,12 @@ def test_jpeg_tiles_follow_the_quality(bands, photo, tmp_path):
     assert errors[1] < 2.5 < errors[0] < 7
 
 
-@pytest.mark.parametrize("name", ["out.jpg", "out.webp", "out.png"])
+@pytest.mark.parametrize("name", ["out.webp", "out.png"])
 @pytest.mark.parametrize("bands", [slice(None), 0])
 def test_a_large_picture_is_streamed_to_its_codec(name, bands, photo, monkeypatch, tmp_path):
     write(whole := tmp_path / f"whole-{name}", photo[..., bands])
     monkeypatch.setattr("dasksr.formats.picture.vips.SMALL", 0)
-    monkeypatch.setattr("dasksr.formats.picture.writer.SMALL", 0)
-    monkeypatch.setattr("dasksr.formats.spooled_writer._STRIP_BYTES", 999)
+    monkeypatch.setattr("dasksr.formats.picture.png_chunks._STRIP_BYTES", 999)
     write(tmp_path / name, photo[..., bands])
     assert np.array_equal(imagecodecs.imread(tmp_path / name), imagecodecs.imread(whole))
 

@@ -52,6 +52,8 @@ class Image(ABC):
     #: Whether a worker can be sent this object and read any window for itself at little cost.
     #: Otherwise one process reads, and sends pixels.
     random_access = False
+    #: If not: whether the threads of one process can all use one reader at once.
+    shares_reader = False
     #: Whether reading a window decodes every row above it.
     in_order = False
     #: False where the way that it is stored shows that it is a picture, as JPEG does.

@@ -39,13 +39,22 @@ class Piece:
 class Supplies:
     """A `Fetch` that brings along the pixels that a task cannot read for itself."""
 
-    def __init__(self, pixels: dict[tuple[int, Index, Window], np.ndarray] | None = None) -> None:
-        """``pixels`` are listed by their image's number, frame and window."""
-        self._pixels = pixels or {}
+    def __init__(
+        self, needs: Iterable[Any] = (), fetch: Any = None, shared: Fetch | None = None
+    ) -> None:
+        """A thread of this process reads through ``shared`` where an image `shares_reader`."""
+        self._shared = shared
+        self._pixels = {
+            (leaf.number, index, window): fetch(leaf, index, window)
+            for leaf, index, window in needs
+            if not (leaf.random_access or (shared and leaf.shares_reader))
+        }
 
     def __call__(self, leaf: Image, index: Index, window: Window) -> np.ndarray:
         if leaf.random_access:
             return read_once(leaf, index, window)
+        if self._shared and leaf.shares_reader:
+            return self._shared(leaf, index, window)
         return self._pixels[leaf.number, index, window]
 
 
@@ -64,7 +73,14 @@ def fetching() -> Iterator[Fetch]:
     """Each image is opened when it is first read, and stays open."""
     with ExitStack() as closing:
         reader = lru_cache(None)(lambda leaf: closing.enter_context(leaf.open()))
-        yield lambda leaf, index, window: reader(leaf)(index, window)
+        lock = threading.Lock()
+
+        def fetch(leaf: Image, index: Index, window: Window) -> np.ndarray:
+            with lock:
+                read = reader(leaf)
+            return read(index, window)
+
+        yield fetch
 
 
 def split_frames(image: Image, area: Window, side: int) -> list[Block]:
@@ -73,7 +89,11 @@ def split_frames(image: Image, area: Window, side: int) -> list[Block]:
 
 
 def cut_pieces(
-    image: Image, blocks: Iterable[Block], halo: int = 0, bounds: Window | None = None
+    image: Image,
+    blocks: Iterable[Block],
+    halo: int = 0,
+    bounds: Window | None = None,
+    shared: Fetch | None = None,
 ) -> Iterator[Piece]:
     """Pieces that follow each other and need the same pixels, as a brick's do, share them."""
     needs, supplies = list[Any](), Supplies()
@@ -81,8 +101,7 @@ def cut_pieces(
         for index, block in blocks:
             window = block.grown(halo, bounds or image.layout.bounds)
             if needs != (needs := list(image.leaves(index, window))):
-                held = (need for need in needs if not need[0].random_access)
-                supplies = Supplies({(leaf.number, i, w): fetch(leaf, i, w) for leaf, i, w in held})
+                supplies = Supplies(needs, fetch, shared)
             yield Piece(index, block, window, image, supplies)
 
 

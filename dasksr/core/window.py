@@ -61,8 +61,9 @@ class Window(NamedTuple):
     def scaled(self, scale: int) -> "Window":
         return Window(*(edge * scale for edge in self))
 
-    def split(self, side: int) -> Iterator["Window"]:
-        """Squares in reading order, cut short at the bottom and right."""
+    def split(self, side: int, width: int | None = None) -> Iterator["Window"]:
+        """Squares, or parts of this ``width``, in reading order and cut short at the edges."""
+        width = width or side
         for top in range(self.top, self.bottom, side):
-            for left in range(self.left, self.right, side):
-                yield Window(top, left, min(top + side, self.bottom), min(left + side, self.right))
+            for left in range(self.left, self.right, width):
+                yield Window(top, left, min(top + side, self.bottom), min(left + width, self.right))

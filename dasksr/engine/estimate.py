@@ -76,8 +76,8 @@ def _measure(image: Upscaled, output: Output, piece: Piece) -> _Cost:
         writer.place((), layout.bounds, encoded)
         placed = time.perf_counter()
         writer.finish()
-        # A tiled format only adds its headers at the end. The others are encoded there.
-        owner = (placed if writer.chunk > 1 else time.perf_counter()) - handed
+        # A spooled format is encoded at the end. The others only add their headers there.
+        owner = (time.perf_counter() if output.format.limits.spools else placed) - handed
         writer.close()
         return _Cost(*np.divide([size_of(path), handed - start, owner], layout.pixels))
 
@@ -95,7 +95,12 @@ def sample_blocks(tiling: Tiling, count: int = SAMPLES) -> list[Block]:
     # Steps of the golden ratio spread over rows, columns and frames alike.
     numbers = sorted({int((0.5 + 0.618034 * n) % 1 * len(tiling)) for n in range(count)})
     side = math.ceil(min(max(tiling.image.tile, 256), _SAMPLE_SIDE) * tiling.image.scale)
-    return [(index, next(block.split(side))) for index, block in map(tiling.block, numbers)]
+    blocks = []
+    for turn, number in enumerate(numbers):
+        parts = tiling.parts([tiling.block(number)])
+        index, part = parts[int(0.618034 * turn % 1 * len(parts))]
+        blocks.append((index, next(part.split(side))))
+    return blocks
 
 
 def _costs(image: Upscaled, output: Output, workers: Workers, blocks: list[Block]) -> list[_Cost]:

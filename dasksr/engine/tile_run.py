@@ -4,23 +4,25 @@ import logging
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 from itertools import chain, islice, tee
 from typing import Any
 
+import numpy as np
+
 from dasksr.core.errors import DasksrError, in_words, kind_of
 from dasksr.core.image import place_in_words
-from dasksr.core.pieces import Piece, cut_pieces
+from dasksr.core.pieces import Piece, Supplies, cut_pieces, fetching
 from dasksr.core.residual import Residual, Tally, added
 from dasksr.engine.execution.flight import RunLost, WorkersDied
 from dasksr.engine.execution.progress import TileMap
 from dasksr.engine.execution.workers import Workers
 from dasksr.engine.jobs.ledger import Entry
 from dasksr.engine.tiling import Tiling
-from dasksr.formats.writer import ArrayWriter, Encoder, Writer
+from dasksr.formats.writer import ArrayWriter, Encoder, Writer, keep_pixels
 from dasksr.stages.upscaled import Report, Upscaled
 
 Record = Callable[[Entry], None]
@@ -36,21 +38,48 @@ def _unpack(numbers: list[int]) -> Residual:
     return Residual(Fraction(*numbers[:2]), numbers[2])
 
 
+@contextmanager
+def _locating(image: Upscaled, piece: Piece) -> Iterator[None]:
+    try:
+        yield
+    except RunLost:
+        raise
+    except Exception as error:
+        raise _located(error, image, piece) from error
+
+
 def _pull_pieces(
     image: Upscaled, encode: Encoder | None, measure: bool, pieces: list[Piece]
 ) -> list[Any]:
     """A task. For each piece: its encoded pixels, unless this is a survey, and its residuals."""
     results = []
     for piece in pieces:
-        try:
+        with _locating(image, piece):
             tally = Tally(piece.block)
             pixels = replace(piece, image=image).read(tally if measure else None)
             results.append((encode and encode(piece.index, piece.block, pixels), tally.residuals))
-        except RunLost:
-            raise
-        except Exception as error:
-            raise _located(error, image, piece) from error
     return results
+
+
+def _pull_band(
+    image: Upscaled, encode: Encoder | None, measure: bool, pieces: list[Piece]
+) -> list[Any]:
+    """The same, for the one block whose parts these are."""
+    first, layout, residuals = pieces[0], image.layout, [Residual()]
+    band = first.block._replace(right=layout.bounds.right)
+    pixels = np.empty((*band.shape, layout.channels), layout.dtype)
+    for piece in pieces:
+        [(part, own)] = _pull_pieces(image, keep_pixels, measure, [piece])
+        pixels[piece.block.within(band).slices], residuals = part, added(residuals, own)
+    with _locating(image, first):
+        return [(encode and encode(first.index, band, pixels), residuals)]
+
+
+def _packed(image: Upscaled, pieces: list[Piece]) -> list[Piece]:
+    """With the pixels that a cluster's worker cannot read, from a reader that threads share."""
+    return [
+        replace(p, supplies=Supplies(image.leaves(p.index, p.window), p.supplies)) for p in pieces
+    ]
 
 
 def _located(error: BaseException, image: Upscaled, piece: Piece) -> DasksrError:
@@ -82,7 +111,7 @@ class TileRun:
         *frames, rows, columns = tiling.grid
         self._map = TileMap(label or tiling.image.name, math.prod(frames), rows, columns)
         self._work = work / len(tiling) / (1 + tiling.image.needs_survey)
-        self.encode = writer.encode
+        self.encode, self._pull = writer.encode, _pull_band if tiling.is_banded else _pull_pieces
 
     @property
     def tiles_done(self) -> int:
@@ -114,7 +143,7 @@ class TileRun:
         image = self._tiling.image
         if not image.needs_survey:
             return image
-        task = partial(_pull_pieces, image, None, True)
+        task = partial(self._pull, image, None, True)
         with closing(
             self._pass(task, image, self._surveyed, "survey", "Choosing IBP iterations")
         ) as results:
@@ -131,7 +160,7 @@ class TileRun:
             name, count = self._tiling.image.name, len(self._damaged)
             log.warning("%s: damaged tiles of the unfinished output are redone (%s)", name, count)
         image = self.survey(record)
-        task = partial(_pull_pieces, image, self.encode, measure)
+        task = partial(self._pull, image, self.encode, measure)
         with closing(self._pass(task, image, self._placed, "upscale", "Upscaling")) as results:
             for number, (encoded, (residual,)) in results:
                 index, window = self._tiling.block(number)
@@ -146,17 +175,25 @@ class TileRun:
     def _pass(self, task: Any, image: Upscaled, done: bytearray, name: str, title: str) -> Any:
         """Yield the number and the result of each block that is not ``done``, as they end."""
         tiling, workers, before = self._tiling, self._workers, done.count(True)
-        tasks, again = tee(tiling.tasks(done, workers.cores))
-        pieces: Any = cut_pieces(image, chain.from_iterable(again))
-        # The image goes to each worker once, and not with each piece.
-        groups = ([replace(p, image=None) for p in islice(pieces, len(blocks))] for blocks in tasks)
-        with closing(pieces), closing(workers.completed(task, groups, f"{name}_tile")) as ended:
+        tasks, again = tee(map(tiling.parts, tiling.tasks(done, workers.cores)))
+        with ExitStack() as stack:
+            can_share = image.shares_reader or not workers.is_remote
+            shared = stack.enter_context(fetching()) if can_share else None
+            pieces: Any = cut_pieces(image, chain.from_iterable(again), shared=shared)
+            stack.enter_context(closing(pieces))
+            # The image goes to each worker once, and not with each piece.
+            groups: Any = ([replace(p, image=None) for p in islice(pieces, len(t))] for t in tasks)
+            if workers.is_remote and image.shares_reader:
+                groups = workers.local.map(partial(_packed, image), groups)
+                stack.enter_context(closing(groups))
+            ended = workers.completed(task, groups, f"{name}_tile", in_order=tiling.is_banded)
+            stack.enter_context(closing(ended))
             title = f"{title} {self._label}".strip()
             yield from workers.track(self._results(ended), len(done), title, "tile", before)
 
     def _results(self, ended: Iterator[tuple[list[Piece], Future[Any]]]) -> Iterator[Any]:
         for pieces, future in ended:
-            numbers = [self._tiling.number(piece.index, piece.block) for piece in pieces]
+            numbers = [*dict.fromkeys(self._tiling.number(p.index, p.block) for p in pieces)]
             if isinstance(error := future.exception(), Exception):
                 self._map.mark(numbers[0], failed=True)
                 if isinstance(error, WorkersDied) or not isinstance(error, DasksrError):

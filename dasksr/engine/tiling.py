@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 
@@ -25,6 +25,8 @@ _BLOCK_BYTES, _TASKS_PER_CORE = 64 * 1024**2, 32
 _MOST_BLOCKS = 64
 #: Of a brick's output. A deeper one wastes less on its halo.
 _BRICK_BYTES = 24 * 1024**2
+#: A band holds at most so many tiles and bytes, or four times that where its halo would dwarf it.
+_BAND_TILES, _BAND_BYTES = 8, 32 * 1024**2
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Tiling:
     side: int
     #: Along z, the planes of a brick. Its blocks go to one task.
     depth: int = 1
+    #: Whether a block is a band: ``side`` rows of the whole width, which a task pulls in `parts`.
+    is_banded: bool = False
 
     @classmethod
     def of(
@@ -54,7 +58,11 @@ class Tiling:
                     choices.insert(0, (largest, larger))
         for tile, least in choices:
             whole_chunks = math.ceil(least * scale / writer.chunk) * writer.chunk
+            if writer.is_banded:
+                rows = _band_rows(image, max(tile, 128), workers.cores) // writer.chunk
+                whole_chunks = max(rows, 1) * writer.chunk
             tiling = cls._bricked(image, tile, side or whole_chunks)
+            tiling = replace(tiling, is_banded=writer.is_banded)
             if tiling.memory(threads) <= limit:
                 return tiling
         raise InputError(
@@ -81,19 +89,19 @@ class Tiling:
         """About the most bytes that a process needs to run this many tasks at once."""
         image, layout, scale = self.image, self.image.layout, self.image.scale
 
-        def pixels(side: float) -> float:
+        def pixels(*sides: float) -> float:
             margin = 2 * self.image.halo * scale
-            return math.prod(min(side, length) + margin for length in layout.bounds.shape)
+            return math.prod(n + margin for n in map(min, sides, layout.bounds.shape))
 
         between = (image.gain / scale) ** 2  # The model's own pixels, for each of the output's.
-        tile = pixels(min(image.tile * scale, self.side)) * _WORKING_BYTES * between
+        tile = pixels(*(min(image.tile * scale, n) for n in self._shape)) * _WORKING_BYTES * between
         # A block is held as pixels and encoded, and two more may be waiting to be placed.
         copies = (
             4 * self.depth
             + (2 * self.depth + 8 * image.depth_halo) / scale**2
             + between * (between != 1)
         )
-        block = pixels(self.side) * layout.channels * layout.dtype.itemsize * copies
+        block = pixels(*self._shape) * layout.channels * layout.dtype.itemsize * copies
         return _LIBRARY_BYTES + round(min(threads, len(self)) * (tile + block))
 
     def tasks(self, done: bytearray, cores: int) -> Iterator[list[Block]]:
@@ -120,7 +128,7 @@ class Tiling:
 
     def _blocks_per_task(self, cores: int) -> int:
         """By default, small planes and the blocks of a thin strip go several to a task."""
-        if self.image.options.tile:
+        if self.image.options.tile or self.is_banded:
             return 1
         # By the frame and not the region, since a piece may be a view that keeps its whole frame.
         frame = self.image.original.layout.bounds.shape
@@ -128,18 +136,43 @@ class Tiling:
         return max(1, min(self.side**2 // pixels, len(self) // (4 * cores), _MOST_BLOCKS))
 
     @cached_property
+    def _shape(self) -> tuple[int, int]:
+        return self.side, self.image.layout.bounds.right if self.is_banded else self.side
+
+    @cached_property
     def grid(self) -> tuple[int, ...]:
         """The numbers of blocks along each axis of frames, down and across."""
         layout = self.image.layout
-        return *layout.frames, *layout.bounds.reduced(self.side).shape
+        lengths = zip(layout.bounds.shape, self._shape, strict=True)
+        return *layout.frames, *(-(-length // side) for length, side in lengths)
 
     def __len__(self) -> int:
         return math.prod(self.grid)
 
     def block(self, number: int) -> Block:
         *index, row, column = map(int, np.unravel_index(number, self.grid))
-        window = Window(row, column, row + 1, column + 1).scaled(self.side)
+        height, width = self._shape
+        window = Window(0, 0, height, width).moved(row * height, column * width)
         return tuple(index), window.clipped(self.image.layout.bounds)
 
-    def number(self, index: Index, block: Window) -> int:
-        return int(np.ravel_multi_index((*index, *block.reduced(self.side)[:2]), self.grid))
+    def parts(self, blocks: list[Block]) -> list[Block]:
+        """What a task pulls, one after another."""
+        if not self.is_banded:
+            return blocks
+        width = math.ceil(max(self.image.tile, 128) * self.image.scale)
+        return [(index, part) for index, band in blocks for part in band.split(self.side, width)]
+
+    def number(self, index: Index, part: Window) -> int:
+        """Of the block that holds it."""
+        position = (*index, part.top // self._shape[0], part.left // self._shape[1])
+        return int(np.ravel_multi_index(position, self.grid))
+
+
+def _band_rows(image: Upscaled, tile: int, cores: int) -> int:
+    """Tall bands waste little on halos. They shrink to bound memory and to use every core."""
+    layout, side = image.layout, tile * image.scale
+    pixels = min(_BAND_TILES * side**2, _BAND_BYTES / (layout.channels * layout.dtype.itemsize))
+    rows = pixels / layout.bounds.right
+    rows = max(rows, min(8 * image.halo * image.scale, 4 * rows))
+    shared = max(layout.bounds.bottom / (2 * cores - 1), 64 * image.scale)
+    return int(min(side, rows, shared))

@@ -1,21 +1,23 @@
 """Writing tiled images with their reduced levels, in one pass and in any order.
 
 A worker halves its own block for as long as the result is made of whole tiles. What is left, a
-64th of the pixels, is gathered in a spool, and `finish` makes the smallest levels from that.
+64th of the pixels, is gathered in a spool, from which threads make the smallest levels last.
 """
 
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import product, tee
 from typing import Any
 
 import numpy as np
 
 from dasksr.core.destination import Draft
-from dasksr.core.image import Index, Layout
+from dasksr.core.image import Block, Index, Layout
 from dasksr.core.window import Window
-from dasksr.formats.spool import Raw, Spool, reopen
+from dasksr.formats.spool import Panels, Raw, reopen
 from dasksr.formats.writer import Receipt, Writer
 from dasksr.imaging.validity import to_dtype
 
@@ -111,11 +113,12 @@ class LevelEncoder(ABC):
 class TiledWriter(Writer):
     encode: LevelEncoder
 
-    def __init__(self, draft: Draft, encoder: LevelEncoder, chunk: int) -> None:
-        self.draft, self.encode, self.chunk = draft, encoder, chunk
+    def __init__(self, draft: Draft, encoder: LevelEncoder, chunk: int, side: int) -> None:
+        """``side`` is that of a tile in the levels that `finish` makes."""
+        self.draft, self.encode, self.chunk, self._side = draft, encoder, chunk, side
         self._spools = {
-            level: Spool(reopen(draft.scratch / f"level-{level}"), encoder.layout_of(level))
-            for level in range(encoder.depth, encoder.levels)
+            n: Panels([reopen(draft.scratch / f"level-{n}")], encoder.layout_of(n), SMALLEST // 2)
+            for n in range(encoder.depth, encoder.levels)
         }
 
     @abstractmethod
@@ -147,17 +150,19 @@ class TiledWriter(Writer):
 
     def sync(self) -> None:
         if spool := self._spools.get(self.encode.depth):
-            os.fsync(spool.file.fileno())
+            os.fsync(spool.files[0].fileno())
 
     def finish(self) -> None:
-        for level, spool in self._spools.items():
+        for level in self._spools:
             layout = self.encode.layout_of(level)
-            for index in np.ndindex(layout.frames):
-                for window in layout.bounds.split(self.chunk):
-                    encoded = self.encode(index, window, spool.read(index, window), level)
-                    self.place(index, window, encoded, level)
+            blocks, again = tee(product(np.ndindex(layout.frames), layout.bounds.split(self._side)))
+            for encoded in self.map(partial(self._encode_spooled, level), again):
+                self.place(*next(blocks), encoded, level)
         self._write_headers()
+
+    def _encode_spooled(self, level: int, block: Block) -> Any:
+        return self.encode(*block, self._spools[level].read(*block), level)
 
     def close(self) -> None:
         for spool in self._spools.values():
-            spool.file.close()
+            spool.close()

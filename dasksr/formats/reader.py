@@ -15,7 +15,7 @@ from dasksr.core.location import Location
 from dasksr.core.machine import check_memory, check_space
 from dasksr.core.metadata.record import Metadata
 from dasksr.core.window import Window
-from dasksr.formats.spool import spooling
+from dasksr.formats.bands import FRAMES_KEPT, by_window
 
 
 class FileImage(Image):
@@ -53,7 +53,8 @@ class FileImage(Image):
     def check_room(self) -> None:
         check_memory(self.name, *self.held)
         if self.is_spooled and not self.random_access:
-            check_space(self.name, self.layout.nbytes // math.prod(self.layout.frames), None)
+            frames = math.prod(self.layout.frames)
+            check_space(self.name, self.layout.nbytes // frames * min(frames, FRAMES_KEPT), None)
 
     @contextmanager
     def open(self) -> Iterator[Reader]:
@@ -68,8 +69,8 @@ class FileImage(Image):
                     return decode(index, window)
 
             if self.is_spooled and not self.random_access:
-                spool = spooling(self.name, self.layout, read, self.band_rows, self.in_order)
-                yield closing.enter_context(spool)
+                bands = by_window(self.layout, read, self.band_rows, self.in_order)
+                yield closing.enter_context(bands)
             else:
                 yield read
 

@@ -1,21 +1,17 @@
 """Raw pixels in a file, for formats that can only be read or written in order."""
 
-import math
 import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
 import numpy as np
 from isal.isal_zlib import crc32
 
-from dasksr.core.image import Index, Layout, Reader
-from dasksr.core.machine import check_space
+from dasksr.core.image import Index, Layout
 from dasksr.core.window import Window
-
-_BAND_BYTES = 4 * 1024**2
 
 
 class Raw(NamedTuple):
@@ -68,6 +64,59 @@ class Spool:
         return is_there and Raw.of(self.read(index, window)).checksum == checksum
 
 
+class Panels:
+    """An image in upright panels, each stored row by row, so that a window is a few long runs.
+
+    What is written is whole panels wide. Threads can work at once on different ``files``.
+    """
+
+    def __init__(self, files: Sequence[IO[bytes]], layout: Layout, columns: int) -> None:
+        self.files, self._locks = files, [threading.Lock() for _ in files]
+        self._frames, self._channels = layout.frames, layout.channels
+        self._height, self._width = layout.bounds.shape
+        self._columns, self._dtype = min(columns, self._width), layout.dtype.newbyteorder("=")
+
+    def _runs(self, index: Index, window: Window) -> Iterator[tuple[Window, int, int]]:
+        """The window's rows in each panel that it touches, with their file's number and offset."""
+        frame = int(np.ravel_multi_index(index, self._frames)) if index else 0
+        columns, pixel = self._columns, self._channels * self._dtype.itemsize
+        across = -(-self._width // columns)
+        for number in range(window.left // columns, -(-window.right // columns)):
+            left, right = number * columns, min(number * columns + columns, self._width)
+            turn, file = divmod(frame * across + number, len(self.files))
+            at = turn * self._height * columns + window.top * (right - left)
+            yield Window(window.top, left, window.bottom, right), file, at * pixel
+
+    def read(self, index: Index, window: Window) -> np.ndarray:
+        pixels = np.empty((*window.shape, self._channels), self._dtype)
+        for area, number, offset in self._runs(index, window):
+            run, part = np.empty((*area.shape, self._channels), self._dtype), area.clipped(window)
+            with self._locks[number]:
+                self.files[number].seek(offset)
+                if self.files[number].readinto(run) != run.nbytes:  # type: ignore[attr-defined]
+                    raise EOFError("a temporary file is incomplete")
+            pixels[part.within(window).slices] = run[part.within(area).slices]
+        return pixels
+
+    def write(self, index: Index, window: Window, pixels: np.ndarray) -> None:
+        for area, number, offset in self._runs(index, window):
+            run = np.ascontiguousarray(pixels[area.within(window).slices], self._dtype)
+            with self._locks[number]:
+                self.files[number].seek(offset)
+                self.files[number].write(run.data)
+                self.files[number].flush()
+
+    def holds(self, index: Index, window: Window, checksum: int) -> bool:
+        """Whether this window's pixels are all there, and have this checksum."""
+        with suppress(EOFError):
+            return Raw.of(self.read(index, window)).checksum == checksum
+        return False
+
+    def close(self) -> None:
+        for file in self.files:
+            file.close()
+
+
 def reopen(path: Path) -> IO[bytes]:
     """For reading and writing anywhere, keeping whatever it holds."""
     path.touch()
@@ -76,49 +125,3 @@ def reopen(path: Path) -> IO[bytes]:
 
 def size_of(file: IO[bytes]) -> int:
     return os.fstat(file.fileno()).st_size
-
-
-@contextmanager
-def spooling(
-    name: str, layout: Layout, decode: Reader, rows: int = 1, in_order: bool = False
-) -> Iterator[Reader]:
-    """Read by window, where ``decode`` gives only full-width bands of a multiple of ``rows``.
-
-    Each band is decoded once, when it is first needed, so that workers need not wait for the
-    whole image. With ``in_order``, none is skipped.
-    """
-    height, width = layout.bounds.shape
-    frame = Layout((height, width, layout.channels), layout.dtype, 2)
-    held: Index | None = None
-    if frame.nbytes <= _BAND_BYTES:
-        whole = np.empty(0)
-
-        def read_small(index: Index, window: Window) -> np.ndarray:
-            nonlocal held, whole
-            if held != index:
-                whole, held = decode(index, frame.bounds), index
-            return whole[window.slices]
-
-        yield read_small
-        return
-    check_space(name, frame.nbytes, None)
-    step = math.ceil(_BAND_BYTES / (frame.nbytes // height) / rows) * rows
-    done: set[int] = set()
-    # The file has no name, so a crash leaves nothing.
-    with tempfile.TemporaryFile(buffering=512) as file:
-        spool = Spool(file, frame)
-
-        def read(index: Index, window: Window) -> np.ndarray:
-            nonlocal held
-            if held != index:
-                held = index
-                done.clear()
-            first = len(done) if in_order else window.top // step
-            for band in range(first, math.ceil(window.bottom / step)):
-                if band not in done:
-                    area = Window(band * step, 0, min(band * step + step, height), width)
-                    spool.write((), area, decode(index, area))
-                    done.add(band)
-            return spool.read((), window)
-
-        yield read

@@ -32,6 +32,7 @@ class Stage(Image):
         )
         self.focus = source.focus
         self.random_access, self.in_order = source.random_access, source.in_order
+        self.shares_reader = source.shares_reader
 
     def needs(self, index: Index, window: Window) -> list[Need]:
         """The pixels that a window is made from."""

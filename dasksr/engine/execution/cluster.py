@@ -20,7 +20,7 @@ from distributed.comm import CommClosedError
 
 from dasksr.core.errors import ClusterError, DasksrError, InputError, blaming
 from dasksr.core.machine import local_memory
-from dasksr.engine.execution import dashboard, dask_internals, signals
+from dasksr.engine.execution import dashboard, dask_internals, results, signals
 from dasksr.engine.execution.extras import going_on_without
 from dasksr.engine.execution.flight import Flight, RunLost, WorkersDied
 from dasksr.engine.execution.pool import Function, Workers
@@ -91,12 +91,12 @@ def _fetch(key: str) -> Function:
         raise RunLost(f"{error}, on worker {distributed.get_worker().address}") from None
 
 
-def run_task(version: str, key: str, item: bytes) -> Any:
+def run_task(version: str, client: str, key: str, number: int, item: bytes) -> bytes:
     if version != __version__:  # This worker joined after the check.
         raise RunLost(_mismatch(f"worker {distributed.get_worker().address}", __version__, version))
     with _fetching:
         function = _fetch(key)
-    return function(pickle.loads(item))
+    return results.handed_back(function(pickle.loads(item)), client, key, number)
 
 
 def _mismatch(who: str, theirs: str | None, ours: str) -> str:
@@ -115,11 +115,12 @@ async def _complaint(check: bytes) -> str | None:
 class ClusterWorkers(Workers):
     is_remote = True
 
-    def __init__(self, client: Any, progress: bool) -> None:
+    def __init__(self, client: Any, progress: bool, local: Workers) -> None:
         super().__init__(progress)
-        self._client = client
+        self._client, self._local = client, local
         self._threads, self._counted_at = -1, -float("inf")
         self._check_versions()
+        self._collector = results.Collector(client)
 
     def _check_versions(self) -> None:
         def version() -> str | None:  # A local function travels whole, and needs no dasksr there.
@@ -151,6 +152,10 @@ class ClusterWorkers(Workers):
     @property
     def cores(self) -> int:
         return max(1, self._threads if self._threads >= 0 else self._count_threads())
+
+    @property
+    def local(self) -> Workers:
+        return self._local
 
     def _count_threads(self) -> int:
         with self._reaching_scheduler():
@@ -186,9 +191,9 @@ class ClusterWorkers(Workers):
     def showing(self) -> AbstractContextManager[None]:
         return dashboard.showing(self._client, self.progress)
 
-    async def _outcome(self, future: Any) -> Any:
+    async def _outcome(self, future: Any, notice: results.Notice) -> Any:
         try:
-            return await self._client.gather(future, asynchronous=True)
+            return await self._collector.collect(future, notice)
         except distributed.KilledWorker:
             raise WorkersDied("every worker that ran it died; they may lack memory") from None
         except (CancelledError, CommClosedError) as error:
@@ -203,14 +208,15 @@ class ClusterWorkers(Workers):
         remote: dict[Future[Any], Any] = {}
 
         def start(item: Any) -> Future[Any]:
-            # As bytes, so that the scheduler need not load an item or search it for keys.
-            arguments = __version__, key, cloudpickle.dumps(item)
             if (number := next(numbers)) % _TIDY_TASKS == _TIDY_TASKS - 1:
                 with going_on_without("tidying the scheduler"):
                     dask_internals.forget_submissions(client)
+            # As bytes, so that the scheduler need not load an item or search it for keys.
+            arguments = __version__, client.id, key, number, cloudpickle.dumps(item)
+            notice = results.expect(key, number)
             with self._reaching_scheduler():
                 future = client.submit(run_task, *arguments, key=(key, number))
-            local = dask_internals.on_client_loop(client, self._outcome(future))
+            local = dask_internals.on_client_loop(client, self._outcome(future, notice))
             remote[local] = future
             local.add_done_callback(remote.pop)
             return local

@@ -10,6 +10,9 @@ from typing import Any
 
 import distributed
 from dask.utils import key_split
+from distributed.worker import get_data_from_worker
+
+_RESULT = "dasksr-result"
 
 POST_TIMEOUT = 2
 
@@ -19,6 +22,9 @@ def share(client: str, key: str, function: bytes | None, dask_scheduler: Any = N
 
     Each worker fetches it when it first needs it. A broadcast would wait for unreachable workers.
     """
+    dask_scheduler.stream_handlers[_RESULT] = lambda worker, to, **message: (
+        dask_scheduler.client_send(to, {"op": _RESULT, "worker": worker, **message})
+    )
     shared = dask_scheduler.task_metadata.setdefault("dasksr", {})
     shared[key] = {"client": client, "function": function}
     for name, entry in list(shared.items()):
@@ -30,6 +36,33 @@ def fetch_shared(key: str) -> bytes:
     """In a task. `distributed.get_client` would leave a client open on every worker."""
     worker, keys = distributed.get_worker(), ["dasksr", key, "function"]
     return distributed.sync(worker.loop, worker.scheduler.get_metadata, keys=keys)
+
+
+def announce(client: str, **message: Any) -> None:
+    """In a task, after :func:`share`. The client has this before it hears that the task ended."""
+    worker = distributed.get_worker()
+    worker.loop.add_callback(worker.batched_send, {"op": _RESULT, "to": client, **message})
+
+
+def listen(client: Any, receive: Callable[..., None]) -> None:
+    """``receive`` gets what a task announces, and the address of its ``worker``."""
+    client._stream_handlers[_RESULT] = receive
+
+
+async def has_result(future: Any) -> bool:
+    """Once its task has ended, which takes no request."""
+    await future._state.wait()
+    return future.status == "finished"
+
+
+async def greet(client: Any, worker: str) -> None:
+    await client.rpc(worker).identity()
+
+
+async def fetch_from(client: Any, worker: str, key: Any) -> Any:
+    """None if it is busy or lacks the result. `Client.gather` has one request out at a time."""
+    answer: Any = await get_data_from_worker(client.rpc, [key], worker)
+    return answer.get("data", {}).get(key)
 
 
 def forget_submissions(client: Any) -> None:

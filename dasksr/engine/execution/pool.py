@@ -31,6 +31,11 @@ class Workers(ABC):
     def cores(self) -> int: ...
 
     @property
+    def local(self) -> "Workers":
+        """A pool in this process, for work on files that only it has open."""
+        return self
+
+    @property
     def memory(self) -> tuple[int, int]:
         """The bytes and the threads of the process that has the least memory to a thread."""
         return local_memory(), self.cores

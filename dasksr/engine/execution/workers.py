@@ -12,6 +12,9 @@ from dasksr.engine.execution.pool import Function, Workers
 
 __all__ = ["Inline", "Threads", "Workers", "choose_workers"]
 
+#: The command may run on a login node, which others use too.
+_MOST_BESIDE_CLUSTER = 8
+
 
 class Threads(Workers):
     """Kernels release the GIL, so threads use every core and cost nothing to start."""
@@ -68,5 +71,6 @@ def choose_workers(
     connecting = (
         cluster.start_local(local_cores(workers)) if client is None else cluster.connect(client)
     )
-    with connecting as connected:
-        yield cluster.ClusterWorkers(connected, progress)
+    local = Threads(min(local_cores(workers), _MOST_BESIDE_CLUSTER))
+    with connecting as connected, local.pool:
+        yield cluster.ClusterWorkers(connected, progress, local)

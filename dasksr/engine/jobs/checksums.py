@@ -7,7 +7,7 @@ import json
 import math
 import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -18,6 +18,7 @@ from dasksr.core.listing import RemoteListing, files_of
 from dasksr.core.location import Location, Url, name_in
 from dasksr.formats.record import START, Seal
 from dasksr.formats.registry import seal_of
+from dasksr.formats.writer import Map
 
 FORMAT = 1
 #: In a store, the file that lists the others. In a file, the first key of the record.
@@ -27,8 +28,6 @@ _LEAST_SPAN, _MOST_SPANS = 32 * 1024**2, 1024
 _TAIL = 65_536
 _MISSING = "has no dasksr checksums; it was cut short, saved by another program, or made by 0.1.0"
 
-#: Such as the built-in `map`, or that of a pool.
-Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 #: A file, an offset and a length.
 Span = tuple[Location, int, int]
 

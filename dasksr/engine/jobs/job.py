@@ -19,7 +19,7 @@ from dasksr.core.window import Window
 from dasksr.engine import estimate
 from dasksr.engine.execution.flight import RunLost, WorkersDied, causes
 from dasksr.engine.execution.workers import Inline, Workers
-from dasksr.engine.jobs.checksums import Map, add_checksums, signature
+from dasksr.engine.jobs.checksums import add_checksums, signature
 from dasksr.engine.jobs.fingerprint import Fingerprint, SourceChanged, output_stamp
 from dasksr.engine.jobs.ledger import DamagedRecord, Entry
 from dasksr.engine.jobs.request import differences, is_outdated, job_record
@@ -230,13 +230,13 @@ class Job:
 
     def _finish(self, draft: Draft, writer: Writer, workers: Workers, report: Report) -> Report:
         self.fingerprint.check(self.image.name)
+        writer.map = workers.local.map
         writer.finish()
         if writer.shared:
             writer.sync()
         report = replace(report, shape=self.output.shape, dropped=self.output.dropped)
         notes = self.notes and self.notes | {"report": asdict(report)}
-        can_reach = writer.shared or not workers.is_remote
-        mapping: Map = partial(workers.map, name="checksum") if can_reach else map
+        mapping = partial((workers if writer.shared else workers.local).map, name="checksum")
         add_checksums(draft.path, notes, mapping, writer.checksums)
         return report
 

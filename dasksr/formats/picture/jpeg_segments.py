@@ -1,8 +1,10 @@
-"""A JPEG file's metadata. libvips handles its pixels, and only some of its segments."""
+"""A JPEG file's metadata. libvips decodes its pixels, and only some of its segments."""
 
 import struct
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
+from io import BytesIO
 from typing import IO
 
 from dasksr.core.image import Layout
@@ -11,7 +13,10 @@ from dasksr.core.metadata.budget import Budget
 from dasksr.core.metadata.record import Metadata, Resolution
 from dasksr.core.metadata.xmp import unread_video
 
-_START, _END, _SCAN = b"\xff\xd8", b"\xff\xd9", 0xDA
+_START, END, _SCAN = b"\xff\xd8", b"\xff\xd9", 0xDA
+_FRAME, _RESTART, _INTERVAL = 0xC0, 0xD0, 0xDD
+#: Between restart markers. In the widest image, these are the most squares that a marker counts.
+INTERVAL_ROWS = 64
 #: Each is a marker, and what its data starts with.
 _JFIF, _EXIF, _COMMENT = (0xE0, b"JFIF\0"), (0xE1, b"Exif\0\0"), (0xFE, b"")
 _XMP, _ICC = (0xE1, b"http://ns.adobe.com/xap/1.0/\0"), (0xE2, b"ICC_PROFILE\0")
@@ -44,7 +49,7 @@ def _segment(marker: int, data: bytes) -> bytes:
 
 def ending_with(record: bytes) -> bytes:
     """A comment, and the end-of-image marker."""
-    return _segment(_COMMENT[0], record) + _END
+    return _segment(_COMMENT[0], record) + END
 
 
 def tidy_header(file: IO[bytes]) -> bytes:
@@ -77,7 +82,7 @@ def check_ending(file: IO[bytes]) -> None:
         return
     file.seek(start)
     while data := file.read(1024**2):
-        if _END in last + data:
+        if END in last + data:
             return
         last = data[-1:]
     raise ValueError("it ends in zeros, before its end marker")
@@ -113,11 +118,28 @@ def read_metadata(file: IO[bytes]) -> Metadata:
     return metadata
 
 
-def new_header(file: IO[bytes], layout: Layout, metadata: Metadata) -> bytes:
-    """What to put before the rest of a file that a codec wrote."""
-    file.seek(len(_START))
-    head = file.read(4)
-    file.seek(int.from_bytes(head[2:]) - 2 if head[1] == _JFIF[0] else -4, 1)
+def coded_rows(jpeg: bytes, number: int) -> bytes:
+    """The pixels of a whole file, as the restart interval of this number in another."""
+    deque(_walk(file := BytesIO(jpeg)), 0)
+    marker = bytes([0xFF, _RESTART + (number - 1) % 8]) if number else b""
+    return marker + jpeg[file.tell() : -len(END)]
+
+
+def new_header(sample: bytes, layout: Layout, metadata: Metadata) -> bytes:
+    """For intervals of `INTERVAL_ROWS` that are coded with the same tables as ``sample``."""
+    height, width = layout.bounds.shape
+    coding = b""
+    for marker, data in _walk(BytesIO(sample)):
+        if marker == _FRAME:
+            data = data[:1] + struct.pack(">HH", height, width) + data[5:]
+            side = 8 * (data[7] >> 4)  # Of the squares that are coded together.
+        elif marker == _SCAN:
+            coding += _segment(_INTERVAL, (INTERVAL_ROWS // side * -(-width // side)).to_bytes(2))
+        coding += _segment(marker, data) * (marker != _JFIF[0])
+    return _START + _described(layout, metadata) + coding
+
+
+def _described(layout: Layout, metadata: Metadata) -> bytes:
     across, down, unit = metadata.resolution or Resolution(1, 1, 1)
     if unit == 3 and (across % 1 or down % 1):  # JFIF holds whole numbers, and inches lose less.
         across, down, unit = across * 2.54, down * 2.54, 2
@@ -134,4 +156,4 @@ def new_header(file: IO[bytes], layout: Layout, metadata: Metadata) -> bytes:
         (_PHOTOSHOP, exif.pack_resources(metadata.photoshop)),
         (_COMMENT, metadata.text.get("Comment", "").encode(errors="surrogateescape")),
     ]
-    return _START + b"".join(_segment(m, start + data) for (m, start), data in segments if data)
+    return b"".join(_segment(m, start + data) for (m, start), data in segments if data)

@@ -29,7 +29,9 @@ _READ = (*_COLOR_CHUNKS, *_TEXT_CHUNKS, *b"IHDR PLTE tRNS sRGB iCCP eXIf pHYs".s
 _GREY, _INDEXED = b"\0", b"\3"
 #: By number of channels.
 _COLOR_TYPES = {1: _GREY, 2: b"\4", 3: b"\2", 4: b"\6"}
-_LESS_THE_ROW_ABOVE = 2
+_LESS_THE_PIXEL_BEFORE, _LESS_THE_ROW_ABOVE = 1, 2
+_ZLIB_HEADER, _LAST_BLOCK, _ADLER_BASE = b"\x78\x01", b"\3\0", 65_521
+_STRIP_BYTES = 512 * 1024
 
 
 def _chunk(kind: bytes, data: bytes) -> bytes:
@@ -169,24 +171,43 @@ def header_as_grey(file: IO[bytes]) -> tuple[bytes, int]:
     return SIGNATURE + _chunk(b"IHDR", header[:9] + _GREY + header[10:]), header[8]
 
 
-def write(file: IO[bytes], layout: Layout, metadata: Metadata, bands: Iterable[np.ndarray]) -> None:
-    """ISA-L deflates four times as fast as libvips' PNG writer, for a tenth more bytes."""
-    file.write(_header(layout, metadata))
-    deflate, above = isal_zlib.compressobj(2), None
-    for band in bands:
-        rows = band.astype(band.dtype.newbyteorder(">"), copy=False)
-        rows = rows.view(np.uint8).reshape(len(band), -1)
+def deflated(pixels: np.ndarray, is_first: bool) -> tuple[list[bytes], int]:
+    """The chunks of a band of rows, which any others can follow, and the Adler-32 of their data.
+
+    ISA-L deflates four times as fast as libvips' PNG writer, for a tenth more bytes.
+    """
+    deflate, adler, chunks = isal_zlib.compressobj(2, wbits=-15), 1, []
+    data, step = _ZLIB_HEADER * is_first, 1 + _STRIP_BYTES // pixels[0].nbytes
+    big_endian, left = pixels.dtype.newbyteorder(">"), pixels[0, 0].nbytes
+    for top in range(0, len(pixels), step):
+        rows = np.ascontiguousarray(pixels[max(top - 1, 0) : top + step], big_endian)
+        rows = rows.view(np.uint8).reshape(len(rows), -1)
         lines = np.empty((len(rows), 1 + rows.shape[1]), np.uint8)
         lines[:, 0] = _LESS_THE_ROW_ABOVE
-        lines[0, 1:] = rows[0] if above is None else rows[0] - above
         np.subtract(rows[1:], rows[:-1], out=lines[1:, 1:])
-        above = rows[-1]
-        if data := deflate.compress(lines):
-            file.write(_chunk(b"IDAT", data))
-    file.write(_chunk(b"IDAT", deflate.flush()) + _chunk(b"IEND", b""))
+        if top:
+            lines = lines[1:]
+        else:  # The row above belongs to another task.
+            lines[0, 0], lines[0, 1:] = _LESS_THE_PIXEL_BEFORE, rows[0]
+            lines[0, 1 + left :] -= rows[0, :-left]
+        adler, data = isal_zlib.adler32(lines, adler), data + deflate.compress(lines)
+        if top + step >= len(pixels):
+            data += deflate.flush(isal_zlib.Z_SYNC_FLUSH)
+        chunks.append(_chunk(b"IDAT", data) if data else b"")
+        data = b""
+    return chunks, adler
 
 
-def _header(layout: Layout, metadata: Metadata) -> bytes:
+def ending(bands: Iterable[tuple[int, int]]) -> bytes:
+    """After `deflated` bands. Each is the length of its data and the Adler-32 of that."""
+    low, high = 1, 0
+    for length, adler in bands:
+        high = (high + (adler >> 16) + length * (low - 1)) % _ADLER_BASE
+        low = (low + (adler & 0xFFFF) - 1) % _ADLER_BASE
+    return _chunk(b"IDAT", _LAST_BLOCK + struct.pack(">HH", high, low)) + _chunk(b"IEND", b"")
+
+
+def new_header(layout: Layout, metadata: Metadata) -> bytes:
     size = struct.pack(">IIB", *layout.bounds.shape[::-1], 8 * layout.dtype.itemsize)
     header, chunks = size + _COLOR_TYPES[layout.channels] + bytes(3), []
     if metadata.icc_profile:

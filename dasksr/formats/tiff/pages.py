@@ -1,6 +1,7 @@
 """Decoding a window of one TIFF page."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import product
 from typing import IO, Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from dasksr.core.location import Location
 from dasksr.core.machine import SMALL
 from dasksr.core.metadata.geo import GDAL_METADATA
 from dasksr.core.window import Window
+from dasksr.formats.recent import Recent
 
 JPEGS = (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
 _APERIO_JPEG_2000 = (33003, 33005)
@@ -91,7 +93,12 @@ def check_tables(page: Any, file_size: int) -> None:
 
 
 def read_samples(
-    page: Any, file: IO[bytes], window: Window, nodata: float | None, shift: int = 0
+    page: Any,
+    file: IO[bytes],
+    window: Window,
+    nodata: float | None,
+    recent: Recent,
+    shift: int = 0,
 ) -> np.ndarray:
     """(rows, columns, samples), as they are stored. ``shift`` moves on by that many bytes."""
     if is_raw(page):
@@ -101,38 +108,65 @@ def read_samples(
         (page.tilelength, page.tilewidth) if page.is_tiled else (page.rowsperstrip, width)
     )
     down, across = -(-height // rows), -(-width // columns)
-    numbers = (
-        (plane * down + y) * across + x
-        for plane in range(planes)
-        for y in range(window.top // rows, -(-window.bottom // rows))
-        for x in range(window.left // columns, -(-window.right // columns))
-    )
-    # GDAL leaves out the tiles that hold only nodata.
-    samples = np.zeros((*window.shape, planes, interleaved), page.dtype)
-    if page.dtype != bool and (marker := as_marker(nodata, page.dtype)) is not None:
-        samples[...] = marker
-    decode = _decode_again if page.is_tiled and segment_bytes(page) <= 1024**2 else _decode
-    for number in numbers:
-        if not (size := page.databytecounts[number]):
+    ys = range(window.top // rows, -(-window.bottom // rows))
+    if _has_plain_strips(page) and all(page.databytecounts[ys.start : ys.stop]):
+        return _read_strips(page, file, ys)[window.moved(-ys.start * rows, 0).slices]
+    samples = np.empty((*window.shape, planes, interleaved), page.dtype)
+    xs = range(window.left // columns, -(-window.right // columns))
+    for plane, y, x in product(range(planes), ys, xs):
+        whole = Window(y * rows, x * columns, y * rows + rows, x * columns + columns)
+        part, number = whole.clipped(window), (plane * down + y) * across + x
+        place = samples[*part.within(window).slices, plane]
+        if not page.databytecounts[number]:  # GDAL leaves out the tiles that hold only nodata.
+            marker = None if page.dtype == bool else as_marker(nodata, page.dtype)
+            place[...] = 0 if marker is None else marker
             continue
-        file.seek(page.dataoffsets[number])
-        if len(data := file.read(size)) < size:
-            raise ValueError("its pixel data runs past the end of the file")
-        if page.compression == COMPRESSION.JPEG and not page.jpegheader and b"\xff\xd9" not in data:
-            raise ValueError("a JPEG tile is cut short")  # The decoder would fill it with grey.
-        segment, (plane, _, top, left, _), _ = decode(page, number, data)
-        whole = Window(top, left, top + rows, left + columns)
-        part = whole.clipped(window)
-        samples[*part.within(window).slices, plane] = segment[0][part.within(whole).slices]
+        decode = partial(_decode, page, file, number)
+        segment = recent.get((page, number), decode) if page.is_tiled else decode()
+        place[...] = segment[part.within(whole).slices]
     return samples.reshape(*window.shape, -1)
 
 
-def _decode(page: Any, number: int, data: bytes) -> Any:
-    return page.decode(data, number, jpegtables=page.jpegtables, jpegheader=page.jpegheader)
+def _stored(page: Any, file: IO[bytes], number: int) -> bytes:
+    file.seek(page.dataoffsets[number])
+    if len(data := file.read(size := page.databytecounts[number])) < size:
+        raise ValueError("its pixel data runs past the end of the file")
+    return data
 
 
-#: A window's halo reaches into the tiles of its neighbours, which are read next.
-_decode_again = lru_cache(maxsize=24)(_decode)
+def _decode(page: Any, file: IO[bytes], number: int) -> np.ndarray:
+    data = _stored(page, file, number)
+    if page.compression == COMPRESSION.JPEG and not page.jpegheader and b"\xff\xd9" not in data:
+        raise ValueError("a JPEG tile is cut short")  # The decoder would fill it with grey.
+    return page.decode(data, number, jpegtables=page.jpegtables, jpegheader=page.jpegheader)[0][0]
+
+
+def _has_plain_strips(page: Any) -> bool:
+    return (
+        not page.is_tiled
+        and page.compression in (*_STREAMED, COMPRESSION.ZSTD)
+        and page.shaped[0] == page.fillorder == 1
+        and page.bitspersample == 8 * page.dtype.itemsize
+        and page.predictor in (1, 2, 3)
+        and page.dtype.kind in "uif"
+        and not page.is_subsampled
+    )
+
+
+def _read_strips(page: Any, file: IO[bytes], numbers: range) -> np.ndarray:
+    """GDAL's strips are often one row each, and tifffile's steps for each would hold the GIL."""
+    rows, (_, _, height, width, interleaved) = page.rowsperstrip, page.shaped
+    row_bytes = width * interleaved * page.dtype.itemsize
+    strips = np.empty((len(numbers), rows * row_bytes), np.uint8)
+    decompress: Any = tifffile.TIFF.DECOMPRESSORS[page.compression]
+    for number, strip in zip(numbers, strips, strict=True):
+        size = len(decompress(_stored(page, file, number), out=strip.data))
+        if size < min(rows, height - number * rows) * row_bytes:
+            raise ValueError(f"its strip {number} is cut short")
+    # The predictor for floats has a byte order of its own.
+    stored = page.dtype if page.predictor == 3 else page.dtype.newbyteorder(page.parent.byteorder)
+    samples = strips.view(stored).reshape(-1, width, interleaved).astype(page.dtype, copy=False)
+    return tifffile.TIFF.UNPREDICTORS[page.predictor](samples, axis=-2, out=samples)
 
 
 def _read_rows(page: Any, file: IO[bytes], window: Window, shift: int) -> np.ndarray:

@@ -14,12 +14,14 @@ from dasksr.core.errors import InputError, blaming
 from dasksr.core.gaps import exact_number
 from dasksr.core.image import Image, Index, Layout, Reader
 from dasksr.core.location import Location
+from dasksr.core.machine import SMALL
 from dasksr.core.metadata.geo import NODATA_TAG, unread_side_cars
 from dasksr.core.metadata.ifd import SHORT, numbers
 from dasksr.core.metadata.record import SAMPLES, Metadata
 from dasksr.core.options import Options
 from dasksr.core.window import Window
 from dasksr.formats.reader import FileImage
+from dasksr.formats.recent import Recent
 from dasksr.formats.side_cars import SideCars
 from dasksr.formats.tiff import old_jpeg
 from dasksr.formats.tiff import pages as tiff_pages
@@ -107,6 +109,10 @@ class TiffImage(FileImage):
         self.in_order = tiff_pages.needs_libtiff(page)
         if old_jpeg.is_old_jpeg(page):
             self.random_access, self.held = False, ("a page of old-style JPEG", 4 * page.nbytes)
+        # Each thread holds a strip or a band of them, so those must be small.
+        is_apart = not (self.random_access or self.in_order or old_jpeg.is_old_jpeg(page))
+        self.shares_reader = is_apart and held <= SMALL and not metadata.pages
+        self._recent = Recent.of(layout, page.tilelength)
 
     def _describe(
         self, name: Location, stack: Stack, page: Any, metadata: Metadata
@@ -164,7 +170,13 @@ class TiffImage(FileImage):
         return found
 
     def decoder(self, closing: ExitStack) -> Reader:
+        if self.shares_reader:
+            return self._read_apart
         return _Decoder(self, closing.enter_context(ExitStack())).read
+
+    def _read_apart(self, index: Index, window: Window) -> np.ndarray:
+        with ExitStack() as closing:
+            return _Decoder(self, closing).read(index, window)
 
 
 class _Decoder:
@@ -191,15 +203,17 @@ class _Decoder:
         location = stack.files[which]
         page, file = tiff_pages.read_header(location, offset, image._token), self._open(location)
         bounds = Window(0, 0, page.imagelength, page.imagewidth)
-        rows, columns = (
-            _mirrored(part, length)
-            for part, length in zip(window.slices, bounds.shape, strict=True)
-        )
-        stored = Window(rows.min(), columns.min(), rows.max() + 1, columns.max() + 1)
+        stored, mirror = window, None
+        if window.clipped(bounds) != window:
+            rows, columns = map(_mirrored, window.slices, bounds.shape)
+            stored = Window(rows.min(), columns.min(), rows.max() + 1, columns.max() + 1)
+            mirror = np.ix_(rows - stored.top, columns - stored.left)
         if old_jpeg.is_old_jpeg(page):
             samples = self._whole_page(location, page)[stored.slices].copy()
         elif not tiff_pages.needs_libtiff(page):
-            samples = tiff_pages.read_samples(page, file, stored, image._nodata, shift)
+            samples = tiff_pages.read_samples(
+                page, file, stored, image._nodata, image._recent, shift
+            )
             if page.photometric == PHOTOMETRIC.YCBCR and not tiff_pages.decodes_to_rgb(page):
                 tags = (tiff_pages.rationals(page, code) for code in (529, 532))
                 samples = ycbcr_to_rgb(samples, page.bitspersample, *tags)
@@ -210,11 +224,13 @@ class _Decoder:
                 self._stream = number, vips.Stream("TIFF", location, page=position, unlimited=True)
             samples = self._stream[1].read(stored, page.dtype)[..., : page.samplesperpixel]
         pixels = self._as_shown(page, samples)
-        if stored != window:
-            pixels = pixels[np.ix_(rows - stored.top, columns - stored.left)]
+        if mirror:
+            pixels = pixels[mirror]
         if stack.mask:
             mask_page = tiff_pages.read_header(location, stack.mask, image._token)
-            mask = tiff_pages.read_samples(mask_page, file, window, None)[..., :1] != 0
+            mask = (
+                tiff_pages.read_samples(mask_page, file, window, None, image._recent)[..., :1] != 0
+            )
             if image.layout.alpha != "mask":  # It has alpha too, which takes the mask in.
                 return np.dstack([pixels[..., :-1], pixels[..., -1:] * mask])
         if image.layout.alpha == "mask":

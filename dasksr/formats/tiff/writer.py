@@ -1,10 +1,11 @@
 """Writing tiled TIFF, COG and OME-TIFF. Workers compress, and one process appends their bytes.
 
-The directories are written last. A COG's tiles are then copied once more, into their order.
+The directories are written last. Threads then copy a COG's tiles once more, into their order.
 """
 
 import math
 import os
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -27,6 +28,7 @@ from dasksr.formats.tiff.tiles import MASK_FIELDS, TILE, TileEncoder, Tiles
 
 _HEADER_SIZE = 16
 _BIG = 4 * 10**9
+_RUN_BYTES = 4 * 1024**2
 _REDUCED, _PAGE, _MASK, _SUB_DIRECTORIES = 1, 2, 4, 330
 #: How GDAL recognises a COG, and learns that it can fetch a tile with its size in one request.
 _COG_NOTES = (
@@ -71,7 +73,7 @@ class TiffWriter(TiledWriter):
                 f"{output.location}: the table of its tiles needs {size} of memory, which is not "
                 "free; write .zarr instead"
             ) from error
-        super().__init__(draft, encoder, chunk)
+        super().__init__(draft, encoder, chunk, 2 * TILE)
         self._path = Path(str(draft.path))
         self._file = reopen(draft.scratch / "tiles" if self._is_cog else self._path)
         self._lead_in = ifd.lead_in(metadata.exif, 2**20).ljust(_HEADER_SIZE, b"\0")
@@ -132,20 +134,34 @@ class TiffWriter(TiledWriter):
         preamble += bytes(len(preamble) % 2)
         start = len(ifd.header(0, big)) + len(preamble)
         # The directories' length does not depend on the offsets in them.
-        file.seek(start + len(ifd.pack(list(self._directories(self._offsets, big)), start, big)))
-        moved = [np.zeros_like(offsets) for offsets in self._offsets]
+        at = start + len(ifd.pack(list(self._directories(self._offsets, big)), start, big))
+        moved, runs = [np.zeros_like(offsets) for offsets in self._offsets], []
         for level in reversed(range(self.encode.levels)):
             tables: Any = (moved[level], self._offsets[level], self._sizes[level])
             new, old, sizes = (np.moveaxis(table, -3, -1) for table in tables)  # Masks in turn.
-            at = file.tell()
-            for number, (offset, size) in enumerate(zip(old.flat, sizes.flat, strict=True)):
-                self._file.seek(int(offset))
-                tile = self._file.read(int(size))
-                new.flat[number] = at + 4
-                at += file.write(int(size).to_bytes(4, "little") + tile + tile[-4:])
-        file.seek(0)
+            old, sizes = old.ravel(), sizes.ravel()
+            starts = np.cumsum(sizes + 8, dtype=np.int64) - (sizes + 8) + at
+            new.flat[:], at = starts + 4, int(starts[-1] + sizes[-1] + 8)
+            count = max(1, _RUN_BYTES // int(sizes.max()))
+            for part in (slice(n, n + count) for n in range(0, len(sizes), count)):
+                runs.append((int(starts[part][0]), old[part], sizes[part]))
+        deque(self.map(self._copy_tiles, runs), 0)
         file.write(ifd.header(start, big) + preamble)
         file.write(ifd.pack(list(self._directories(moved, big)), start, big))
+
+    def _copy_tiles(self, run: tuple[int, np.ndarray, np.ndarray]) -> None:
+        """To follow each other from an offset on, each with GDAL's leader and trailer."""
+        start, offsets, sizes = run
+        data, at = np.empty(int(sizes.sum()) + 8 * len(sizes), np.uint8).data, 0
+        with (self.draft.scratch / "tiles").open("rb") as file:
+            for offset, size in zip(offsets.tolist(), sizes.tolist(), strict=True):
+                file.seek(offset)
+                if file.readinto(data[at + 4 : at + 4 + size]) != size:
+                    raise EOFError("a temporary file is incomplete")
+                data[at : at + 4] = size.to_bytes(4, "little")
+                data[at + 4 + size : at + 8 + size] = data[at + size : at + 4 + size]
+                at += size + 8
+        write_at(self._path, start, data)
 
     def _directories(self, offsets: list[np.ndarray], big: bool) -> Iterator[ifd.Directory]:
         encoder, output = self.encode, self._output
@@ -190,6 +206,12 @@ class TiffWriter(TiledWriter):
                     yield from (main, *masks[:1], *levels, *masks[1:])
                 else:
                     yield main | ({_SUB_DIRECTORIES: levels} if levels else {})
+
+
+def write_at(path: Path, offset: int, data: memoryview) -> None:
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(data)
 
 
 def _tiles(window: Window) -> Window:

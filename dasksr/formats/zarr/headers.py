@@ -13,6 +13,7 @@ from dasksr.core.metadata import ngff
 from dasksr.core.metadata.netcdf import fresh
 from dasksr.formats import pyramid
 from dasksr.formats.output import Output
+from dasksr.formats.zarr.chunks import Chunks
 from dasksr.formats.zarr.reader import GEO_ATTRIBUTES, RECORD
 
 CHUNK = 512
@@ -23,10 +24,11 @@ _DIMENSIONS = "_ARRAY_DIMENSIONS"
 class Level(NamedTuple):
     #: In the store.
     path: str
-    #: Zarr's own metadata object.
-    header: Any
+    chunks: Chunks
     #: With the axes as they are stored.
     layout: Layout
+    #: Whether chunks that hold only the fill value can be left out.
+    has_fill: bool
 
 
 class Headers:
@@ -115,7 +117,7 @@ class Headers:
             fill_value=blank if marker is None else marker.item(),
             **by_format,
         )
-        return Level(path, header, layout)
+        return Level(path, Chunks(header), layout, header.fill_value is not None)
 
     def _compressors(self, itemsize: int) -> list[Any] | None:
         name: Any = self._output.options.compression

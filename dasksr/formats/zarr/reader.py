@@ -3,7 +3,7 @@
 import base64
 import shutil
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -22,8 +22,10 @@ from dasksr.core.metadata import cf, ngff
 from dasksr.core.metadata.record import SAMPLES, Metadata
 from dasksr.core.options import Options
 from dasksr.formats.reader import FileImage
+from dasksr.formats.recent import Recent
 from dasksr.formats.slab import Slab, slab_bytes
 from dasksr.formats.zarr.access import array_at, store_at
+from dasksr.formats.zarr.chunks import Chunks, LocalArray
 
 #: Attributes that viewers read a pixel's size from. Programs differ in the order of their axes.
 _PIXEL_SIZES = ("resolution", "voxel_size", "pixelResolution")
@@ -84,6 +86,13 @@ class ZarrImage(FileImage):
         free = shutil.disk_usage(tempfile.gettempdir()).free
         self.random_access = depth < _DEEP or slab_bytes(layout, self._chunk) > free / 2
         self.held = "a chunk", 2 * self._chunk.nbytes
+        self._local: LocalArray | None = None
+        if isinstance(place, Path):
+            recent = (
+                Recent.of(layout, self._chunk.bounds.bottom) if self.random_access else Recent(0)
+            )
+            with suppress(NotImplementedError):
+                self._local = LocalArray(Chunks(node.metadata), place, recent)
 
     def levels(self) -> list[Image]:
         pyramid = self.metadata.ngff.get("multiscales", [{"datasets": []}])[0]
@@ -101,7 +110,7 @@ class ZarrImage(FileImage):
         header = ".zarray" if self._header.zarr_format == 2 else "zarr.json"
         if not (self._place / header).is_file():
             raise FileNotFoundError("it is not there")
-        array = array_at(self._place, self._header)
+        array = self._local or array_at(self._place, self._header)
         if self.random_access:
             return partial(self.layout.read, array)
         file = closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115

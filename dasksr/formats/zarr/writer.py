@@ -5,7 +5,6 @@ rename to hide it behind.
 """
 
 import os
-import posixpath
 from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import closing, suppress
@@ -21,9 +20,9 @@ from dasksr.core.errors import blaming
 from dasksr.core.image import Index
 from dasksr.core.location import Location
 from dasksr.core.window import Window
+from dasksr.formats import pyramid
 from dasksr.formats.output import Output
 from dasksr.formats.pyramid import LevelEncoder, TiledWriter
-from dasksr.formats.zarr.access import array_in
 from dasksr.formats.zarr.headers import Headers, Level
 
 #: The checksums of so many files are kept, in about 30 MB. Any others are read back at the end.
@@ -41,28 +40,30 @@ class ChunkEncoder(LevelEncoder):
 
     def store(self, level: int, index: Index, window: Window, pixels: np.ndarray) -> dict[str, int]:
         """The CRC-32 of each file that it wrote, by name."""
-        path, header, layout = self.arrays[level]
-        buffers: dict[str, Any] = {}
+        _, chunks, layout, has_fill = self.arrays[level]
         with blaming(self.name, "a worker cannot write the Zarr store here"):
             if level == 0 and not (self.root / UNFINISHED).is_file():  # Or chunks would go astray.
                 raise FileNotFoundError("it does not see the store")
-            if header.fill_value is not None and _holds_only(pixels, header.fill_value):
+            if has_fill and all(_holds_only(part, chunks.fill) for part in (pixels[:1], pixels)):
                 return {}
-            stored_index = tuple(index[axis] for axis in self.order)
-            layout.write(array_in(buffers, header), stored_index, window, pixels)
-            files = {posixpath.join(path, key): data.to_bytes() for key, data in buffers.items()}
+            frame = (None,) * len(index)
+            files = {
+                name: chunks.encode(
+                    layout.stored_order(pixels[*frame, *area.within(window).slices])
+                )
+                for name, area in self.files(level, index, window)
+            }
             destination_at(self.root).put_files(files)
         return {name: deflate_crc32(data) for name, data in files.items()}
 
-    def names(self, level: int, index: Index, window: Window) -> Iterator[str]:
-        """Of the files that hold a block. A block of only the fill value leaves them out."""
-        path, header, layout = self.arrays[level]
-        shape = header.shards or header.chunks
-        side = max(shape[axis] for axis in layout.spatial_axes)
-        for area in window.split(side):
-            key = layout.key(tuple(index[axis] for axis in self.order), area)
-            position = tuple((part.start or 0) // n for part, n in zip(key, shape, strict=True))
-            yield posixpath.join(path, header.encode_chunk_key(position))
+    def files(self, level: int, index: Index, window: Window) -> Iterator[tuple[str, Window]]:
+        """The name and the area of each that holds a block, unless that is all the fill value."""
+        path, chunks, layout, _ = self.arrays[level]
+        stored_index = tuple(index[axis] for axis in self.order)
+        for area in window.split(max(chunks.shape[axis] for axis in layout.spatial_axes)):
+            key = zip(layout.key(stored_index, area), chunks.shape, strict=True)
+            name = chunks.name(tuple((part.start or 0) // length for part, length in key))
+            yield f"{path}/{name}" if path else name, area
 
 
 def _checksum_of(file: Location) -> int | None:
@@ -97,7 +98,8 @@ class ZarrWriter(TiledWriter):
             headers.order,
         )
         destination_at(draft.path).put_files({UNFINISHED: b""})
-        super().__init__(draft, encoder, headers.block)
+        side = headers.block if output.options.shard else pyramid.SMALLEST
+        super().__init__(draft, encoder, headers.block, side)
 
     def _keep(
         self, first: int, index: Index, window: Window, stored: list[dict[str, int]]
@@ -110,7 +112,7 @@ class ZarrWriter(TiledWriter):
 
     def _names(self, first: int, index: Index, window: Window) -> list[str]:
         parts = self._windows(first, window)
-        return [name for level, part in parts for name in self.encode.names(level, index, part)]
+        return [name for level, part in parts for name, _ in self.encode.files(level, index, part)]
 
     def _remember(self, files: dict[str, int]) -> None:
         if len(self.checksums) < _MOST_CHECKSUMS:
