@@ -300,28 +300,31 @@ def test_a_damaged_tile_shows_its_cause(large, view, tmp_path):
 
 def test_abandoned_tiles_are_not_computed_and_the_cache_is_bounded(large, tmp_path, monkeypatch):
     tifffile.imwrite(tmp_path / "in.tif", large, tile=(256, 256))
-    pulled, may_go, pull = [], threading.Event(), sides._pull
+    pulled, has_begun, may_go, pull = [], threading.Event(), threading.Event(), sides._pull
 
     def held(image, task):
-        pulled.append(task[1][:2])
-        may_go.wait(60)
+        if task[1].shape == (512, 512):  # The others warm the kernels.
+            pulled.append(task[1].left // 512)
+            has_begun.set()
+            may_go.wait(60)
         return pull(image, task)
 
     monkeypatch.setattr(sides, "_pull", held)
     monkeypatch.setattr(tiles, "CACHE_BYTES", 10**6)
     with dasksr.view(tmp_path / "in.tif", 4, "nearest", workers=1, labels=False) as viewer:
         address = urlsplit(url := viewer.url)
-        for path in ("0/0/3_3", "0/1/2_2"):
+        for path in ("0/0/9_0", "0/0/8_0", "0/1/3_0"):
             with socket.create_connection((address.hostname, address.port)) as connection:
                 start = f"GET {address.path}tiles/{path}.png HTTP/1.1"
                 connection.sendall(f"{start}\r\nHost: localhost\r\n\r\n".encode())
+                has_begun.wait(60)
                 ask(url, "facts")  # By its answer, the request before it has been read.
         ask(url, "facts")
         may_go.set()
-        for column in (1, 1, 2, 3, 4, 5, 1):
+        for column in (9, 1, 1, 2, 3, 4, 1):
             tile(url, 0, 0, column, 0)
-    # The first two warm the kernels. Three tiles fit, so the first is computed once more.
-    assert pulled[2:] == [(0, 512 * column) for column in (1, 2, 3, 4, 5, 1)]
+    # What had begun is kept. Three tiles fit in the cache, so 1 is computed again.
+    assert pulled == [9, 1, 2, 3, 4, 1]
 
 
 def test_only_the_printed_address_is_answered(small):

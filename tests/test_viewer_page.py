@@ -1,5 +1,6 @@
 """The page of ``dasksr view`` in Chromium, on a desktop's screen and on a phone's."""
 
+import re
 import shlex
 import shutil
 import time
@@ -209,12 +210,30 @@ def test_bands_plane_and_stretch(device, browser, tmp_path):
         assert not screen.faults
 
 
+def test_a_stretch_follows_the_reading(browser, tmp_path, monkeypatch):
+    ramp = np.linspace(0, 4000, 4096).astype(np.uint16)[:, None].repeat(1024, axis=1)
+    Image.fromarray(ramp).save(path := tmp_path / "in.png")
+    slow_down(monkeypatch, 0.15)
+    with (
+        dasksr.view(path, 1, labels=False) as viewer,
+        Screen(browser, viewer.url, DESKTOP) as screen,
+    ):
+        high = screen.page.get_by_label("High end of band 1")
+        assert float(high.input_value()) < 3000
+        expect(high).to_have_value(re.compile(r"^39\d\d"))
+
+
+def slow_down(monkeypatch, seconds):
+    """For each block of a scan, as a huge file would."""
+    reduce = Scan._reduce
+    monkeypatch.setattr(Scan, "_reduce", lambda *given: (time.sleep(seconds), reduce(*given)))
+
+
 def test_progress_and_damage_are_shown(browser, tmp_path, monkeypatch):
     pixels = np.tile(data.camera().clip(99), (8, 8))
     Image.fromarray(pixels).save(path := tmp_path / "in.png", compress_level=1)
     path.write_bytes((whole := path.read_bytes())[: -(10**5)] + bytes(10**5 - 12) + whole[-12:])
-    reduce = Scan._reduce
-    monkeypatch.setattr(Scan, "_reduce", lambda *given: (time.sleep(0.4), reduce(*given)))
+    slow_down(monkeypatch, 0.4)
 
     def rows_shown(screen):
         return (decode(screen.page.screenshot(clip=screen.box))[:, 400, 0] >= 99).mean()

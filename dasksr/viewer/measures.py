@@ -40,7 +40,7 @@ class Measures:
         return a * x + b * y + c, d * x + e * y + f
 
     def place_in_words(self, x: float, y: float) -> str:
-        words = f"x {math.floor(x):,}  y {math.floor(y):,}".replace(",", "")
+        words = f"x {math.floor(x)}  y {math.floor(y)}"
         if not self._transform:
             return words
         size = math.hypot(*self._transform[::3])

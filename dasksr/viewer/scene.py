@@ -73,9 +73,9 @@ class Scene:
         """Load the kernels, or on the first run compile them, before the user zooms in."""
         selection = Selection(self.image, (0,) * len(self.image.layout.frames))
         channels = self.sides.computed_for(selection.channels)
+        corner = Window(0, 0, 64, 64).clipped(self.image.layout.bounds)
         for side in range(len(self.sides.images)):
-            with suppress(DasksrError, NotYet):
-                self.tiles.enlarged(Tile(side, selection.frames[0], channels, 0, 0, 0))
+            self.sides.pull(side, channels, selection.frames[0], corner, self.tiles.overview.fetch)
 
     async def tile(
         self, selection: Selection, side: int, level: int, row: int, column: int

@@ -43,7 +43,6 @@ class Viewer:
         routes: Any = [(".*", Handler, {"scene": self._scene, "token": token})]
         server = HTTPServer(Application(routes, log_function=lambda _: None), max_body_size=1024)
         server.add_sockets(self._sockets)
-        self._scene.tiles.pool.submit(self._scene.warm_up)
         await self._stop.wait()
         server.stop()
         await server.close_all_connections()

@@ -40,7 +40,7 @@ def fitted(overview: Overview, selection: Selection, view: Window | None) -> dic
         "takesClasses": selection.takes_classes,
         "byClass": selection.takes_classes and len({*np.concatenate([*values])}) > 2,
         "isTransparent": bool(look.layout.alpha or look.layout.may_have_gaps or look.palette),
-        "isSettled": progress == 1,
+        "sampled": progress,
         "notes": look.color_notes,
     }
 

@@ -60,7 +60,7 @@ class Tiles:
         if not is_computed:
             return await self.in_pool(self._reduced, tile)
         if tile.level == 0:
-            return await self.in_pool(self.enlarged, tile)
+            return await self.in_pool(self._enlarged, tile)
         corners = product((2 * tile.row, 2 * tile.row + 1), (2 * tile.column, 2 * tile.column + 1))
         finer = (tile._replace(level=tile.level - 1, row=r, column=c) for r, c in corners)
         tasks = {part: asyncio.create_task(self.get(part)) for part in finer if self._window(part)}
@@ -84,7 +84,7 @@ class Tiles:
         patch = self.overview.patch(tile.frame, tile.level, window)
         return self._kept(tile, patch._replace(pixels=picked(patch.pixels, tile.channels)))
 
-    def enlarged(self, tile: Tile) -> Patch:
+    def _enlarged(self, tile: Tile) -> Patch:
         image, geometry = self.sides.first, Geometry(self.sides.first, tile.frame)
         window = self._window(tile)
         assert window

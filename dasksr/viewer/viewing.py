@@ -1,6 +1,7 @@
 """``dasksr.view``."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any, Unpack
 
@@ -78,6 +79,9 @@ def view(
             sides, _MOST_THREADS if chosen.is_remote else min(chosen.cores, _MOST_THREADS)
         )
         closing.callback(tiles.pool.shutdown, cancel_futures=True)
+        background = closing.enter_context(ThreadPoolExecutor(1))
         closing.callback(chosen.stopping.set)
         given = [{"scale": scale, "model": model, **keywords} for model in models]
-        return Viewer(Scene(location, tiles, given), port, closing)
+        scene = Scene(location, tiles, given)
+        background.submit(scene.warm_up)  # If that fails, the tiles will show why.
+        return Viewer(scene, port, closing)

@@ -5,13 +5,16 @@ import { request, showFault } from "./server.js";
 
 const AT_ONCE = 5; // A browser opens six connections to a server, and the readout needs one.
 const PAUSE = 100; // In milliseconds, before a tile that is not whole is asked for again.
+const GATHERING = 150; // How long a tile may wait for others, to be drawn with them.
 
 export class Loader {
   entries = new Set();
+  #painted = [];
+  #due = 0;
 
-  /** `urgency(tile)` is 0 for a tile that is not wanted. `changed` is called after each answer. */
-  constructor(urgency, changed) {
-    Object.assign(this, { urgency, changed });
+  /** `urgency(tile)` is 0 for a tile that is not wanted. `changed` must lead to an `update`. */
+  constructor({ urgency, changed, repainted }) {
+    Object.assign(this, { urgency, changed, repainted });
   }
 
   add(job) {
@@ -33,13 +36,15 @@ export class Loader {
     for (const entry of this.entries) {
       const { tile } = entry.job;
       entry.urgency = this.urgency(tile);
+      const isDone = entry.progress === 1 && tile.loaded && !this.#painted.includes(entry);
       // OpenSeadragon empties the canvas of a tile that it drops, and later asks anew.
-      if ((entry.progress === 1 && tile.loaded) || entry.canvas?.width === 0) this.entries.delete(entry);
+      if (isDone || entry.canvas?.width === 0) this.entries.delete(entry);
       else if (entry.urgency) wanted.push(entry);
       else entry.sent?.abort();
     }
     wanted.sort((a, b) => b.urgency - a.urgency || a.notBefore - b.notBefore
       || a.job.tile.squaredDistance - b.job.tile.squaredDistance);
+    this.#handOver(wanted.every((entry) => entry.progress !== null && !entry.sent));
     let free = AT_ONCE - wanted.filter((entry) => entry.sent).length;
     for (const entry of wanted) {
       // To finish the backdrop may take reading the whole file, which must not slow the view.
@@ -48,6 +53,17 @@ export class Loader {
       if (isDue && free-- > 0) this.#send(entry);
     }
     return wanted;
+  }
+
+  /** Each new tile makes OpenSeadragon draw the whole screen, so it gets several at a time. */
+  #handOver(isLast) {
+    if (!this.#painted.length || (!isLast && performance.now() < this.#due)) return;
+    for (const entry of this.#painted.splice(0)) {
+      if (!this.entries.has(entry)) continue;
+      if (!entry.isHandedOver) entry.job.finish(entry.canvas.getContext("2d"), null, "context2d");
+      entry.isHandedOver = true;
+    }
+    this.repainted();
   }
 
   async #send(entry) {
@@ -76,7 +92,7 @@ export class Loader {
     this.changed();
   }
 
-  /** OpenSeadragon gets the canvas once. A later answer is painted over the one before. */
+  /** A tile keeps one canvas. A later answer is painted over the one before. */
   #paint(entry, draw) {
     const isNew = !entry.canvas, { width, height } = entry.job.tile.sourceBounds;
     entry.canvas ??= Object.assign(document.createElement("canvas"), {
@@ -85,7 +101,10 @@ export class Loader {
     const context = entry.canvas.getContext("2d");
     if (!isNew) context.clearRect(0, 0, entry.canvas.width, entry.canvas.height);
     draw(context);
-    if (isNew) entry.job.finish(context, null, "context2d");
+    if (this.#painted.push(entry) === 1) {
+      this.#due = performance.now() + GATHERING;
+      setTimeout(this.changed, GATHERING + 5);
+    }
   }
 }
 

@@ -55,17 +55,18 @@ picture.addEventListener("rest", () => {
 });
 picture.addEventListener("load", () => {
   const { progress } = picture, isWhole = $("main").ariaBusy === "false";
-  $("#reading").hidden = progress === null;
-  $("#reading progress").value = progress ?? 0;
+  $("#reading").hidden = progress === 1;
+  $("#reading progress").value = progress;
   $("#reading span").textContent = `${Math.floor(100 * progress)}%`;
-  $("#hint").hidden = !names.length || progress !== null || picture.level < facts.sourceLevel;
-  if (needsMeasuring && (isWhole || progress !== null)) {
+  $("#hint").hidden = !names.length || progress < 1 || picture.level < facts.sourceLevel;
+  if (needsMeasuring && (isWhole || progress < 1)) {
     needsMeasuring = false;
     measure();
   }
-  // The first stretch came from the part of the file that had been read by then.
-  if (isWhole && panel.look.isSettled === false && picture.level >= facts.sourceLevel) {
-    panel.look.isSettled = null;
+  // A stretch that came from a part of the file is chosen again as more is read.
+  const { look } = panel;
+  if (look === picture.look && look.sampled < 1 && picture.scanned >= Math.min(look.sampled + 0.25, 1)) {
+    look.sampled = 1;
     panel.fit();
   }
 });

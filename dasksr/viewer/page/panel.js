@@ -7,7 +7,8 @@ const copyOf = (template) => $(template).content.firstElementChild.cloneNode(tru
 export class Panel {
   /** Without bands, the server picks them. */
   bands = [];
-  /** What the server says of the plane and the bands. Its ranges are the stretch. */
+  /** What the server says of the plane and the bands. Its `ranges` are the stretch, and `sampled`
+   * is the share of the file that had been read when they were chosen. */
   look = null;
 
   /** `draw` shows the picture anew, and `view` gives what is on screen. */
@@ -42,9 +43,9 @@ export class Panel {
     $("main").ariaBusy = true;
     const choice = String(Object.values(this.choice)), look = await ask("look", { ...this.choice, view });
     if (choice !== String(Object.values(this.choice))) return; // A newer call follows.
-    const { ranges, byClass, isSettled, bands } = this.look ?? {};
-    const isKept = keeps && isSettled && String(bands) === String(look.bands);
-    this.look = isKept ? { ...look, ranges, byClass, isSettled } : look;
+    const { ranges, byClass, sampled, bands } = this.look ?? {};
+    const isKept = keeps && sampled === 1 && String(bands) === String(look.bands);
+    this.look = isKept ? { ...look, ranges, byClass, sampled } : look;
     this.#fill();
     await this.draw();
   });
@@ -72,6 +73,7 @@ export class Panel {
     $("#classes").hidden = !look.takesClasses;
     $("#classes input").checked = look.byClass;
     fillList($("#notes"), [...facts.notes, ...look.notes]);
+    $("#display").hidden = !count && $("#planes").hidden && !$("#notes").children.length;
   }
 
   #bandRow(place) {
@@ -93,7 +95,7 @@ export class Panel {
       input.value = range ? Number(range[end].toPrecision(6)) : "";
       input.onchange = () => {
         if (Number.isFinite(input.valueAsNumber) && input.valueAsNumber !== range[1 - end]) {
-          [range[end], look.isSettled] = [input.valueAsNumber, true];
+          [range[end], look.sampled] = [input.valueAsNumber, 1];
           this.draw();
         } else input.value = range[end];
       };

@@ -30,10 +30,17 @@ class SharpDrawer extends OpenSeadragon.CanvasDrawer {
 /** It sends "move" with each change of view, "rest" after the last, and "load" as tiles come. */
 export class Picture extends EventTarget {
   split = 0.5;
+  /** The share that has been read of what the view needs, and of the whole plane. */
+  progress = 1;
+  scanned = 0;
   #layers = [];
   /** The layers before a change of bands or plane. They stay until the new ones are there. */
   #retired = [];
-  #loader = new Loader((tile) => this.#urgency(tile), () => this.#refresh());
+  #loader = new Loader({
+    urgency: (tile) => this.#urgency(tile),
+    changed: () => this.#load(false),
+    repainted: () => this.viewer.forceRedraw(),
+  });
 
   constructor(facts) {
     super();
@@ -70,14 +77,14 @@ export class Picture extends EventTarget {
     for (const layer of this.#layers) this.#loader.forget(layer.source);
     this.#remove(this.#retired.length ? this.#layers : []);
     this.#retired = this.#retired.length ? this.#retired : this.#layers;
-    [this.#layers, this.look] = [layers, look];
+    [this.#layers, this.look, this.scanned] = [layers, look, 0];
     $("#picture").classList.toggle("transparent", look.isTransparent);
     if (isNew) {
       this.#remove(this.#retired);
       this.viewport.goHome(true);
     }
     this.#moved();
-    this.#refresh();
+    this.viewer.forceRedraw();
     $("main").ariaBusy = true;
   }
 
@@ -162,21 +169,19 @@ export class Picture extends EventTarget {
     return Math.min(overlap("x", "width"), overlap("y", "height")) > 0.01 ? 2 : 0;
   }
 
-  #refresh() {
-    this.#load(false);
-    this.viewer.forceRedraw();
-  }
-
   #load(isDrawn) {
     if (!this.look) return;
-    const waiting = this.#loader.update().filter((entry) => entry.urgency === 2);
+    const wanted = this.#loader.update(), waiting = wanted.filter((entry) => entry.urgency === 2);
     const isMoving = !this.viewport.getBounds(true).equals(this.viewport.getBounds());
     const isBusy = waiting.length > 0 || isMoving;
     if (isBusy || isDrawn) $("main").ariaBusy = isBusy;
-    if (isDrawn && !isMoving && waiting.every((entry) => entry.progress !== null)) this.#remove(this.#retired);
-    const shares = waiting.map((entry) => entry.progress ?? 1).filter((share) => share < 1);
-    /** If the view waits for the file to be read: the share that has been. */
-    this.progress = shares.length ? Math.min(...shares) : null;
+    else if ($("main").ariaBusy === "true") this.viewer.forceRedraw();
+    const isAnswered = waiting.every((entry) => entry.progress !== null);
+    if (isDrawn && !isMoving && isAnswered) this.#remove(this.#retired);
+
+    const least = (entries, unknown) => Math.min(1, ...entries.map((e) => e.progress ?? unknown));
+    this.progress = least(waiting, 1);
+    if (isDrawn) this.scanned = least(wanted.filter((entry) => entry.job.tile.level === 0), 0);
     this.dispatchEvent(new Event("load"));
   }
 }
