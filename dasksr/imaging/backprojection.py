@@ -6,6 +6,8 @@ residual over the output (Bevilacqua et al. 2013, equation 5). With ``A = H P``,
 is applied as one short low-resolution filter, and the halo hardly grows with N.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from dasksr.imaging.degradation import Degradation
@@ -25,6 +27,13 @@ class BackProjection:
         self.degradation = degradation
         self.iterations = iterations
         self.spread = spread or lanczos(degradation.scale)
+        #: How far :meth:`refine` reaches, in low-resolution pixels.
+        self.halo = (
+            degradation.radius + self.filter.radius + self.spread.radius if iterations else 0
+        )
+
+    @cached_property
+    def filter(self) -> Filter:
         response = self._round_trip()
         step = np.ones_like(response)
         if np.abs(1 - response).max() > 1.001:
@@ -32,14 +41,10 @@ class BackProjection:
             # without end. Landweber's step converges for every PSF.
             step = response.conj() / np.abs(response).max() ** 2
         spectrum = np.zeros_like(response)
-        for _ in range(iterations):
+        for _ in range(self.iterations):
             spectrum += step * (1 - response * spectrum)
         #: ``F``.
-        self.filter = _short_filter(spectrum)
-        #: How far :meth:`refine` reaches, in low-resolution pixels.
-        self.halo = (
-            degradation.radius + self.filter.radius + self.spread.radius if iterations else 0
-        )
+        return _short_filter(spectrum)
 
     def _round_trip(self) -> np.ndarray:
         """The frequency response of ``A``."""

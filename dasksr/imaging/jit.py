@@ -6,16 +6,30 @@ after editing an ``inline`` function or an intrinsic.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
+
+
+class _QuickCache(FunctionCache):
+    """Loads a kernel without importing numba's whole compiler and SciPy, which takes 0.3 s.
+
+    This is the package's only use of numba's internals, and a test fails if it stops working.
+    """
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        lean = context.subtarget(refresh=partial(rtsys.initialize, context))
+        return super().load_overload(signature, lean)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls. It releases the GIL."""
     compiled = numba.njit(function, nogil=True, error_model="numpy")
     try:
-        compiled.enable_caching()
+        compiled._cache = _QuickCache(function)
     except RuntimeError:
         # No folder is writable, as on some cluster nodes: compile in each process instead.
         return compiled

@@ -291,54 +291,69 @@ class Resampler:
         (rows, down), (columns, across) = passes
 
         def resample(pixels: np.ndarray) -> np.ndarray:
-            turned = _mix_rows(pixels.reshape(len(pixels), -1), rows, down)
-            if pixels.ndim == 2:
-                return _mix_rows(turned, columns, across)
-            count = pixels.shape[2]
-            planes = np.empty((count, *wanted.shape), turned.dtype)
-            for channel, plane in enumerate(planes):
-                _mix_rows(turned, columns * count + channel, across, plane)
-            return planes
+            shape, samples = pixels.shape[2:], as_samples(np.atleast_3d(pixels), "C")
+            if samples.dtype == np.float64:
+                planes = _mix_rows(_mix_rows(samples, rows, down), columns, across)
+                return np.moveaxis(planes, -1, 0).copy().reshape(*shape, *wanted.shape)
+            width, count = samples[0].size, samples.shape[2]
+            band = simd.aligned((2 * LANES, (width // LANES + 1 | 1) * LANES)).reshape(2, LANES, -1)
+            band[:], planes = 0, _floats(count, *wanted.shape)
+            taps = rows * width, down, columns * count * LANES, across.astype(np.float32)
+            _resample(samples.ravel(), width, *taps, band, simd.aligned((LANES, LANES)), planes)
+            return planes.reshape(*shape, *wanted.shape)
 
         return resample
 
 
 @kernel
-def _mix_and_turn(
-    source: np.ndarray, starts: np.ndarray, taps: np.ndarray, rows: np.ndarray, result: np.ndarray
+def _resample(
+    source: np.ndarray,
+    length: int,
+    row_starts: np.ndarray,
+    down: np.ndarray,
+    column_starts: np.ndarray,
+    across: np.ndarray,
+    band: np.ndarray,
+    square: np.ndarray,
+    planes: np.ndarray,
 ) -> None:
-    """A few rows at a time, which are still in the cache when they are written as columns."""
-    width, height = result.shape
-    for step in range(0, height, LANES):
-        first, count = max(min(step, height - LANES), 0), min(LANES, height)
-        for y in range(count):
-            _mix(source, starts[first + y], taps[first + y], rows[y, :width])
-        whole = width - width % LANES if count == LANES else 0
-        for x in range(0, whole, LANES):
-            simd.transpose(rows, x, rows.shape[1], result, x * height + first, height)
-        for x in range(whole, width):
-            for y in range(count):
-                result[x, first + y] = rows[y, x]
+    """Sixteen rows at a time. They are turned, so that one vector holds a column of them."""
+    (count, height, width), rows, turned = planes.shape, band[0], band[1]
+    for top in range(0, height, LANES):
+        tall = min(LANES, height - top)
+        for y in range(tall):
+            _mix(source, row_starts[top + y], down[top + y], rows[y, :length])
+        for x in range(0, length, LANES):
+            simd.transpose(rows, x, rows.shape[1], turned, x * LANES, LANES)
+        for channel in range(count):
+            for left in range(0, width, LANES):
+                wide = min(LANES, width - left)
+                for x in range(wide):
+                    column = _mix_column(turned, channel, column_starts[left + x], across[left + x])
+                    simd.store(square, x * LANES, column)
+                if tall == wide == LANES:
+                    at = (channel * height + top) * width + left
+                    simd.transpose(square, 0, LANES, planes, at, width)
+                    continue
+                for y in range(tall):
+                    for x in range(wide):
+                        planes[channel, top + y, left + x] = square[x, y]
 
 
-def _mix_rows(
-    plane: np.ndarray, positions: np.ndarray, taps: np.ndarray, result: np.ndarray | None = None
-) -> np.ndarray:
-    """The result is transposed, so two calls resample both axes."""
-    plane, width = as_samples(plane, "C"), plane.shape[1]
-    if result is None:
-        result = np.empty((width, len(positions)), working_type(plane.dtype))
-    if plane.dtype == np.float64:
-        level = plane[positions[:, positions.shape[1] // 2]]  # Differences keep a flat area flat.
-        terms = (
-            (plane[run] - level) * weights[:, None]
-            for run, weights in zip(positions.T, taps.T, strict=True)
-        )
-        result[:] = (level + sum(terms)).T
-    else:
-        rows = simd.aligned((LANES, (width // LANES + 1 | 1) * LANES))
-        _mix_and_turn(plane.ravel(), positions * width, taps, rows, result)
-    return result
+@inline
+def _mix_column(turned: np.ndarray, channel: int, starts: np.ndarray, taps: np.ndarray) -> Any:
+    level, total = simd.load(turned, starts[len(taps) // 2] + channel * LANES), simd.splat(0.0)
+    for k in range(len(taps)):
+        difference = simd.load(turned, starts[k] + channel * LANES) - level
+        total = simd.add_product(total, difference, taps[k])
+    return level + total
+
+
+def _mix_rows(pixels: np.ndarray, positions: np.ndarray, taps: np.ndarray) -> np.ndarray:
+    """For float64. Rows become columns, so two calls resample both axes."""
+    level = pixels[positions[:, positions.shape[1] // 2]]  # Differences keep a flat area flat.
+    runs = zip(positions.T, taps.T[..., None, None], strict=True)
+    return (level + sum((pixels[run] - level) * weights for run, weights in runs)).swapaxes(0, 1)
 
 
 def bicubic(scale: int) -> Interpolator:

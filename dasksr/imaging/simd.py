@@ -292,7 +292,7 @@ def transpose_rows(builder: Any, table: Any, numbers: Any, offset: Any, result: 
 
 @_primitive(lambda *_: types.none)
 def transpose(builder: Any, source: Any, at: Any, pitch: Any, *target: Any) -> None:
-    """Copy 16 x 16 values with rows and columns swapped. Each side is an array, offset and pitch."""
+    """Copy a square of 16 x 16, transposed. Each side is an array, an offset and a pitch."""
     vectors = [builder.load(row, align=4) for row in _square(builder, source, at, pitch)]
     _store_transposed(builder, vectors, *target)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -49,26 +50,39 @@ def holds_model(path: Location) -> bool:
 @contextmanager
 def reading(path: Path) -> Iterator[tuple[dict[str, Any], Arrays]]:
     """Yield a verified header and arrays. An error in the block is blamed on the model too."""
-    import zarr
-
     if not holds_model(path):
         cause = "is damaged or holds no dasksr model" if is_zarr(path) else "is not a dasksr model"
         raise InputError(f"{path}: {cause}")
     with blaming(path, "the model is damaged"):
-        group = zarr.open_group(path, mode="r", zarr_format=3)
-        header: dict[str, Any] = dict(group.attrs[_KEY])  # type: ignore[arg-type]
+        header = json.loads((path / "zarr.json").read_bytes())["attributes"][_KEY]
         version, expected = header.pop("format"), header.pop("hash")
         if version > FORMAT_VERSION:
             raise InputError(
                 f"{path}: the model has format version {version}, which is newer than this "
                 f"dasksr reads ({FORMAT_VERSION}); upgrade dasksr"
             )
-        # File managers leave files such as .DS_Store, and `members` would warn of each.
-        names = [file.parent.relative_to(path).as_posix() for file in path.glob("*/**/zarr.json")]
-        stored = {name: node for name in names if isinstance(node := group[name], zarr.Array)}
-        if sum(array.nbytes for array in stored.values()) > MAX_BYTES:
+        nodes = {file.parent: json.loads(file.read_bytes()) for file in path.glob("*/**/zarr.json")}
+        kinds = {
+            folder: (np.dtype(node["data_type"]).newbyteorder("<"), node["shape"])
+            for folder, node in nodes.items()
+            if node["node_type"] == "array"
+        }
+        if sum(dtype.itemsize * math.prod(shape) for dtype, shape in kinds.values()) > MAX_BYTES:
             raise InputError(f"{path}: the model is larger than the limit of 2 GiB")
-        arrays = {name: np.asarray(array[...]) for name, array in stored.items()}
+        arrays = {
+            folder.relative_to(path).as_posix(): _read_array(folder, *kind)
+            for folder, kind in kinds.items()
+        }
         if content_hash(header, arrays) != expected:
             raise ValueError("its content does not match its hash")
         yield header, arrays
+
+
+def _read_array(folder: Path, dtype: np.dtype, shape: list[int]) -> np.ndarray:
+    """The one chunk that `write` makes. Importing Zarr would be a quarter of a small job's time."""
+    from imagecodecs import blosc_decode
+
+    array, chunk = np.zeros(shape, dtype), folder.joinpath("c", *"0" * len(shape))
+    if chunk.exists():  # Zarr stores no chunk of zeros.
+        blosc_decode(chunk.read_bytes(), out=array.reshape(-1).view(np.uint8))
+    return array

@@ -109,7 +109,9 @@ class Resampled(Stage):
         }
         is_whole = len(colors) == layout.channels and not (gaps.any() or layout.clip_range)
         exacts = resample(pixels) if is_whole else map(resample, colors.values())  # Spares copies.
-        planes = [rounded(p, lows[c], layout.limits[1]) for c, p in zip(colors, exacts, strict=True)]
+        planes = [
+            rounded(p, lows[c], layout.limits[1]) for c, p in zip(colors, exacts, strict=True)
+        ]
         output = (
             to_samples(planes, area, layout.dtype, layout.marks) if planes else pixels[own][..., :0]
         )
