@@ -23,7 +23,7 @@ import dasksr
 from dasksr.core.window import Window
 from dasksr.engine.execution.cluster import start_local
 from dasksr.formats.tiff.codec import compress, predicted_tile
-from dasksr.models import BUILTIN_NAMES, DEFAULT_MODEL
+from dasksr.models import BUILTIN_NAMES, CONTROL_NAMES, DEFAULT_MODEL
 
 CORES = len(os.sched_getaffinity(0))
 IN_MEMORY, ON_DISK = ("NumPy", "Dask", "xarray"), ("CLI", "Batch", "Cluster")
@@ -230,7 +230,7 @@ if __name__ == "__main__":
     parsed = parse_arguments(
         __doc__,
         parts="large,awkward,commands",
-        models=",".join(BUILTIN_NAMES),
+        models=",".join(name for name in BUILTIN_NAMES if name not in CONTROL_NAMES),
         awkward=DEFAULT_MODEL,
         seconds=10.0,
         rounds=2,

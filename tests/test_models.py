@@ -11,7 +11,7 @@ from skimage import data
 
 import dasksr
 from dasksr import DasksrError
-from dasksr.models import BUILTIN_FOLDER, BUILTIN_NAMES, builtin_path, store
+from dasksr.models import BUILTIN_FOLDER, BUILTIN_NAMES, CONTROL_NAMES, builtin_path, store
 
 each_builtin = pytest.mark.parametrize("scale", [2, 3, 4])
 
@@ -66,7 +66,7 @@ def test_damage_is_found(damage, tmp_path):
 
 
 @each_builtin
-@pytest.mark.parametrize("name", BUILTIN_NAMES)
+@pytest.mark.parametrize("name", [name for name in BUILTIN_NAMES if name not in CONTROL_NAMES])
 def test_builtin_models_beat_lanczos(name, scale, photo):
     scores = dasksr.evaluate(photo, name, scale)["mean"]
     assert scores["model"]["psnr"] > scores["lanczos"]["psnr"] + 0.5
