@@ -230,6 +230,10 @@ def test_the_time_budget_ends_training_and_a_checkpoint_resumes_it(
         assert np.array_equal(resumed.arrays["pass1"][name], weights)
     with pytest.raises(DasksrError, match=r"state\.npz: .* other images or settings"):
         dasksr.train(examples, "conv", psf="area", **options)
+    released = dict(np.load(options["checkpoint"])) | {"format": 1, "fingerprint": "of old weights"}
+    np.savez(options["checkpoint"], **released)
+    resumed = dasksr.train(examples, "conv", steps=first.training["steps"], **options)
+    assert np.array_equal(resumed.arrays["pass1"]["first"], first.arrays["pass1"]["first"])
     options["checkpoint"].write_text("something else")
     with pytest.raises(DasksrError, match=r"state\.npz: is not a training checkpoint"):
         dasksr.train(examples, "conv", **options)

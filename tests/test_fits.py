@@ -102,16 +102,17 @@ def test_an_alternate_sky_and_a_cubes_depth():
 
 
 @pytest.mark.parametrize("region", [None, (11, 6, 24, 20)])
-def test_a_star_keeps_its_place_on_the_sky(region, tmp_path):
+@pytest.mark.parametrize(("scale", "gain"), [(3, 9), (1.5, 2.25), ((2, 3.25), 6.5)])
+def test_a_star_keeps_its_place_on_the_sky(region, scale, gain, tmp_path):
     rows, columns = np.indices((32, 44))
     star = np.exp(-((columns - 24.3) ** 2 + (rows - 15.6) ** 2) / 8).astype("f4")
     fits.writeto(source := tmp_path / "in.fits", star, header_of(SKIES["sip"]), checksum=True)
-    dasksr.upscale_file(source, out := tmp_path / "out.fits", 3, region=region, **QUICK)
+    dasksr.upscale_file(source, out := tmp_path / "out.fits", scale, region=region, **QUICK)
     pixels, header = read(out)
     centre = [np.average(places, weights=pixels) for places in np.indices(pixels.shape)[::-1]]
     found = sky(fits.getheader(source)).all_world2pix(sky(header).all_pix2world([centre], 0), 0)
     assert found[0] == pytest.approx([24.3, 15.6], abs=0.05)
-    assert pixels.sum() / 9 == pytest.approx(star.sum(), rel=0.01)
+    assert pixels.sum() / gain == pytest.approx(star.sum(), rel=0.01)
     assert "CHECKSUM" not in header
     assert [*dasksr.verify(out).values()] == [None]
 

@@ -101,3 +101,18 @@ def test_refusals_name_their_cause(tmp_path):
     path.write_bytes(path.read_bytes()[:-1])
     with pytest.raises(dasksr.InputError, match="cut short"):
         dasksr.open(path, model="fast")
+
+
+def test_isotropic_voxels_keep_a_particle_in_its_place(tmp_path):
+    def centre(path):
+        pixels, header, voxel = read(path)
+        index = [np.average(places, weights=pixels) for places in np.indices(pixels.shape)[::-1]]
+        return np.multiply(index, voxel) + header.origin.item()
+
+    z, y, x = np.indices((16, 24, 28))
+    particle = np.exp(-((z - 7.3) ** 2 + (y - 11.6) ** 2 + (x - 13.1) ** 2) / 6).astype("f4")
+    with mrcfile.new(source := tmp_path / "in.mrc", particle) as mrc:
+        mrc.voxel_size, mrc.header.origin = (3, 3, 5), (10, -20, 30)
+    dasksr.upscale_file(source, out := tmp_path / "out.mrc", 1.5, isotropic=True, **QUICK)
+    assert read(out)[2] == pytest.approx((2, 2, 2))
+    assert centre(out) == pytest.approx(centre(source), abs=0.05 * 3)

@@ -301,3 +301,17 @@ def test_a_truncated_or_unread_file_gives_one_line(tmp_path, cli, kind):
     result = cli("info", "in.nc")
     (line,) = result.stderr.splitlines()
     assert result.returncode and ("nccopy" if "DATA" in kind else "damaged") in line
+
+
+def test_any_scale_and_depth_keep_values_at_their_coordinates(tmp_path):
+    at = {"depth": np.arange(12) * 5.0, "lat": 50 - np.arange(20) / 4, "lon": np.arange(24) / 4}
+    field = xr.Dataset(coords=at)
+
+    def heat(data):
+        return (100 + data.depth + 20 * data.lat - 20 * data.lon).astype("f4")
+
+    field.assign(heat=heat(field)).to_netcdf(tmp_path / "in.nc")
+    dasksr.upscale_file(tmp_path / "in.nc", tmp_path / "out.nc", (2.5, 1.5, 2.25))
+    with xr.open_dataset(tmp_path / "out.nc") as found:
+        assert found.heat.shape == (30, 30, 54)
+        assert abs(found.heat - heat(found))[10:-10, 8:-8, 12:-12].max() < 0.1 * 5

@@ -73,7 +73,8 @@ class Fitting:
 
     def run(self, checkpoint: Checkpoint | None, runner: Runner) -> None:
         """Train to the end of the budget, from the checkpoint if there is one."""
-        if checkpoint and (state := checkpoint.read()):
+        shapes = {name: tuple(item.shape) for name, item in self._tensors().items()}
+        if checkpoint and (state := checkpoint.read(shapes)):
             self._restore(state)
         self._reseed()
         step = _as_graph(self._step) if self.device.type == "cuda" else self._step
