@@ -1,5 +1,6 @@
 """Building and running the architecture that fits some weights."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from dasksr.methods.devices.cards import Card
 _LIVE_TENSORS = 6
 #: Unlike `torch.set_num_threads`, a limit on these holds only for the thread that sets it.
 _OPENMP = ThreadpoolController().select(user_api="openmp")
+# The attention networks set this off, and their users can do nothing about it.
+warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")
 
 
 class Built:
