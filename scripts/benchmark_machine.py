@@ -25,6 +25,8 @@ TILED = {"tile": (256, 256), "compression": "zlib", "predictor": True, "bigtiff"
 TILED |= {"compressionargs": {"level": 1}}
 #: The loop's halo is less than the network's reach, which makes it faster than a seamless one.
 LOOP_TILE, LOOP_HALO = 512, 10
+#: The most side of the source for one core, and for a network at x4.
+PART = 4096
 
 
 def photograph(side):
@@ -52,14 +54,14 @@ def lanczos(source, target):
 
 
 def core_rows(folder, side):
-    """All in this process, so without start-up. One core gets a sixteenth of the pixels."""
-    megapixels = 4 * side**2 / 1e6
+    """All in this process, so without start-up. One core is timed on a part of the image."""
+    megapixels, in_part = (4 * length**2 / 1e6 for length in (side, min(side, PART)))
     theirs = megapixels / seconds(partial(lanczos, folder / "in.tif", folder / "out.tif"))
     for name, suffix in (("TIFF", "tif"), ("OME-Zarr", "ome.zarr")):
         run = partial(dasksr.upscale_file, dst=folder / f"new.{suffix}", overwrite=True)
         run(folder / "part.tif")  # This loads the kernels.
         with one_core():
-            one = megapixels / 16 / seconds(partial(run, folder / "part.tif", workers=1))
+            one = in_part / seconds(partial(run, folder / "part.tif", workers=1))
         ours = megapixels / seconds(partial(run, folder / "in.tif"))
         rates = f"{ours:.1f} output MP/s against"
         yield row(f"{name}, over one core", ours / one, ("at least", 12), f"{rates} {one:.1f}")
@@ -143,7 +145,7 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         tifffile.imwrite(folder / "in.tif", image, **TILED)
-        tifffile.imwrite(folder / "part.tif", image[: side // 4, : side // 4], **TILED)
+        tifffile.imwrite(folder / "part.tif", image[:PART, :PART], **TILED)
         title = f"{side} x {side} RGB at x2, on {local_cores(None)} cores"
         print_table(title, header, core_rows(folder, side))
         print_table("The first GPU", header, or_skipped("`best`", card_rows(folder, image)))

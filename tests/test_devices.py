@@ -52,6 +52,7 @@ def test_pytorch_matches_the_kernel_up_to_the_edges(name, scale, shape, plug_in)
     assert card.ran and (placed.hash, placed.halo) == (model.hash, model.halo)
 
 
+@pytest.mark.slow
 def test_tiles_change_no_pixel_and_all_cards_of_one_kind_work(photo, plug_in):
     first, other, second = plug_in("A", "B", "A")
     whole = dasksr.upscale(photo, device="cuda")
@@ -69,12 +70,14 @@ def test_a_number_picks_one_card(photo, plug_in):
     assert second.ran and not first.ran
 
 
+@pytest.mark.slow
 def test_each_pass_of_a_large_scale_is_on_the_card(photo, plug_in):
     (card,) = plug_in("A")
     dasksr.upscale(photo[:8, :8], 12, "fast", device="cuda")
     assert len(card.ran) > 1 and max(card.ran) > 24**2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["fast", "general", "clean", "best"])
 def test_half_precision_is_within_a_level_but_for_dither(name, photo, plug_in):
     """Dither drives the layers hardest, so there they would overflow."""
@@ -96,6 +99,7 @@ def test_deeper_pixels_get_full_precision(dtype, level, tolerance, plug_in):
     )
 
 
+@pytest.mark.slow
 def test_windows_follow_the_free_memory(photo, plug_in):
     plug_in("A")
     expected = dasksr.upscale(photo, device="cuda")
