@@ -13,6 +13,7 @@ No other lock is held over work on pixels. A decoder that must go in order has a
 """
 
 import ctypes
+import gc
 import math
 import resource
 import signal
@@ -91,6 +92,7 @@ def cpu_seconds():
 
 
 def measure(source, target, model):
+    gc.collect()  # Or what start-up has left would be walked through in the middle of a job.
     clock, start = Clock(), cpu_seconds()
     SAMPLES[:] = 0
     with (

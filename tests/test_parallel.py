@@ -21,7 +21,7 @@ from conftest import geotiff, read_pixels
 from PIL import Image
 from rio_cogeo import cog_validate
 from test_jobs import tiles  # noqa: F401
-from test_writers import DAMAGES, plan
+from test_writers import DAMAGES, plain_half, plan
 from zarr.codecs import BloscCodec, BytesCodec, GzipCodec, ShardingCodec, TransposeCodec
 
 import dasksr
@@ -32,6 +32,8 @@ from dasksr.core.window import Window
 from dasksr.engine.execution import dask_internals
 from dasksr.engine.execution.workers import choose_workers
 from dasksr.formats import bands
+from dasksr.formats.kernels import stored_by_channel, stored_by_pixel
+from dasksr.formats.pyramid import halve
 from dasksr.formats.tiff import pages
 from dasksr.formats.zarr.chunks import Chunks
 from dasksr.reports.describe import describe
@@ -283,6 +285,20 @@ def test_bands_resume_with_the_pixels_and_report_of_tiles(name, options, tiles, 
         expected = imagecodecs.jpeg8_decode(imagecodecs.jpeg8_encode(expected, 95))
     assert np.array_equal(Image.open(target), expected)
     assert dasksr.verify(target) == {str(target): None}
+
+
+@pytest.mark.parametrize(("dtype", "channels"), [("u1", 1), ("u1", 3), ("u2", 4)])
+def test_levels_do_not_depend_on_the_order_in_memory(dtype, channels):
+    pixels = np.random.default_rng(0).integers(0, np.iinfo(dtype).max, (37, 70, channels), dtype)
+    layout = Layout(pixels.shape, pixels.dtype, 2)
+    for same in (
+        pixels,
+        apart := stored_by_channel(pixels),
+        stored_by_pixel(apart[:, ::-1])[:, ::-1],
+    ):
+        assert np.array_equal(same, pixels)
+        assert np.array_equal(halve(same, layout), plain_half(pixels))
+    assert apart[..., 0].flags.c_contiguous and stored_by_pixel(apart).flags.c_contiguous
 
 
 def test_threads_put_a_cog_in_order(tmp_path, monkeypatch):

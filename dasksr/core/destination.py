@@ -5,7 +5,6 @@ import posixpath
 import re
 import shutil
 import tempfile
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -93,9 +92,13 @@ class LocalDestination:
     def put_files(self, files: dict[str, bytes]) -> None:
         """Into a draft. Each appears whole, since a stray task may repeat one that is recorded."""
         for name, data in files.items():
-            (file := self.path / name).parent.mkdir(parents=True, exist_ok=True)
-            (hidden := file.with_name(f".{uuid.uuid4().hex}")).write_bytes(data)
-            hidden.replace(file)
+            # As text, since making a `Path` holds the GIL for longer than writing a chunk does.
+            folder = (file := f"{self.path}/{name}").rpartition("/")[0]
+            if not os.path.isdir(folder):  # noqa: PTH112
+                Path(folder).mkdir(parents=True, exist_ok=True)
+            with open(hidden := f"{folder}/.{os.urandom(16).hex()}", "wb") as new:  # noqa: PTH123
+                new.write(data)
+            os.replace(hidden, file)  # noqa: PTH105
 
     def receive(self, draft: Location, is_taken: bool, stale: Sequence[str]) -> None:
         new, path = Path(str(draft)), self.path

@@ -22,6 +22,7 @@ from dasksr.engine.execution.progress import TileMap
 from dasksr.engine.execution.workers import Workers
 from dasksr.engine.jobs.ledger import Entry
 from dasksr.engine.tiling import Tiling
+from dasksr.formats.kernels import stored_by_pixel
 from dasksr.formats.writer import ArrayWriter, Encoder, Writer, keep_pixels
 from dasksr.stages.upscaled import Report, Upscaled
 
@@ -70,7 +71,8 @@ def _pull_band(
     pixels = np.empty((*band.shape, layout.channels), layout.dtype)
     for piece in pieces:
         [(part, own)] = _pull_pieces(image, keep_pixels, measure, [piece])
-        pixels[piece.block.within(band).slices], residuals = part, added(residuals, own)
+        pixels[piece.block.within(band).slices] = stored_by_pixel(part)
+        residuals = added(residuals, own)
     with _locating(image, first):
         return [(encode and encode(first.index, band, pixels), residuals)]
 

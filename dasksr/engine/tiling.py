@@ -19,7 +19,7 @@ from dasksr.stages.upscaled import Upscaled
 
 #: Measured: a process with its libraries and a model, and a tile's planes for each output pixel.
 _LIBRARY_BYTES, _WORKING_BYTES = 250_000_000, 48
-#: A cluster's tasks grow up to this many bytes of output, while each core has this many of them.
+#: Tasks grow up to this many bytes of output, while each core has this many of them.
 _BLOCK_BYTES, _TASKS_PER_CORE = 64 * 1024**2, 32
 #: To a task. However small a block is, a tiled format pads it to a whole tile.
 _MOST_BLOCKS = 64
@@ -50,17 +50,20 @@ class Tiling:
         largest, (limit, threads) = image.default_tile(workers.cores), workers.memory
         tiles = [largest] + [n for n in (256, 128, 64) if n < largest and not is_given]
         choices = [(tile, max(tile, 128)) for tile in tiles]
-        if workers.is_remote and not is_given:
-            # Each task costs the scheduler time. Unless workers store it, its result passes there.
-            for larger in (2 * largest, 4 * largest)[: 1 + writer.shared]:
+        if not is_given and (workers.is_remote or image.depth_axis is None):
+            # Each task holds the GIL, and costs a scheduler time. Large results must not travel.
+            most = _BLOCK_BYTES if workers.is_remote else _BLOCK_BYTES // 4
+            for larger in (2 * largest, 4 * largest)[: 1 + (workers.is_remote and writer.shared)]:
                 size = (larger * scale) ** 2 * layout.channels * layout.dtype.itemsize
-                if size <= min(_BLOCK_BYTES, layout.nbytes / (_TASKS_PER_CORE * workers.cores)):
+                if size <= min(most, layout.nbytes / (_TASKS_PER_CORE * workers.cores)):
                     choices.insert(0, (largest, larger))
         for tile, least in choices:
             whole_chunks = math.ceil(least * scale / writer.chunk) * writer.chunk
             if writer.is_banded:
                 rows = _band_rows(image, max(tile, 128), workers.cores) // writer.chunk
                 whole_chunks = max(rows, 1) * writer.chunk
+                if not is_given:  # Tiles that are cut short keep their area.
+                    tile *= int(min(max(tile * scale / (side or whole_chunks), 1), 4))
             tiling = cls._bricked(image, tile, side or whole_chunks)
             tiling = replace(tiling, is_banded=writer.is_banded)
             if tiling.memory(threads) <= limit:

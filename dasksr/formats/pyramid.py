@@ -17,6 +17,7 @@ import numpy as np
 from dasksr.core.destination import Draft
 from dasksr.core.image import Block, Index, Layout
 from dasksr.core.window import Window
+from dasksr.formats.kernels import is_common, plain_means
 from dasksr.formats.spool import Panels, Raw, reopen
 from dasksr.formats.writer import Receipt, Writer
 from dasksr.imaging.validity import to_dtype
@@ -45,13 +46,16 @@ def halve(pixels: np.ndarray, layout: Layout, index: Index = ()) -> np.ndarray:
     if len(classes) == layout.channels:
         return pixels[::2, ::2]
     half = _means(pixels, layout)
-    half[..., classes] = pixels[::2, ::2, classes]
+    if classes:
+        half[..., classes] = pixels[::2, ::2, classes]
     return half
 
 
 def _means(pixels: np.ndarray, layout: Layout) -> np.ndarray:
     if any(odd := [length % 2 for length in pixels.shape[:2]]):
         pixels = np.pad(pixels, [(0, odd[0]), (0, odd[1]), (0, 0)], "edge")
+    if is_common(pixels) and not (layout.alpha or layout.may_have_gaps):
+        return plain_means(pixels)
     exact = np.float32 if pixels.dtype.itemsize <= 2 else np.float64
     invalid: Any = layout.gaps(pixels) if layout.may_have_gaps else np.False_
     if not layout.alpha and not invalid.any():
@@ -90,6 +94,10 @@ class LevelEncoder(ABC):
     def store(self, level: int, index: Index, window: Window, pixels: np.ndarray) -> Any:
         """Compress a block of one level."""
 
+    @abstractmethod
+    def arranged(self, pixels: np.ndarray) -> np.ndarray:
+        """The same, in the order in memory that is quickest to store."""
+
     def layout_of(self, level: int) -> Layout:
         return self.layout.sized(reduced(self.layout.bounds, level).shape)
 
@@ -101,7 +109,7 @@ class LevelEncoder(ABC):
         self, index: Index, window: Window, pixels: np.ndarray, first: int = 0
     ) -> tuple[list[Any], Raw | None]:
         """What was stored for each level, and the pixels that the next level starts from."""
-        stored = []
+        stored, pixels = [], self.arranged(pixels)
         for level in self.span(first):
             stored.append(self.store(level, index, reduced(window, level - first), pixels))
             if level + 1 == self.levels:

@@ -24,7 +24,7 @@ class Recent:
     def of(cls, layout: Layout, tile_rows: int) -> "Recent":
         """With room for the tiles under a row of blocks, until the next row is done with them."""
         row_bytes = layout.bounds.right * layout.channels * layout.dtype.itemsize
-        return cls(row_bytes * (512 + 3 * tile_rows))
+        return cls(row_bytes * (1024 + 3 * tile_rows))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Recent, (_WORKER_BYTES,)

@@ -23,7 +23,7 @@ from dasksr.core.location import Location
 #: Of a ledger, and of an archive's manifest.
 FORMAT = 1
 #: The pause between commits. Tasks that end within it share one flush to the disk.
-COMMIT_SECONDS = 0.05
+COMMIT_SECONDS = 0.25
 
 Entry = dict[str, Any]
 

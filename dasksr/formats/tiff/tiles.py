@@ -1,5 +1,6 @@
 """How an output's pixels are arranged in TIFF tiles, and the worker's part of writing them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -12,8 +13,9 @@ from dasksr.core.image import Index, Layout
 from dasksr.core.metadata import ifd
 from dasksr.core.metadata.record import SAMPLES
 from dasksr.core.window import Window
+from dasksr.formats.kernels import stored_by_channel, stored_by_pixel
 from dasksr.formats.pyramid import LevelEncoder
-from dasksr.formats.tiff.codec import compress, packed_tile, padded_tile, predicted_tile, predictor
+from dasksr.formats.tiff.codec import compress, cut_tiles, packed, predictor
 
 TILE = 256
 PHOTOMETRIC = 262
@@ -82,6 +84,9 @@ class TileEncoder(LevelEncoder):
         """The number of tiles at each position."""
         return (self.samples if self.planar else 1) + self.has_mask
 
+    def arranged(self, pixels: np.ndarray) -> np.ndarray:
+        return stored_by_channel(pixels) if self.planar else stored_by_pixel(pixels)
+
     def store(self, level: int, index: Index, window: Window, pixels: np.ndarray) -> Tiles:
         """The tiles of each plane, in reading order."""
         if self.layout.color == "lab":
@@ -96,27 +101,23 @@ class TileEncoder(LevelEncoder):
             pixels = np.dstack([pixels[..., : self.samples] * seen, seen])
         samples = pixels[..., : 1 if index in self.grey_frames else self.samples]
         planes = np.moveaxis(samples, -1, 0)[..., None] if self.planar else [samples]
-        areas = [area.slices for area in Window.covering(pixels.shape).split(TILE)]
-        tiles = [self._compress(plane[area]) for plane in planes for area in areas]
+        tiles = [tile for plane in planes for tile in self._compressed(plane)]
         if self.has_mask:
-            masks = (padded_tile(pixels[area][..., -1:] != 0, TILE) for area in areas)
-            tiles += [
-                bytes(imagecodecs.deflate_encode(np.packbits(mask).tobytes())) for mask in masks
-            ]
+            masks = map(np.packbits, cut_tiles(pixels[..., -1:] != 0, TILE))
+            tiles += [bytes(imagecodecs.deflate_encode(mask.tobytes())) for mask in masks]
         return Tiles(data := b"".join(tiles), list(map(len, tiles)), crc32(data))
 
-    def _compress(self, pixels: np.ndarray) -> bytes:
+    def _compressed(self, pixels: np.ndarray) -> Iterator[bytes]:
         if self.compression == "jpeg":
-            margins = [(0, TILE - pixels.shape[0]), (0, TILE - pixels.shape[1]), (0, 0)]
-            tile = np.ascontiguousarray(np.pad(pixels, margins, "edge").squeeze())
-            return bytes(imagecodecs.jpeg8_encode(tile, self.quality, subsampling="420"))
-        if self.bits:
-            data = packed_tile(pixels, TILE, self.bits)
-        elif self.predicts:
-            data = predicted_tile(pixels, TILE)
-        else:
-            data = padded_tile(pixels, TILE).tobytes()
-        return compress(data, self.compression)
+            margins = [(0, -length % TILE) for length in pixels.shape[:2]]
+            for tile in cut_tiles(np.pad(pixels, [*margins, (0, 0)], "edge"), TILE):
+                yield bytes(
+                    imagecodecs.jpeg8_encode(tile.squeeze(), self.quality, subsampling="420")
+                )
+            return
+        for tile in cut_tiles(pixels, TILE, self.predicts):
+            data = packed(tile, self.bits) if self.bits else tile.ravel().view(np.uint8).data
+            yield compress(data, self.compression)
 
     def fields(self, one_sample: bool) -> ifd.Directory:
         """The tags that say how to decode a page, which may hold just one of the channels."""

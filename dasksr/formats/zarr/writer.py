@@ -21,6 +21,7 @@ from dasksr.core.image import Index
 from dasksr.core.location import Location
 from dasksr.core.window import Window
 from dasksr.formats import pyramid
+from dasksr.formats.kernels import stored_by_channel, stored_by_pixel
 from dasksr.formats.output import Output
 from dasksr.formats.pyramid import LevelEncoder, TiledWriter
 from dasksr.formats.zarr.headers import Headers, Level
@@ -37,6 +38,11 @@ class ChunkEncoder(LevelEncoder):
     arrays: tuple[Level, ...]
     #: Which of the frame axes each stored one is.
     order: tuple[int, ...]
+
+    def arranged(self, pixels: np.ndarray) -> np.ndarray:
+        layout = self.arrays[0].layout
+        is_last = layout.channel_axis == len(layout.shape) - 1
+        return stored_by_pixel(pixels) if is_last else stored_by_channel(pixels)
 
     def store(self, level: int, index: Index, window: Window, pixels: np.ndarray) -> dict[str, int]:
         """The CRC-32 of each file that it wrote, by name."""
