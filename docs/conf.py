@@ -25,6 +25,7 @@ exclude_patterns = [".*", "build"]
 myst_heading_anchors = 4
 smartquotes = False  # They would turn the two hyphens of an option into a dash.
 default_role = "code"
+napoleon_use_param = False  # One entry may describe several parameters.
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 html_theme = "furo"

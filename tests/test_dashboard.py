@@ -70,12 +70,12 @@ def test_the_page_follows_a_real_job(browser, client, start, photo, tmp_path):
 def test_every_open_page_shows_the_end_of_a_local_job(end, browser, start, photo, tmp_path):
     (folder := tmp_path / "in").mkdir()
     Image.fromarray(photo[:20]).save(folder / "old.png")
-    dasksr.upscale_files(folder, tmp_path / "out", model="neighbor")
+    dasksr.upscale_files(folder, tmp_path / "out")
     Image.fromarray(np.tile(photo[..., 0], (4, 4))).save(folder / "new.png")
     if end == "failed":
         (folder / "bad.png").write_text("not an image")
     pages = [browser.new_page() for _ in range(3)]
-    arguments = command("upscale", "in", "out", "--model=neighbor", "--dashboard", "--workers=1")
+    arguments = command("upscale", "in", "out", "--dashboard", "--workers=1")
     run = start(arguments, stderr=subprocess.PIPE, text=True, process_group=0)
     link = run.stderr.readline().removeprefix("Dashboard: ").strip()
     # The job waits for the pages, however quick or slow this machine is.
