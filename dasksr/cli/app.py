@@ -94,11 +94,12 @@ class _Notices(logging.Handler):
 
 
 def _end_on_signals() -> None:
-    """Ctrl-C, a batch system or a closed terminal ends a job. Unwinding records what is done."""
+    """End a job on Ctrl-C, SIGTERM or SIGHUP by an exception, so that it records its tiles."""
     for ending in _ENDINGS[1:]:
         if signal.getsignal(ending) != signal.SIG_IGN:  # As under nohup.
             signal.signal(ending, lambda number, _frame: sys.exit(128 + number))
-    # A huge tile or a codec can hold the main thread for minutes, and jobs survive a sudden end.
+    # A huge tile or a codec can hold the main thread for minutes. So another thread ends the
+    # process after a grace period, which is safe because jobs can resume after any sudden end.
     reader, writer = socket.socketpair()
     writer.setblocking(False)
     signal.set_wakeup_fd(writer.detach())
@@ -116,8 +117,8 @@ def _end_on_signals() -> None:
 
 
 def main() -> None:
-    # Collecting garbage among numba's and Zarr's imports, and again at exit, took a tenth of a
-    # small job's time. Pixels are freed by reference counts, and do not wait for it.
+    # Collecting garbage among numba's and Zarr's imports, and again at exit, would take a tenth of
+    # a small job's time. Pixels are freed by reference counts, and do not wait for it.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     # Libraries log the faults that reach us as exceptions anyway, often with a traceback.

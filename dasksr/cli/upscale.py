@@ -54,7 +54,8 @@ def upscale(
 
     start, ibp_tolerance = time.perf_counter(), keywords["ibp_tolerance"]
     if keywords["scheduler"] or keywords["dashboard"]:
-        gc.set_threshold(20_000)  # Dask leaves garbage for each task, and starts slowly anyway.
+        # Collect garbage more often than `main` does, since Dask leaves some for each task.
+        gc.set_threshold(20_000)
     has_many = is_archive(src, dst)
     if format and not has_many:
         raise dasksr.DasksrError(

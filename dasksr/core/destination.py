@@ -26,7 +26,7 @@ UNFINISHED = "dasksr-unfinished"
 ZARR_HEADERS = ("zarr.json", ".zarray", ".zgroup")
 #: A store that is being replaced has this added to its name, for a moment.
 REPLACED = ".dasksr-replaced"
-#: So has an unfinished job's folder, or its draft at a URL.
+#: This is added to the name of an unfinished job's folder, or of its draft at a URL.
 PARTIAL = ".dasksr-partial"
 #: The name of a file that `put_files` has not finished.
 TEMPORARY = re.compile(r"\.[0-9a-f]{32}")
@@ -113,7 +113,8 @@ class LocalDestination:
             mode = path.stat().st_mode
             if is_store:
                 copy_inner_permissions(path, new)
-            copy_permissions(path, new, extra=0o200)  # What is read-only could not be moved.
+            # The draft stays writable for now, since a read-only folder cannot be moved.
+            copy_permissions(path, new, extra=0o200)
         # Only a file can replace a file in one step.
         takes_two_steps = is_taken and (is_store or path.is_dir())
         with ExitStack() as undo:
@@ -130,7 +131,7 @@ class LocalDestination:
             self.recover()
 
     def _aside(self) -> Path:
-        """Beside the destination, since users are told that they may delete a draft's folder."""
+        """Where a replaced store waits. It is not in the job's folder, which users may delete."""
         return self.path.with_name(self._short_name + REPLACED)
 
     def recover(self) -> None:
@@ -258,7 +259,8 @@ class RemoteDestination:
             paths = set(self._system.find(self._path)) - {f"{self._path}/{UNFINISHED}"}
             self._each(self._system.rm_file, sorted(paths))
             (self.url / UNFINISHED).unlink()
-            if not self._system.async_impl:  # There are real folders, which would be in the way.
+            if not self._system.async_impl:
+                # This file system has real folders, and the empty ones must go too.
                 for folder, _, _ in self._system.walk(self._path, topdown=False):
                     self._system.rmdir(folder)
 

@@ -15,13 +15,13 @@ from dasksr.core.metadata.record import Metadata
 from dasksr.core.residual import Tally
 from dasksr.core.window import Window
 
-#: Over all frames. The list of a job's tiles takes about a gigabyte at this size.
+#: The most pixels, over all frames. The list of a job's tiles takes about a gigabyte at this size.
 MAX_PIXELS = 10**12
 #: A window of one frame.
 Block = tuple[Index, Window]
 #: Reads a window of one frame as (rows, columns, channels).
 Reader = Callable[[Index, Window], np.ndarray]
-#: The same, of one of the files or arrays that an image is made from.
+#: Like a `Reader`, for one of the files or arrays that an image is made from.
 Fetch = Callable[["Image", Index, Window], np.ndarray]
 
 
@@ -60,9 +60,9 @@ class Image(ABC):
     may_hold_classes = True
     #: Whether its colours come from a palette that starts with black, as that of a mask does.
     has_mask_palette = False
-    #: Of a mosaic: the one tile that is to be enlarged, and that the metadata describes.
+    #: In a mosaic: the one tile that is to be enlarged, and that the metadata describes.
     focus: Window | None = None
-    #: Of a guide, from 1. It tells apart the images that a task is brought pixels of.
+    #: 0 for the source, and from 1 for its guides. A task uses it to tell their pixels apart.
     number = 0
     #: Every file or store that its pixels and their meaning come from.
     files: tuple[Location, ...] = ()

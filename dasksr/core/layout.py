@@ -104,7 +104,8 @@ class Layout:
         if self.valid_range:
             low, high = self._in_dtype(*self.valid_range)
             gaps |= (values < low) | (values > high)
-        if self.alpha:  # What marks a colour as missing is an ordinary alpha.
+        if self.alpha:
+            # The nodata value applies to colours only. In alpha it is an ordinary value.
             gaps[..., -1] = find_invalid(values[..., -1], None)
         if self.alpha == "mask":
             gaps |= values[..., -1:] == 0
@@ -134,7 +135,7 @@ class Layout:
 
     @property
     def has_alpha(self) -> bool:
-        """As opposed to none, or a mask."""
+        """Whether the last channel is real alpha, and not a mask."""
         return self.alpha in ("straight", "premultiplied")
 
     def class_channels(self, index: Index) -> Sequence[int]:

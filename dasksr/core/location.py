@@ -53,7 +53,7 @@ class Url:
         import fsspec
 
         parts, address = UrlParts.of(self.text), str(self)
-        # Workers write behind this process's back, so no listing may be remembered.
+        # Workers write files that this process knows nothing of, so listings must not be cached.
         options: dict[str, Any] = {"use_listings_cache": False}
         if parts.is_web:
             fsspec.register_implementation(
@@ -111,7 +111,8 @@ class Url:
     def open(self, mode: str = "rb") -> IO[bytes]:
         system, path = self.locate()
         file = system.open(path, mode, block_size=_READ_AHEAD if mode == "rb" else None)
-        file._its_system = system  # An archive closes when its file system is collected.
+        # Keep the file system alive, since a zip file closes when that is collected.
+        file._its_system = system
         return file
 
     def read_bytes(self) -> bytes:
@@ -165,7 +166,7 @@ def address_of(location: Location) -> str:
 
 
 def local_path(where: str | os.PathLike[str]) -> Path:
-    """For what cannot be at a URL. Taken for a path, one would be quoted with its secrets."""
+    """Refuse a URL where only a local path will do. As a path, errors would quote its secrets."""
     path = Path(os.fspath(where).removeprefix("file://"))
     text = str(path).replace(f":{os.sep}", "://", 1)  # A path keeps one slash of the two.
     if is_url(text) and not os.path.lexists(path.parts[0]):

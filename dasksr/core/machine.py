@@ -51,7 +51,7 @@ def local_memory() -> int:
 
 
 def _free_memory() -> int:
-    """What is left of that, and under ``ulimit -v``."""
+    """What is left of `local_memory`, and of any limit that ``ulimit -v`` sets."""
     import psutil
 
     process = psutil.Process()

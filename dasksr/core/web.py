@@ -100,7 +100,8 @@ class WebFileSystem(AbstractFileSystem):
         asking = _is_asking.set(True)
         try:
             return _get(url, self._headers | ({"Range": f"bytes={span}"} if span else {}), most)
-        except HTTPError as error:  # Its own words hold the URL, and those of its reason do not.
+        except HTTPError as error:
+            # urllib3's message quotes the URL with its secrets, so only its reason is kept.
             reason = error.reason if isinstance(error, MaxRetryError) else None
         finally:
             _is_asking.reset(asking)
@@ -129,7 +130,10 @@ class WebFileSystem(AbstractFileSystem):
             ) from cause
 
     def _is_needless(self, path: str) -> bool:
-        """Zarr asks for every kind of header. Servers forbid hidden names, or all absent ones."""
+        """Whether a Zarr header can be taken for absent without asking the server.
+
+        Zarr asks for every kind of header, and some servers answer 403 for hidden or absent names.
+        """
         folder, _, name = path.rpartition("/")
         if name == ".zattrs":  # Version 2 does need it.
             return self._is_store(folder, ["zarr.json"])

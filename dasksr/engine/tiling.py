@@ -21,9 +21,9 @@ from dasksr.stages.upscaled import Upscaled
 _LIBRARY_BYTES, _WORKING_BYTES = 250_000_000, 48
 #: Tasks grow up to this many bytes of output, while each core has this many of them.
 _BLOCK_BYTES, _TASKS_PER_CORE = 64 * 1024**2, 32
-#: To a task. However small a block is, a tiled format pads it to a whole tile.
+#: The most blocks in one task. A tiled format pads even the smallest block to a whole tile.
 _MOST_BLOCKS = 64
-#: Of a brick's output. A deeper one wastes less on its halo.
+#: The most bytes of output in one brick. A deeper brick spends a smaller share on its halo.
 _BRICK_BYTES = 24 * 1024**2
 #: A band holds at most so many tiles and bytes, or four times that where its halo would dwarf it.
 _BAND_TILES, _BAND_BYTES = 8, 32 * 1024**2
@@ -108,7 +108,10 @@ class Tiling:
         return _LIBRARY_BYTES + round(min(threads, len(self)) * (tile + block))
 
     def tasks(self, done: bytearray, cores: int) -> Iterator[list[Block]]:
-        """The blocks that are not done. Each plane of the source is needed for one stretch."""
+        """The blocks that are not done, grouped into tasks.
+
+        They are ordered so that the tasks which need one plane of the source follow each other.
+        """
         if (axis := self.image.depth_axis) is None:
             blocks = (self.block(number) for number in range(len(self)) if not done[number])
             count = self._blocks_per_task(cores)
@@ -133,7 +136,8 @@ class Tiling:
         """By default, small planes and the blocks of a thin strip go several to a task."""
         if self.image.options.tile or self.is_banded:
             return 1
-        # By the frame and not the region, since a piece may be a view that keeps its whole frame.
+        # Count the pixels of the whole frame, even for a region. A piece may be a view of its
+        # frame, and then keeps all of it in memory.
         frame = self.image.original.layout.bounds.shape
         pixels = math.prod(min(self.side, math.ceil(length * self.image.scale)) for length in frame)
         return max(1, min(self.side**2 // pixels, len(self) // (4 * cores), _MOST_BLOCKS))

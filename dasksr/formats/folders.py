@@ -19,7 +19,7 @@ _MOST_KINDS = 20
 
 
 def _is_store(listing: Listing, name: str) -> bool:
-    """Of a folder. Its suffix will do, since a store may have lost its metadata."""
+    """Whether a folder is a store. Its suffix is enough, since it may have lost its metadata."""
     has_header = any(listing.exists(posixpath.join(name, header)) for header in ZARR_HEADERS)
     return has_header or (name or listing.root.name).lower().endswith(".zarr")
 

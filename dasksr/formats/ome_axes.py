@@ -10,7 +10,7 @@ def fit_axes(output: Output) -> Output:
     letters = ome.frame_letters(layout, metadata)
     if any(not letter and n > 1 for letter, n in zip(letters, layout.frames, strict=True)):
         raise output.cannot_hold(f"shape {layout.shape}, which has axes beyond T, C, Z, Y and X")
-    # A single letter, as TIFF files have, says little.
+    # An axis name of one letter, as TIFF files have, is not worth a warning.
     if any(len(n) > 1 and not letter_of(n, "TCZ") for n in layout.frame_names(metadata.axes)):
         return output.dropping("the names of axes other than T, C and Z")
     return output

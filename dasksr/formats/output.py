@@ -105,7 +105,7 @@ class Output:
 
     @property
     def has_mask_band(self) -> bool:
-        """Where it has not, a source's mask becomes alpha."""
+        """Whether the output has a mask band. Without one, a source's mask becomes alpha."""
         can_have = "mask_band" in self.format.limits.keeps and not self.is_stack
         return can_have and self.layout.alpha == "mask"
 

@@ -46,7 +46,8 @@ def parse_table(content: bytes) -> np.ndarray:
 
 def _rows(text: str) -> list[_Row]:
     lines = re.sub(r'(?m)(^"?|[ \t])#( .*|[a-z].*|$)|\A"?sep=.*', "", text).splitlines()
-    # The last line of numbers shows what parts them. Where something else does, a comma is a digit.
+    # The separator is taken from the last line of numbers. If it is not a comma, then any comma is
+    # part of a number.
     plain = [re.sub(r'"[^"]*"', "0", line).strip() for line in lines]
     sample = next((line for line in plain[::-1] if re.search(r"\d[\s;|,]+[-+.,]?\d", line)), "")
     gaps = {"\t": r"\t", ";": ";", "|": r"\|", " ": r"[\d.] +[-+.\d]", ",": ""}

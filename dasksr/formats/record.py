@@ -104,7 +104,8 @@ class Format:
     other_suffixes: tuple[str, ...] = ()
     #: What an archive's output ends in, where it cannot end as its source does.
     becomes: str = ".tif"
-    #: If false, it ends so even where it could, since the writer holds less than the reader finds.
+    #: If false, an archive's outputs always end in `becomes`, even though this format has a writer.
+    #: That suits a writer that holds less than the reader finds.
     stays: bool = True
     #: Whether an image is a folder, and whether each file of a set opens the whole set.
     is_store: bool = False

@@ -83,7 +83,7 @@ def endings_in_words(formats: Iterable[Format]) -> str:
 
 
 def format_in(location: Location) -> Format:
-    """Of a source. The content decides, whatever the name says."""
+    """The format of a source. The content decides, whatever the name says."""
     start, is_file = b"", location.is_file()
     if is_file:
         with location.open("rb") as file:

@@ -75,7 +75,7 @@ def judge(model: Model, crops: list[Image], sensor: Sensor, workers: Workers) ->
 def _tell(title: str, scores: dict[str, float], advice: str) -> None:
     log.info("PSNR on %s: %s", title, ", ".join(f"{k} {v:.2f} dB" for k, v in scores.items()))
     leads = {name: score - scores["model"] for name, score in scores.items()}
-    if advice:  # Under noise that it may never meet, it need only do no harm.
+    if advice:  # This noise is only a guess, so the model need only match Lanczos under it.
         leads = {"Lanczos": leads["Lanczos"]}
     if ahead := [f"{name} by {lead:.2f} dB" for name, lead in leads.items() if lead > _SLACK_DB]:
         rivals = " and ".join(ahead)

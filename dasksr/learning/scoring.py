@@ -90,7 +90,7 @@ class Job(NamedTuple):
     trial: Trial
     piece: Piece
     is_timed: bool
-    #: Of a real pair, the low image's part of the piece.
+    #: For a real pair: the part of the low-resolution image that lies under the piece.
     recorded: np.ndarray | None
 
 

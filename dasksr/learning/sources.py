@@ -83,7 +83,10 @@ class Sensor:
                 raise InputError(f"{name} must be a number of {least} or more, not {value!r}")
 
     def noise_in(self, images: list[Image]) -> Noise | None:
-        """None if nothing was said. Of several images, the median's brightest value counts."""
+        """None if the user described no noise.
+
+        Photons are counted at an image's brightest value. Of several images, the median is taken.
+        """
         if self == Sensor():
             return None
         if not self.photons:

@@ -32,7 +32,7 @@ from dasksr.stages import opening
 from dasksr.stages.target import area_of
 from dasksr.stages.upscaled import Upscaled
 
-#: Of an enlarged region. More would make the page slow to open.
+#: The most output pixels of a region. More would make the page slow to open.
 MAX_SHOWN_PIXELS = 4096**2
 
 

@@ -33,7 +33,7 @@ class Crop(NamedTuple):
 class Search:
     #: The most detailed first, with only the channels that were asked for.
     crops: list[Crop]
-    #: Picked whatever they hold, so that they cost what the image does.
+    #: Blocks for timing. They are picked without regard to detail, so their cost is typical.
     samples: list[Block]
     #: How many windows were looked at.
     windows: int

@@ -14,7 +14,7 @@ import numpy as np
 _SOLID = 0.2
 #: Sampling ends once so many pixels have been seen beside the commonest value.
 _ENOUGH = 500_000
-#: Products number their few classes from 0 up to about this.
+#: Land-cover maps and the like number their few classes from 0 up to about this.
 _SMALL_CODE = 12
 
 

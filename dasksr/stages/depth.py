@@ -24,7 +24,8 @@ from dasksr.models import Model
 from dasksr.stages.enlarging import Route
 from dasksr.stages.stage import Need, Stage, Unread
 
-#: For each task, known by how it fetches: its latest brick, after what tells that from others.
+#: The latest brick of each running task, keyed by the task's `Fetch`. Each value holds what
+#: identifies the brick, and then its planes.
 _latest: WeakKeyDictionary[Fetch, tuple[Any, list[np.ndarray]]] = WeakKeyDictionary()
 
 
@@ -106,7 +107,8 @@ def _mean(first: np.ndarray, second: np.ndarray, at: Window, row: int, layout: A
     """Gaps and classes are the same in both, and stay so."""
     with np.errstate(invalid="ignore"):
         mean = np.ma.getdata(first) / np.float64(2) + np.ma.getdata(second) / np.float64(2)
-    if layout.dtype.kind != "f":  # Halves go up and down by turns, which keeps faint light.
+    if layout.dtype.kind != "f":
+        # Exact halves are rounded up and down by turns, so that faint signals keep their sum.
         mean += (np.add.outer(np.r_[at.slices[0]], np.r_[at.slices[1]] + row) % 2)[
             ..., None
         ] / 2 - 0.25

@@ -31,7 +31,8 @@ from dasksr.stages.tile import DIM, SIGN_RADIUS, lowest_for, residual_of
 
 #: In the source's pixels: how far stand-ins are grown into a gap.
 _FILL = 6
-#: Of back-projection, at least. More gain little on a clean source, and raise a noisy one's noise.
+#: The fewest iterations of back-projection. More gain little on a clean source, and raise the noise
+#: of a noisy one.
 _ITERATIONS = 2
 _back_projection = lru_cache(maxsize=16)(BackProjection)
 

@@ -42,7 +42,8 @@ class Mosaic:
                 self._squares[square].append(source)
         self.classes: dict = {}
         whole = _Joined(self, next(iter(windows)), 0)
-        if options.labels is None:  # Once for all, or a join would show where the verdict changes.
+        if options.labels is None:
+            # Judge all tiles together. If two got different verdicts, their join would show.
             judged = meaning.with_classes(whole)
             self.classes = {
                 name: getattr(judged, name) for name in ("labels", "class_bands", "band_axis")

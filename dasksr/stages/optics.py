@@ -99,7 +99,10 @@ class Optics:
     def filtered(
         self, planes: Iterable[np.ndarray], index: Index, group: range | None
     ) -> np.ndarray:
-        """The planes of a group. Alpha and all that it weighs have none, and share one filter."""
+        """Filter the planes of a group.
+
+        With no group, they are alpha and the colours weighted by it, which must share one filter.
+        """
         bands = (self._band(index, channel) for channel in group or (0, 0, 0))
         weights = (self._weights[band] if self._weights else self._cautious for band in bands)
         return np.stack([*map(sharpened, planes, weights)])

@@ -33,7 +33,8 @@ from dasksr.version import __version__
 #: The most bytes of output that a tile of the default size makes.
 _TILE_BYTES = 32 * 1024**2
 _BRICK_PLANES = 48
-#: Off a model's own scale, a survey enlarges the image for each count, so it tries only these.
+#: At a scale that is not the model's own, a survey must enlarge the image again for each number of
+#: iterations. So it tries only these numbers.
 _FEW_COUNTS = (0, 1, 2, 3, 5, 8, 13, 20, 40)
 
 
@@ -237,10 +238,10 @@ class Upscaled(Stage):
 
 
 def iteration_counts(model: Model, options: Options) -> Sequence[int]:
-    """Of back-projection. With a tolerance there are several, until a survey has settled it."""
+    """The numbers of back-projection iterations. A tolerance gives several, for a survey to try."""
     most = options.ibp_iterations
     if options.ibp_tolerance is None:
-        # Under a user's PSF, it would bring back the noise that the filter held down.
+        # With a user's PSF, back-projection would bring back the noise that the filter held down.
         usual = 0 if options.psf else model.ibp_iterations
         return [usual if most is None else most]
     return range(1 + (DEFAULT_ITERATIONS if most is None else most))

@@ -19,7 +19,7 @@ _PRIMARIES = {318, 319}
 DESCRIPTIVE = {269, 270, 271, 272, 285, 297, 306, 315, 316, 18246, 18249, 33432}
 DESCRIPTIVE |= {*range(40091, 40096), ifd.EXIF, ifd.GPS}
 DISPLAY = {_ORIENTATION, _ACROSS, _DOWN, _UNIT}
-#: All else that a photograph's block holds, but for TIFF's own tags, GeoTIFF's and DNG's mark.
+#: The other tags of a photograph's EXIF block. TIFF's own, GeoTIFF's and DNG's mark are left out.
 _PRIVATE = {*range(40_000, 2**16)} - {*geo.TAGS, geo.NODATA_TAG, 50706}
 _IN_BLOCKS = DESCRIPTIVE | DISPLAY | _PRIMARIES | _PRIVATE
 #: The most that is put in one of a JPEG's segments.

@@ -123,7 +123,10 @@ def _from_unicode(field: Field, order: str) -> Field:
 
 
 def lead_in(directory: Directory, limit: int, order: str = "<") -> bytes:
-    """The start of a file, up to ``limit`` bytes: room for a header, and any maker note at home."""
+    """The start of a file, up to ``limit`` bytes, with room for a header.
+
+    If it fits, the maker note lies at its old offset, so that its own offsets stay right.
+    """
     note = maker_note(directory)
     if note is None or not 16 <= note.home <= limit - len(note.data):
         return bytes(8)

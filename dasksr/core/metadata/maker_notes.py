@@ -133,7 +133,7 @@ def previews(data: bytes) -> Iterator[range]:
 
 
 def without_previews(note: bytes, home: int) -> bytes:
-    """Zeros take their place, so that nothing else moves."""
+    """Previews are overwritten with zeros, so that no offset in the note changes."""
     new, starts, lengths = bytearray(note), set(), set()
     for preview in previews(note):
         new[preview.start : preview.stop] = bytes(len(preview))

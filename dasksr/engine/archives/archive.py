@@ -40,7 +40,7 @@ _LOPSIDED_PIXELS = 500_000
 _GROUP_FILES, _GROUP_BYTES = 16, 1_000_000
 #: While one large file is being opened or finished, the tiles of others keep the workers busy.
 _LEAST_FEEDERS, _MOST_FEEDERS = 2, 8
-#: So many files repay the start of worker processes, if each can have this much memory.
+#: Worker processes are worth starting for this many files, if each can have this much memory.
 _MANY_FILES, _PROCESS_BYTES = 2000, 700_000_000
 _LARGE, _AGAIN = "large", "again"
 #: Gives the model, on the device for a job of so many pixels.
@@ -52,7 +52,7 @@ log = logging.getLogger(__name__)
 def _upscale_group(
     archive: Archive, lopsided: set[Pair], group: list[Pair]
 ) -> list[FileReport | str]:
-    """A file alone raises its error, so that the pool can try it again."""
+    """Upscale each file of a group. A group of one raises its error, so that the pool can retry."""
 
     def work(pair: Pair, job: Job) -> Report | None:
         # An earlier run may have split it, with other files or cores.

@@ -50,7 +50,7 @@ def _is_being_built(job: Job) -> bool:
 
 
 def _check_own(output: Location, is_from_source: bool) -> None:
-    """Without leave to overwrite, a rerun deletes nothing that it did not write."""
+    """Unless it may overwrite, a rerun deletes nothing that it did not write."""
     if not is_from_source:
         problem = "already exists, and is not an untouched output of this source"
     elif output.is_dir() and (added := next(checksums.unlisted_files(output), None)):
@@ -70,7 +70,8 @@ class Archive:
     options: Options
     #: The sources that may be in sets. Each file of a set opens the whole set, so only one is done.
     ome_files: frozenset[Location]
-    #: At a URL, the folder's files that are no images. A disk is quick enough to ask.
+    #: For a folder at a URL: its files that are not images, listed once to save requests. None for
+    #: a local folder, where looking for a file is quick.
     non_images: frozenset[str] | None
     mosaic: Mosaic | None
 

@@ -119,7 +119,8 @@ def _appending(path: Path, scratch: Path, reports: dict[str, FileReport]) -> Ite
         with path.open("a", buffering=1) as file:
             yield add
     finally:
-        with suppress(OSError):  # On a full disk, the lines that were added will do.
+        with suppress(OSError):
+            # If the disk is full, the manifest stays valid with its outdated lines still in it.
             rewrite()
 
 

@@ -22,7 +22,7 @@ from dasksr.stages.upscaled import Upscaled
 Chunks = tuple[tuple[int, ...], ...]
 #: The sides of the blocks that tasks work on, in the source's pixels, whatever its own chunks.
 _LEAST_SIDE, _MOST_SIDE = 256, 1024
-#: Blocks shrink until there are so many, and until each holds no more than so many values.
+#: Blocks shrink until there are enough tasks, and until none holds more than the most values.
 _ENOUGH_TASKS, _MOST_VALUES = 16, 4 * 1024**2
 
 

@@ -35,7 +35,7 @@ def _blocks(image: Upscaled, guide: Guide, array: Any, edges: list[list[int]]) -
     for side, (axis, ours) in enumerate(zip(own.spatial_axes, layout.spatial_axes, strict=True)):
         along[axis] = ours
         spans[axis] = [_needed(image, side, *ends) for ends in pairwise(edges[ours])]
-    # Naming it at random spares reading all of it for a hash.
+    # With name=False, Dask does not read the whole array to hash it.
     array = array if hasattr(array, "dask") else da.from_array(array, -1, name=False, asarray=False)
     array = array.rechunk({axis: -1 for axis in range(array.ndim) if axis not in spans})
     for axis, ends in spans.items():

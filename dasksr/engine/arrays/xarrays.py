@@ -61,7 +61,8 @@ def upscale_xarray(image: Any, meaning: Options, model: Model, enlarge: Enlarge)
     resample = Resampler(image, dimensions, full.cut(window), like)
     coordinates = {name: resample(array) for name, array in image.coords.items()}
     for dimension, centres in zip(spatial, like.centres if like else (), strict=False):
-        if dimension in coordinates:  # To the last bit, or xarray would not align the two.
+        if dimension in coordinates:
+            # Copy the exact values, or xarray would not align the result with ``like``.
             coordinates[dimension] = coordinates[dimension].copy(data=centres)
     if is_single:
         check_dtype("array", image.dtype)

@@ -211,7 +211,8 @@ class ClusterWorkers(Workers):
             if (number := next(numbers)) % _TIDY_TASKS == _TIDY_TASKS - 1:
                 with going_on_without("tidying the scheduler"):
                     dask_internals.forget_submissions(client)
-            # As bytes, so that the scheduler need not load an item or search it for keys.
+            # The item is sent as bytes, so that the scheduler neither unpickles it nor searches it
+            # for the keys of other tasks.
             arguments = __version__, client.id, key, number, cloudpickle.dumps(item)
             notice = results.expect(key, number)
             with self._reaching_scheduler():

@@ -33,7 +33,7 @@ def share(client: str, key: str, function: bytes | None, dask_scheduler: Any = N
 
 
 def fetch_shared(key: str) -> bytes:
-    """In a task. `distributed.get_client` would leave a client open on every worker."""
+    """Fetch it from within a task. `distributed.get_client` would leave a client open there."""
     worker, keys = distributed.get_worker(), ["dasksr", key, "function"]
     return distributed.sync(worker.loop, worker.scheduler.get_metadata, keys=keys)
 
@@ -104,7 +104,7 @@ def has_workers(scheduler: Any) -> bool:
 
 
 def list_page(dask_scheduler: Any) -> None:
-    """In the menu of Dask's own pages, if it has any. They all share one list."""
+    """Add the page to the menu of Dask's own pages, if it has any. They all share one list."""
     for bokeh in dask_scheduler.http_application.applications[:1]:
         page = next(iter(bokeh.applications.values())).application.handlers[0]
         if "dasksr" not in (pages := page._func.args[1]["pages"]):

@@ -13,7 +13,8 @@ from dasksr.core.errors import ClusterError
 
 #: Seconds to wait before each further try, after a storage error that may pass.
 PAUSES = (0.5, 2.0, 8.0, 20.0)
-#: How often Dask may give up on a task because its workers died. All but the first try run alone.
+#: How often Dask may give up on a task because its workers died. After the first time, the task
+#: runs with no other beside it.
 MOST_KILLINGS = 3
 FULL_DISK = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 _LASTING = {None, errno.EACCES, errno.EPERM, errno.EROFS, errno.EINVAL, errno.ENAMETOOLONG}
@@ -22,7 +23,7 @@ _NETWORK_FAULT = re.compile(r"HTTP (response|error) code.{0,60}\b(5\d\d|429|0)\b
 
 
 class WorkersDied(ClusterError):
-    """Dask gave up on a task. It may be what killed them, or a walltime may have."""
+    """A task's workers kept dying. The task may have killed them, or a batch system may have."""
 
 
 class RunLost(ClusterError):

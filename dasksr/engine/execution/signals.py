@@ -20,7 +20,7 @@ def kept_from_children() -> Iterator[None]:
     endings = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
     before = signal.pthread_sigmask(signal.SIG_BLOCK, endings)
     try:
-        # After a sudden end, Python's tracker removes the workers' semaphores. That is no news.
+        # After a sudden end, Python's tracker removes the workers' semaphores, and would warn.
         with mock.patch.dict(os.environ, PYTHONWARNINGS="ignore:resource_tracker"):
             resource_tracker.ensure_running()
         signal.pthread_sigmask(signal.SIG_BLOCK, endings)  # Starting it unblocks two of them.

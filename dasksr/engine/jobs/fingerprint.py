@@ -48,7 +48,7 @@ class Fingerprint:
 
 
 class SourceChanged(InputError):
-    """The tiles that are done may come from two images."""
+    """The source changed during a run, so the finished tiles may mix its old and new pixels."""
 
 
 def stamp(location: Location, listed: Lister = files_of) -> int:
@@ -79,7 +79,8 @@ def _facts(location: Location, listed: Lister) -> Iterator[tuple[Any, ...]]:
             headers.append(file)
         else:
             outer = [min([file, *outer]), max([file, *outer])]
-    # A time on a disk is often set back, but the version that a server lists can be trusted.
+    # Programs often set a local file's time back, so its first and last bytes are read too. The
+    # version that an object store lists can be trusted without that.
     is_trusted = isinstance(location, Url) and not web
     for name, size, version in {*headers, *outer}:
         if size and not (is_trusted and version):

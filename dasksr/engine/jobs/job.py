@@ -33,7 +33,7 @@ from dasksr.stages import opening
 from dasksr.stages.mosaic import Mosaic
 from dasksr.stages.upscaled import Report, Upscaled
 
-#: A job that bad input ends sooner than this leaves nothing behind.
+#: If bad input fails a job within this time, its tiles are deleted and not kept for resuming.
 _WORTH_KEEPING_SECONDS = 10
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,8 @@ class Job:
         """Read the source's header, and refuse a format that cannot hold its image."""
         self._model, self.options, self.target = model, options, target
         with blaming(source, "cannot be read"):
-            # Before the header, or a file that is replaced in between would be read by its old one.
+            # Take the fingerprint before reading the header. Otherwise a file that is replaced in
+            # between would be read with its old header, and the change would go unnoticed.
             self._fingerprint = Fingerprint([source.absolute()] if source.is_file() else [])
         original = mosaic.around(source) if mosaic else opening.open_source(source, options)
         spectra = mosaic.spectra if mosaic else None
@@ -254,7 +255,7 @@ def _is_task(entry: Entry) -> bool:
 
 
 def _is_bad_input(error: BaseException) -> bool:
-    """As opposed to a signal, or a fault of the storage or the cluster."""
+    """Whether the input is at fault, and not a signal, the storage or the cluster."""
     passing = RunLost | WorkersDied | MemoryError | ConnectionError | TimeoutError
     return isinstance(error, Exception) and not any(
         isinstance(cause, passing) or getattr(cause, "errno", None) for cause in causes(error)

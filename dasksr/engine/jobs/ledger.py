@@ -29,7 +29,7 @@ Entry = dict[str, Any]
 
 
 class DamagedRecord(InputError):
-    """A ledger or a manifest that no crash can have left so."""
+    """A ledger or a manifest with damage that a crash cannot explain."""
 
     def __init__(self, path: Location, cause: str) -> None:
         super().__init__(path, cause)
@@ -153,7 +153,8 @@ class Ledger:
                         sync()
                         self.append(entries)
                         del pending[: len(entries)]
-            except Exception as error:  # After a failed flush, a later one proves nothing.
+            except Exception as error:
+                # Data may be lost even if a later flush succeeds, so the error is kept.
                 errors.append(error)
 
         def record(entry: Entry) -> None:

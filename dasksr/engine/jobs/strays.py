@@ -30,7 +30,7 @@ _NOT_OWNERS = {
         for s in (*e.suffixes, *e.other_suffixes)
         for ending in world_endings(s)
     ),
-} - {".hdr"}  # It goes with a raw image, whose name may have no suffix.
+} - {".hdr"}  # A header may belong to a raw image whose name has no suffix.
 
 
 def stray_side_cars(

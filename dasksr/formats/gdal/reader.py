@@ -37,7 +37,8 @@ _JPEG_2000 = "JP2OpenJPEG"
 _SETTINGS = {
     "GDAL_CACHEMAX": 64 * 1024**2,
     "GDAL_ERROR_ON_LIBJPEG_WARNING": True,
-    "GTIFF_REPORT_COMPD_CS": True,  # Or the vertical datum of a GeoTIFF 1.0 is left out.
+    # Without this, GDAL leaves out the vertical datum of a GeoTIFF 1.0.
+    "GTIFF_REPORT_COMPD_CS": True,
 }
 #: Domains of metadata that are about the file's storage, or that are read in another way.
 _UNCOPIED = r"IMAGE_STRUCTURE|.*SUBDATASETS|RPC|IMD|EXIF|COLOR_PROFILE|JPEG2000|xml:.*|json:.*"

@@ -165,7 +165,10 @@ def _problem(dataset: Any) -> str:
 
 
 def _dims(dataset: Any, lines: dict[Any, str]) -> list[str]:
-    """Its dimension scales or labels. Or else coordinates beside it that have its lengths."""
+    """The names of a dataset's axes, from its dimension scales or labels.
+
+    Failing those, they come from coordinates of the same lengths in its group.
+    """
     if dataset.is_scale and dataset.ndim == 1:
         return [posixpath.basename(dataset.name)]
     names = [posixpath.basename(dim[0].name) if len(dim) else dim.label for dim in dataset.dims]

@@ -23,7 +23,7 @@ def fit_picture(output: Output) -> Output:
 
 
 def _fit_jpeg(output: Output) -> Output:
-    """Each kind of metadata has one segment."""
+    """Each kind of metadata must fit in one JPEG segment, or it is dropped."""
     metadata, most = output.metadata, exif.JPEG_SEGMENT
     block = exif.block(metadata, output.layout.bounds.shape, True) if metadata.exif else b""
     return fit_picture(output).keeping(

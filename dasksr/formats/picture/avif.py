@@ -56,7 +56,8 @@ class AvifImage(FileImage):
     def decoder(self, closing: ExitStack) -> Reader:
         data = bytearray(self.location.read_bytes())
         _check_ending(BytesIO(data))
-        # Under this brand, an animation is its still picture. Asking for one frame would crash.
+        # With the brand "avif", an animation decodes as its still picture. Asking the decoder for
+        # one frame of it would crash.
         data[8:12] = b"avif"
         whole = np.atleast_3d(imagecodecs.avif_decode(data))
         whole = whole[self._crop.slices].reshape(*self._crop.shape, self.layout.channels)

@@ -44,7 +44,8 @@ def read_metadata(file: IO[bytes]) -> Metadata:
             comments.append(b"".join(parts).decode(errors="surrogateescape"))
         elif parts[:1] == [b"ICCRGBG1012"]:
             profile = b"".join(parts[1:])
-        elif parts[:1] == [b"XMP DataXMP"]:  # It is not in parts, so their lengths are its text.
+        elif parts[:1] == [b"XMP DataXMP"]:
+            # XMP is stored as plain text, so the bytes that were read as lengths are text too.
             packet = b"".join(bytes([len(part)]) + part for part in parts[1:]).partition(b"\1")[0]
     width = head[12] + 15  # Of a pixel that is 64 high.
     return Metadata(

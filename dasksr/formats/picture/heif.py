@@ -37,7 +37,7 @@ class HeifImage(FileImage):
         dtype = np.uint16 if self._bits > 8 else np.uint8
         layout = picture_layout(heif.size[::-1], len(kind), dtype, kind[-1] == "a")
         super().__init__(location, "HEIF", layout, metadata)
-        # Cameras' files were measured to take two to three times their pixels.
+        # Decoding a camera's file takes two to three times the size of its pixels.
         self.held = "this HEIF", 4 * layout.nbytes
 
     def decoder(self, closing: ExitStack) -> Reader:

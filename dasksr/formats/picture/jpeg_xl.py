@@ -44,7 +44,7 @@ class JpegXlImage(FileImage):
         dtype = "f4" if info.exponent_bits_per_sample or bits > 16 else "u2" if bits > 8 else "u1"
         layout = picture_layout((info.ysize, info.xsize), bands, dtype, info.alpha_premultiplied)
         super().__init__(location, "JPEG XL", layout, metadata)
-        # A JPEG that was packed again is in its original profile too, but it is lossy.
+        # The original profile marks a lossless file, unless a "jbrd" box says that it was a JPEG.
         is_lossless = info.uses_original_profile and b"jbrd" not in found
         self.may_hold_classes = bool(is_lossless and bits in (8, 16))
         self.held = "this JPEG XL", len(data) + layout.nbytes + 4 * layout.pixels * bands

@@ -93,7 +93,8 @@ def load_raw(path: Path, height: int, width: int, channels: int) -> Any:
     row, sizes = width * channels, {256: width * channels, 257: height, 258: 8, 262: 1, 278: 1}
     fields = {code: ifd.numbers(ifd.LONG, value) for code, value in sizes.items()}
     fields[279] = ifd.numbers(ifd.LONG, np.full(height, row))
-    length = 1024 + 12 * height  # Of the header of a grey TIFF whose strips are the file's rows.
+    # The raw file is read as a grey TIFF with one strip to a row, behind a header of this length.
+    length = 1024 + 12 * height
     fields[273] = ifd.numbers(ifd.LONG8, length + row * np.arange(height))
     start = (ifd.header(16, big=True) + ifd.pack([fields], 16, big=True)).ljust(length, b"\0")
     return Stream("TIFF", path, start).image.bandfold(factor=channels)

@@ -8,7 +8,7 @@ from dasksr.core.metadata import exif
 from dasksr.core.metadata.budget import Budget
 from dasksr.core.metadata.record import Metadata
 
-#: libwebp's encoder was seen to leave at most 2 bytes that its decoder does not need.
+#: A margin over the 2 bytes or so that libwebp's encoder leaves and its decoder does not need.
 _SPARE = 16
 
 

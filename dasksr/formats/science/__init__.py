@@ -66,7 +66,8 @@ def _gzipped(plain: Format) -> Format:
 MRC = Format(
     "MRC",
     (".mrc", ".mrcs"),
-    # Older files have only the order of their axes to go by. DeltaVision's mark rules its own out.
+    # Older files lack the mark "MAP", and are recognised by the order of their axes. DeltaVision
+    # files look the same, but have a mark of their own.
     rb".{208}MAP[ \0]|.{64}\x01\0\0\0\x02\0\0\0\x03\0\0\0.{20}(?!\xa0\xc0)",
     reader=f"{_HERE}.mrc:read",
     writer=f"{_HERE}.mrc:MrcWriter",

@@ -57,7 +57,7 @@ def _metadata(header: Any, axes: int) -> Metadata:
             grid[letter] = Axis(step, "angstrom", centre, centre - step / 2)
     labels = [label.decode("latin-1").rstrip() for label in header.label[: header.nlabl]]
     is_crystal = header.ispg not in (_IMAGES, _VOLUME, _VOLUMES)
-    # A source that dasksr wrote has only its checksums there.
+    # If dasksr wrote the source, its extended header holds only checksums, which are no loss.
     has_more = header.nsymbt and (header.exttyp, header.nsymbt) != (b"MRCO", len(MRC_ROOM))
     unread = ("the crystal's cell and symmetry",) * is_crystal
     own = {"order": order, "angles": angles, "is_volume": bool(header.ispg)}

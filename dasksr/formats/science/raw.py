@@ -31,7 +31,7 @@ def unzipped(location: Location) -> Iterator[Any]:
 
 
 def size_of(location: Location) -> int:
-    """Once it is unzipped. That reads a zipped file to its end, and so tests its checksum."""
+    """The file's size once it is unzipped. That reads it to its end, and so tests its checksum."""
     with unzipped(location) as file:
         return file.seek(0, os.SEEK_END)
 

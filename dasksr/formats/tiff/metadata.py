@@ -15,7 +15,7 @@ COLOR_MAP, XMP, IPTC, PHOTOSHOP, ICC_PROFILE = 320, 700, 33723, 34377, 34675
 _WANTED = {*exif.DESCRIPTIVE, *exif.DISPLAY, *geo.TAGS, *COLOR_TAGS, XMP, IPTC, PHOTOSHOP}
 #: tifffile decodes without these if they are cut off: depth, palette, kinds of samples, and so on.
 _NEEDED = {258, COLOR_MAP, 338, 339, 347, 529, 532, geo.NODATA_TAG}
-#: Beside those: the depth of a volume, ImageJ's blocks and LERC's settings.
+#: The last numbers are the depth of a volume, ImageJ's blocks and LERC's settings.
 _UNDERSTOOD = {*_WANTED, *_NEEDED, 32997, 32998, 50838, 50839, 50674}
 _POSITION = {286, 287}
 _STALE_IN_SLIDES = r"(?i)\s*(MPP|StripeWidth|Original(Width|Height))\b"
@@ -34,7 +34,7 @@ def from_tags(file: IO[bytes], page: Any) -> Metadata:
 
     resources = exif.parse_resources(data(PHOTOSHOP))
     if iptc := data(IPTC):
-        # It is a run of bytes that is called a run of longs, and must not be swapped.
+        # IPTC is plain bytes, but TIFF often declares it as longs. Undo any swapping of those.
         words = (iptc[at : at + 4][::-1] for at in range(0, len(iptc), 4))
         resources[exif.IPTC] = iptc if iptc.startswith(b"\x1c") else b"".join(words)
     metadata = Metadata(

@@ -22,7 +22,10 @@ _STREAMED = (COMPRESSION.LZW, COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE, CO
 
 @lru_cache(maxsize=16)
 def read_header(location: Location, offset: int, _token: object) -> Any:
-    """Kept, since a large page's tables take longer to read than a window. No file stays open."""
+    """Headers are cached, since a large page's tables take longer to read than a window.
+
+    No file stays open.
+    """
     plain: Any = {"is_ome": False, "is_lsm": False, "is_scanimage": False}
     with location.open("rb") as file, tifffile.TiffFile(file, **plain) as tiff:
         page = tiff.pages.first
@@ -60,7 +63,9 @@ def needs_gdal(page: Any) -> bool:
     if '"NODATA_VALUES"' in str(page.tags.valueof(GDAL_METADATA)):
         return True  # It names a colour, which GDAL makes a mask of.
     if page.compression == COMPRESSION.JPEG and page.samplesperpixel == 3:
-        if page.planarconfig == 1:  # Only libtiff leaves them as they are, and it shares tables.
+        if page.planarconfig == 1:
+            # Only libtiff stores three plain bands without converting them to YCbCr. Its files are
+            # recognised by their shared JPEG tables.
             return page.photometric == PHOTOMETRIC.MINISBLACK and bool(page.jpegtables)
         return page.photometric == PHOTOMETRIC.RGB
     return page.compression == COMPRESSION.LERC

@@ -84,7 +84,9 @@ class TiffImage(FileImage):
                 if labels or is_intensity:
                     metadata = replace(metadata, palette=_palette(page).tobytes())
                 else:
-                    nodata = None  # It is an index and not a colour, so it becomes a mask.
+                    # The value is a palette index, which no RGB pixel has. So the gaps become a
+                    # mask.
+                    nodata = None
             layout, metadata = self._describe(location, stack, page, metadata)
             layout = replace(layout, nodata=nodata, labels=bool(labels))
             if (stack.mask or (text and nodata is None)) and not layout.alpha:
@@ -102,7 +104,8 @@ class TiffImage(FileImage):
         self.random_access = page.is_tiled and not tiff_pages.needs_libtiff(page)
         is_streamed = tiff_pages.is_raw(page) or tiff_pages.needs_libtiff(page)
         held = 0 if is_streamed else 3 * tiff_pages.segment_bytes(page)
-        if tiff_pages.needs_libtiff(page):  # It holds a strip, but does not decompress it at once.
+        if tiff_pages.needs_libtiff(page):
+            # libtiff holds one compressed strip in memory, and decompresses it bit by bit.
             held = max(page.databytecounts)
         self.held = "a strip or tile", held
         self.band_rows = 1 if is_streamed or page.is_tiled else page.rowsperstrip

@@ -23,7 +23,8 @@ from dasksr.formats.tiff.checks import check_directories
 
 _GREYS = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 _COLORED = (PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE, PHOTOMETRIC.YCBCR)
-#: Or tifffile would work out where these programs' pages lie, and not read their directories.
+#: Make tifffile read the directories of these programs' files, and not calculate where their pages
+#: lie.
 _BY_DIRECTORIES: Any = {"is_mmstack": False, "is_scanimage": False}
 _MISSING = "some of its pages are missing"
 
@@ -68,7 +69,7 @@ def find_stack(location: Location, wanted: int | None) -> tuple[Stack, Any]:
         if tiff.is_svs:
             metadata = tiff_metadata.with_aperio(stack.metadata, tiff.pages.first.description)
             stack = replace(stack, metadata=metadata)
-        # These read the file on first use, and it is about to be closed.
+        # tifffile reads these on first use, so use them before the file is closed.
         _ = page.colormap, page.tags.valueof(GDAL_METADATA), page.tags.valueof(NODATA_TAG)
         return stack, page
 

@@ -64,7 +64,7 @@ class TiffWriter(TiledWriter):
         )
         grids = (_tiles(encoder.layout_of(level).bounds).shape for level in range(encoder.levels))
         shapes = [(*layout.frames, encoder.planes, *grid) for grid in grids]
-        try:  # For each level. Pages of zeros cost no memory until they are written.
+        try:  # One table for each level. Zeros take no memory until they are written to.
             self._offsets = [np.zeros(shape, np.uint64) for shape in shapes]
             self._sizes = [np.zeros(shape, np.uint32) for shape in shapes]
         except MemoryError as error:

@@ -57,7 +57,7 @@ class ZarrImage(FileImage):
                 metadata = _array_metadata(location, node)
             attributes = dict(metadata.zarr_attributes)
             if not isinstance(record := attributes.pop(RECORD, None), dict):
-                record = {}  # An enlarged xarray has only a line of text there.
+                record = {}  # A saved result of xarray has only a line of text in that attribute.
             for made in ("_FillValue", *(GEO_ATTRIBUTES if "geotiff" in record else ())):
                 attributes.pop(made, None)  # A writer makes these again.
             tags = {

@@ -131,7 +131,9 @@ class ZarrWriter(TiledWriter):
     def _recall(self, index: Index, window: Window, receipt: list[int | None]) -> bool:
         files = {}
         for name, checksum in zip(self._names(0, index, window), receipt, strict=True):
-            if checksum is None:  # Redoing the block would not replace a file that strayed here.
+            if checksum is None:
+                # This chunk should have no file. Redoing the block would leave a stray one in
+                # place.
                 (self.draft.path / name).unlink(missing_ok=True)
             else:
                 files[name] = checksum

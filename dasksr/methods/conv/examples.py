@@ -23,7 +23,8 @@ DIM_SHARE = 0.2
 #: In mixed training: JPEG's quality, and the shares of crops that become each of the `scenes`.
 JPEG_QUALITIES = (55.0, 96.0)
 SOFT_SHARE, SURFACE_SHARE, HAIRLINE_SHARE = 0.2, 0.03, 0.02
-#: The widest further blur, in input pixels. More than the first makes a small network oversharpen.
+#: The widest extra blur in training, in input pixels, by the size of the network. A small network
+#: oversharpens if it is trained on wider ones.
 WIDEST_BLURS = {"small": 0.6, "large": 0.75}
 # The luma quantisation table of ITU-T T.81, Annex K.
 _JPEG_TABLE = (

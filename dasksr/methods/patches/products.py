@@ -18,7 +18,8 @@ class Product:
 
     def __init__(self, matrix: np.ndarray) -> None:
         self.depth, self.width = matrix.shape
-        # Each block of columns is kept together. Rows of 4 kB would all share one cache set.
+        # Each block of columns is stored together. Otherwise rows that are 4 kB apart would compete
+        # for one set of the CPU's cache.
         blocks = simd.whole_vectors(matrix, BLOCK).reshape(self.depth, -1, BLOCK).swapaxes(0, 1)
         self.blocks = simd.whole_vectors(blocks.reshape(-1, BLOCK)).reshape(blocks.shape)
 

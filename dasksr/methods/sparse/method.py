@@ -44,7 +44,7 @@ class SparseSettings(PatchSettings):
 class Sparse(PatchMethod):
     Settings = SparseSettings
     settings: SparseSettings
-    # The correction fits the input exactly, noise and all.
+    # Boundary correction would reproduce the input's noise, so a noisy sensor gets none.
     settings_for_noise: ClassVar = {"boundary_iterations": 0}
 
     def complete(self, settings: SparseSettings) -> SparseSettings:
