@@ -1,5 +1,6 @@
 """The server of ``dasksr view``: its tiles, how it shows any source, and whom it answers."""
 
+import gc
 import io
 import shlex
 import signal
@@ -83,6 +84,35 @@ def test_each_level_and_side(view, full_run, tmp_path):
     assert found["values"].split() == [*map(str, full[83, 601])]
     assert found["place"].split() == ["x", "150", "y", "20"]
     assert ask(url, "point", at=(601, 83))["values"].split() == [*map(str, source[20, 150])]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_overview_lies_under_the_output(seed, view, tmp_path):
+    """On a ramp, an error of a part of a pixel shows in the values."""
+    random, (rows, columns) = np.random.default_rng(seed), np.mgrid[:60, :1500]
+    ramps = np.dstack([rows * 4, abs(columns % 120 - 60) * 4, rows]).astype(np.uint8)
+    orientation = [(274, "H", 1, int(random.integers(1, 9)))]
+    tifffile.imwrite(tmp_path / "in.tif", ramps, extratags=orientation)
+    region = (random.integers(99), random.integers(9), 1400, 50)
+    url = view("in.tif", scale := round(random.uniform(1.5, 3), 2), "bicubic", region=region)
+    output = level_of(url)[..., :3]
+    for level in (1, 2, 3):
+        expected, shown = reduced(output, 2**level), level_of(url, level)
+        assert shown[..., 3].all()
+        errors = (shown[: len(expected), : expected.shape[1], :3] - expected)[..., :2]
+        assert np.abs(errors).mean() < 0.25 * (4 * 2**level / scale)  # A quarter of a pixel.
+
+
+def test_another_raster_may_reach_beyond_the_source(view, tmp_path):
+    geotiff(tmp_path / "in.tif", textured((1, 40, 200), 0, 255).astype(np.uint8))
+    wider = rasterio.Affine(1, 0, 5e5 - 200, 0, -1, 4e6)
+    geotiff(tmp_path / "grid.tif", np.zeros((1, 80, 600), np.uint8), transform=wider)
+    url = view("in.tif", like=tmp_path / "grid.tif")
+    for level in (0, 1):
+        seen = level_of(url, level)[..., 3]
+        assert not seen[:, : 200 >> level].any() and seen[:, 200 >> level :].all()
+    found = ask(url, "command", side=0, view=(0, 0, 9, 9))
+    assert found["command"].endswith("grid.tif") and "whole image" in found["remarks"][0]
 
 
 OPTIONS = [
@@ -191,6 +221,9 @@ def test_palettes_classes_and_alpha(view, tmp_path, photo):
     url = view("clear.png", 1)
     assert ask(url, "facts")["sides"] == []
     assert np.array_equal(level_of(url), clear)
+    deep = np.moveaxis(clear, -1, 0).astype(np.uint16)
+    geotiff(tmp_path / "deep.tif", deep, photometric="rgb", alpha="yes")
+    assert np.array_equal(level_of(view("deep.tif", 1))[..., 3], clear[..., 3])
 
 
 def test_colour_profiles(view, tmp_path, photo):
@@ -258,6 +291,20 @@ def test_a_stored_pyramid_is_used(name, view, tmp_path):
     assert np.array_equal(level_of(view(name, 1), 1)[..., 0], level)
 
 
+def test_a_volume_has_a_pyramid_with_fewer_planes(view, tmp_path):
+    volume = textured((4, 20, 600), 0, 255).astype(np.uint8)
+    group, datasets = zarr.open_group(tmp_path / "in.zarr", zarr_format=2), []
+    for path, step in (("0", 1), ("1", 2)):
+        group.create_array(path, data=volume[::step, ::step, ::step])
+        scale = {"type": "scale", "scale": [step] * 3}
+        datasets.append({"path": path, "coordinateTransformations": [scale]})
+    axes = [{"name": name, "type": "space"} for name in "zyx"]
+    group.attrs["multiscales"] = [{"version": "0.4", "axes": axes, "datasets": datasets}]
+    url = view("in.zarr", 1)
+    assert np.array_equal(level_of(url, 1, plane=3)[..., 0], volume[2, ::2, ::2])
+    assert np.array_equal(level_of(url, 0, plane=3)[..., 0], volume[3])
+
+
 @pytest.fixture(scope="module")
 def large():
     return np.tile(data.camera(), (9, 3))[:4500, :1500]
@@ -296,6 +343,26 @@ def test_a_damaged_tile_shows_its_cause(large, view, tmp_path):
     assert seen[:256].all() and not seen[-1, -1]
     assert "damaged or truncated" in unquote(get(url, "tiles/0/5/0_0.png").headers["Fault"])
     assert tile(url, 0, 0, 0, 0)[..., 3].all()
+
+
+def test_a_damaged_png_is_shown_down_to_the_damage(large, view, tmp_path):
+    Image.fromarray(large).save(path := tmp_path / "in.png", compress_level=1)
+    path.write_bytes((whole := path.read_bytes())[: -(10**4)] + bytes(10**4 - 12) + whole[-12:])
+    url = view("in.png", 1, labels=False)
+    seen = tile(url, 0, 4, 0, 0)[..., 3]
+    assert seen[:128].all() and not seen[-1].any()
+    answer = get(url, "tiles/0/0/0_8.png")
+    assert answer.status == 500 and b"in.png: damaged or truncated PNG" in answer.body
+    assert np.array_equal(tile(url, 0, 0, 0, 0)[..., 0], large[:512, :512])
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_gdal_reads_on_one_thread_and_closes_on_another(tmp_path):
+    bands = textured((1, 30, 40), 0, 255).astype(np.uint8)
+    geotiff(tmp_path / "in.tif", bands, compress="lerc")
+    with dasksr.view(tmp_path / "in.tif", 1) as viewer:
+        assert np.array_equal(level_of(viewer.url)[..., 0], bands[0])
+    gc.collect()
 
 
 def test_abandoned_tiles_are_not_computed_and_the_cache_is_bounded(large, tmp_path, monkeypatch):

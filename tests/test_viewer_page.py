@@ -47,7 +47,7 @@ class Screen:
             device.get("device_scale_factor", 1),
             device is PHONE,
         )
-        self.requests, self.faults = [], []
+        self.requests, self.faults, self._last = [], [], url
         page.on("request", lambda request: self.requests.append(request.url))
         page.on("pageerror", lambda error: self.faults.append(error))
         page.on("console", lambda message: self.faults.append(message.text))
@@ -65,9 +65,11 @@ class Screen:
         expect(self.page.locator("main")).to_have_attribute("aria-busy", "false")
 
     def place(self):
-        """X, Y and the zoom, from the address."""
+        """X, Y and the zoom, which the address gets at the end of a movement."""
+        self.page.wait_for_url(lambda url: url != self._last)
         self.settle()
-        return np.array(self.page.evaluate("location.hash.slice(1).split(',')"), float)
+        self._last = self.page.url
+        return np.array(self._last.partition("#")[2].split(","), float)
 
     def jump(self, left, top):
         """To 100%, with this pixel in the corner."""
@@ -153,6 +155,7 @@ def test_moving_comparing_and_copying(device, browser, tmp_path):
         assert words[4:] == ["--scale", "4", "--region", "175,120,{},{}".format(*size)]
         page.get_by_role("button", name="Close").click()
 
+        screen.place()
         screen.drag([(300, 250), (200, 200)])
         before = screen.place()
         centre = np.array([screen.box["width"], screen.box["height"]]) / 2

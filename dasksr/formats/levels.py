@@ -9,7 +9,10 @@ from dasksr.core.side_cars import spellings
 
 
 def stored_levels(image: Image) -> list[Image]:
-    """The largest first. They only save time, so a pyramid that cannot be opened is left out."""
+    """The largest first. Those of a volume may have fewer planes too.
+
+    They only save time, so a pyramid that cannot be opened is left out.
+    """
     found: list[Image] = []
     for find in (image.levels, lambda: _beside(image)):
         with suppress(DasksrError), blaming(image.name, "has an unreadable pyramid"):
@@ -18,11 +21,11 @@ def stored_levels(image: Image) -> list[Image]:
     fitting = [
         level
         for level in found
-        if (level.layout.frames, level.layout.channels) == (own.frames, own.channels)
-        and level.layout.dtype == own.dtype
-        and level.layout.pixels < own.pixels
+        if (level.layout.dtype, level.layout.channels) == (own.dtype, own.channels)
+        and len(level.layout.frames) == len(own.frames)
+        and sum(level.layout.bounds.shape) < sum(own.bounds.shape)
     ]
-    return sorted(fitting, key=lambda level: -level.layout.pixels)
+    return sorted(fitting, key=lambda level: -sum(level.layout.bounds.shape))
 
 
 def _beside(image: Image) -> list[Image]:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
-import imagecodecs
 import numpy as np
 
 from dasksr.api.arguments import options_and_settings
@@ -23,9 +22,8 @@ from dasksr.core.words import printable, time_in_words
 from dasksr.engine import estimate
 from dasksr.engine.execution.devices import each_on_device, pixels_shown
 from dasksr.engine.execution.workers import Workers, choose_workers
-from dasksr.formats.picture import png_chunks
-from dasksr.learning.contenders import Models, listed, load_contenders
-from dasksr.models import DEFAULT_MODEL, load_model
+from dasksr.learning.contenders import Models, baseline, listed, load_contenders
+from dasksr.models import DEFAULT_MODEL
 from dasksr.reports.crops import Crop, Search, find_crops
 from dasksr.reports.look import Look, frame_in_words
 from dasksr.stages import opening
@@ -122,12 +120,7 @@ def compare(
             image, look.channels, min(256, int(1024 / first.scale)), region, covered
         )
         look.fit([crop.pixels for crop in search.crops])
-        sides = [
-            Upscaled(
-                image, load_model("lanczos"), replace(whole, ibp_iterations=0, psf=None, noise=None)
-            ).unguided(),
-            *enlarged.values(),
-        ]
+        sides = [baseline(image, whole), *enlarged.values()]
         drawn = _draw_sides(look, sides, search.crops, chosen)
         samples, seconds = [_over(first, *block) for block in search.samples], {}
         for name, each in enlarged.items():
@@ -182,9 +175,7 @@ def _over(image: Upscaled, index: Index, window: Window) -> Block:
 def _as_url(look: Look, index: Index, pixels: np.ndarray) -> str:
     shown = look(pixels, index)
     shown = shown[..., :3] if shown[..., 3].min() == 255 else shown
-    png = bytes(imagecodecs.png_encode(shown.copy()))
-    if look.profile:  # The browser applies it.
-        png = png_chunks.with_profile(png, look.profile)
+    png = look.png(shown)
     return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 

@@ -159,7 +159,9 @@ class Look:
         if layout.may_have_gaps or layout.alpha:
             alpha = alpha * ~np.isnan(with_gaps_as_nan(pixels, layout)).all(axis=-1)
         if layout.alpha:
-            alpha = alpha * np.nan_to_num(pixels[..., -1] / np.float32(self._white)).clip(0, 1)
+            # Programs for maps write 255 for opaque, whatever the depth.
+            opaque = min(self._white, 255) if self._metadata.is_georeferenced else self._white
+            alpha = alpha * np.nan_to_num(pixels[..., -1] / np.float32(opaque)).clip(0, 1)
         if self.palette:
             palette = np.frombuffer(self.palette, np.uint8).reshape(-1, 4)
             colors = palette.take(pixels[..., 0].astype(np.intp), axis=0, mode="clip")
@@ -171,6 +173,7 @@ class Look:
         return np.dstack([colors, np.rint(alpha * 255).astype(np.uint8)])
 
     def png(self, shown: np.ndarray, **settings: Any) -> bytes:
+        """With the profile that the browser is to apply. ``settings`` are the encoder's."""
         png = bytes(imagecodecs.png_encode(np.ascontiguousarray(shown), **settings))
         return png_chunks.with_profile(png, self.profile) if self.profile else png
 

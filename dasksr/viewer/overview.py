@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dasksr.core.grid import Span
 from dasksr.core.image import Image
 from dasksr.core.layout import Index
 from dasksr.core.pieces import KeptOpen, read_once
@@ -21,6 +22,8 @@ from dasksr.viewer.scan import FIRST_LEVEL, Scan
 PATIENCE = 0.25
 #: So many frames keep their temporary files. Three of them may be on screen, as channels.
 _KEPT_FRAMES = 6
+#: Levels whose pixels differ in size by less than this are taken for the same.
+_SLACK = 1.01
 
 
 class Patch(NamedTuple):
@@ -63,7 +66,12 @@ class Overview:
 
     def _read(self, level: Image, index: Index, window: Window) -> np.ndarray:
         """The stages from the file to the source work pixel by pixel, so they suit any level."""
-        return self._source.pull(index, window, lambda _, *block: self.fetch(level, *block))
+
+        def fetch(file: Image, frame: Index, part: Window) -> np.ndarray:
+            axes = zip(frame, level.layout.frames, file.layout.frames, strict=True)
+            return self.fetch(level, tuple(at * own // full for at, own, full in axes), part)
+
+        return self._source.pull(index, window, fetch)
 
     def _new_scan(self, level: Image, index: Index) -> Scan:
         layout, side = self._source.layout.sized(level.layout.bounds.shape), self.side
@@ -85,9 +93,10 @@ class Overview:
         """Make sure that reading a window of the source will not hold a thread for minutes."""
         if self._file.in_order and len(self._levels) == 1:
             window = window._replace(bottom=max(window.bottom, 1))
-            progress = self._scan(self._file, self._under(index)).advance(window, seconds)
-            if progress < 1:
+            scan = self._scan(self._file, self._under(index))
+            if (progress := scan.advance(window, seconds)) < 1:
                 raise NotYet(progress)
+            scan.check(window)
 
     def pixel(self, index: Index, row: int, column: int) -> Patch:
         window, layout = Window(row, column, row + 1, column + 1), self._source.layout
@@ -104,32 +113,34 @@ class Overview:
 
     def patch(self, index: Index, level: int, window: Window, seconds: float = PATIENCE) -> Patch:
         """``window`` is in the pixels of a level of the page."""
-        geometry, spans = Geometry(self._image, index), self._image.grid[:2]
-        area = geometry.stored(window.scaled(2**level))
-        steps = np.array([2**level / span.scale for span in spans if span])
-        fitting = (each for each in self._levels[::-1] if self._is_finer(each, steps))
+        geometry, spans = (
+            Geometry(self._image, index),
+            (self._image.grid.rows, self._image.grid.columns),
+        )
+        # Each array has a number for down and one for across, in the source's pixels.
+        steps = np.array([2**level / span.scale for span in spans])
+        fitting = (
+            each for each in self._levels[::-1] if (self._reduction(each) <= _SLACK * steps).all()
+        )
         stored = next(fitting, self._file)
-        reduction, bounds, halvings = self._reduction(stored), stored.layout.bounds, 0
-        if (spare := int(math.log2(1.01 * min(steps / reduction)) // 1)) >= FIRST_LEVEL:
-            scan = self._scan(stored, self._under(index))
-            halvings = min(spare, scan.last_level)
-            reduction, bounds = reduction * 2**halvings, reduced(bounds, halvings)
+        halvings = math.floor(math.log2(_SLACK * min(steps / self._reduction(stored))))
+        scan = self._scan(stored, self._under(index)) if halvings >= FIRST_LEVEL else None
+        halvings = min(halvings, scan.last_level) if scan else 0
+        reduction = self._reduction(stored) * 2**halvings
 
         # The nearest pixels are taken at up to four times the density, and then averaged.
-        extra = int(np.clip(math.ceil(math.log2(max(steps / reduction)) - 0.01), 0, 2))
-        places, is_inside = [], []
-        for axis, span in enumerate((self._image.grid.rows, self._image.grid.columns)):
-            count = area.shape[axis] >> level << extra
-            centres = (np.arange(count) + 0.5) * steps[axis] / 2**extra
-            centres += span.start + area[axis] / span.scale
-            is_inside.append(
-                abs(centres - span.source_length / 2) < span.source_length / 2 + steps[axis] / 2
-            )
-            places.append((centres / reduction[axis]).astype(int).clip(0, bounds.shape[axis] - 1))
-        (rows, columns), known = places, np.outer(*is_inside)
+        extra = int(np.clip(math.ceil(math.log2(max(steps / reduction) / _SLACK)), 0, 2))
+        area = geometry.stored(window.scaled(2**level))
+        (rows, has_rows), (columns, has_columns) = map(
+            partial(_samples, 2.0 ** (level - extra)),
+            spans,
+            area.slices,
+            reduction,
+            reduced(stored.layout.bounds, halvings).shape,
+        )
         needed = Window(int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1)
-        progress, fault = 1.0, ""
-        if halvings:
+        known, progress, fault = np.outer(has_rows, has_columns), 1.0, ""
+        if scan:
             progress = scan.advance(needed.scaled(2**halvings), seconds)
             is_made = scan.known(halvings, rows, columns)
             known, fault = known & is_made, "" if is_made.all() else scan.fault
@@ -137,7 +148,7 @@ class Overview:
         else:
             self.reach(index, needed, seconds)
             pixels = self._read(stored, self._under(index), needed)
-        for axis, taken in enumerate(places):
+        for axis, taken in enumerate((rows, columns)):
             if (np.diff(taken) != 1).any():
                 pixels = pixels.take(taken - taken[0], axis)
         pixels, known = geometry.upright(pixels), geometry.upright(known)
@@ -145,5 +156,13 @@ class Overview:
             pixels, known = halve(pixels, self._source.layout, index), known[::2, ::2]
         return Patch(pixels, None if known.all() else known, progress, fault)
 
-    def _is_finer(self, level: Image, steps: np.ndarray) -> bool:
-        return bool((self._reduction(level) <= 1.01 * steps).all())
+
+def _samples(
+    step: float, span: Span, part: slice, reduction: float, length: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Along one axis, for every ``step`` pixels of a part of the output: the nearest pixel of a
+    level that has this reduction and length, and whether the source reaches so far."""
+    places = np.arange(part.start + step / 2, part.stop, step).clip(0.5, span.length - 0.5)
+    centres = span.start + places / span.scale
+    is_inside = (centres >= 0) & (centres <= span.source_length)
+    return (centres / reduction).astype(int).clip(0, length - 1), is_inside

@@ -92,6 +92,11 @@ class Scan:
         finally:
             self._states[row, column] = state
 
+    def check(self, window: Window) -> None:
+        """Of a file that is decoded in order, which would start again for each damaged tile."""
+        if (self._states[: math.ceil(window.bottom / self._block[0]), 0] == _FAILED).any():
+            raise InputError(self.fault)
+
     def known(self, level: int, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Which of a level's pixels have been made."""
         blocks = (rows << level) // self._block[0], (columns << level) // self._block[1]

@@ -13,6 +13,7 @@ from dasksr.core.window import Window
 from dasksr.core.words import printable
 from dasksr.stages.meaning import band_axis
 from dasksr.viewer.command import command_for
+from dasksr.viewer.geometry import Geometry
 from dasksr.viewer.measures import Measures
 from dasksr.viewer.overview import NotYet, Patch
 from dasksr.viewer.selection import Selection, as_channels
@@ -29,8 +30,6 @@ class Scene:
     def facts(self) -> dict[str, Any]:
         """What never changes."""
         image, metadata, layout = self.image, self.image.metadata, self.image.layout
-        selection = Selection(image, (0,) * len(layout.frames))
-        scales = [image.grid.columns.scale, image.grid.rows.scale]
         names = layout.frame_names(metadata.axes)
         notes = []
         if (layout.labels or layout.class_bands) and not self.sides.is_plain:
@@ -42,8 +41,8 @@ class Scene:
         return {
             "name": printable(self._source.absolute().name),
             "dtype": layout.dtype.name,
-            "scales": scales[::-1] if selection.geometry.is_turned else scales,
-            "sourceLevel": selection.geometry.source_level,
+            "scales": metadata.displayed((image.grid.rows.scale, image.grid.columns.scale)),
+            "sourceLevel": Geometry(image, (0,) * len(layout.frames)).source_level,
             "tileSide": self.tiles.overview.side,
             "sides": [] if self.sides.is_plain else [*map(printable, self.sides.names)],
             "bands": self._band_names() if layout.color in ("rgb", "bands") else [],

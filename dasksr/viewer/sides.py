@@ -4,14 +4,13 @@ import threading
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from dasksr.core.image import Fetch, Image
 from dasksr.core.layout import Index
 from dasksr.core.options import Options
-from dasksr.core.pieces import read_once
+from dasksr.core.pieces import Supplies
 from dasksr.core.window import Window
 from dasksr.engine.execution.devices import each_on_device, pixels_shown
 from dasksr.engine.execution.pool import Function, Workers
@@ -27,15 +26,8 @@ BASELINE = "Lanczos"
 _FEW_BANDS = 3
 
 
-def _pull(image: Upscaled, task: tuple[Index, Window, list[np.ndarray]]) -> np.ndarray:
-    """A task brings along, in order, the pixels that a worker cannot read for itself."""
-    index, window, brought = task
-    waiting = iter(brought)
-
-    def fetch(file: Image, *block: Any) -> np.ndarray:
-        return read_once(file, *block) if file.random_access else next(waiting)
-
-    return image.pull(index, window, fetch)
+def _pull(image: Upscaled, task: tuple[Index, Window, Supplies]) -> np.ndarray:
+    return image.pull(*task)
 
 
 class Sides:
@@ -86,5 +78,4 @@ class Sides:
                 calling = self._workers.calling(partial(_pull, image), "view_tile")
                 self._calls[side, channels] = image, self.closing.enter_context(calling)
         image, call = self._calls[side, channels]
-        needs = image.leaves(index, window)
-        return call((index, window, [fetch(*need) for need in needs if not need[0].random_access]))
+        return call((index, window, Supplies(image.leaves(index, window), fetch)))

@@ -58,9 +58,9 @@ class Tiles:
         if (patch := self.cache.get(tile)) is not None:
             return patch
         if not is_computed:
-            return await self.in_pool(self._reduced, tile)
+            return await self._made(self._reduced, tile)
         if tile.level == 0:
-            return await self.in_pool(self._enlarged, tile)
+            return await self._made(self._enlarged, tile)
         corners = product((2 * tile.row, 2 * tile.row + 1), (2 * tile.column, 2 * tile.column + 1))
         finer = (tile._replace(level=tile.level - 1, row=r, column=c) for r, c in corners)
         tasks = {part: asyncio.create_task(self.get(part)) for part in finer if self._window(part)}
@@ -69,20 +69,26 @@ class Tiles:
         finally:
             for task in tasks.values():
                 task.cancel()
-        return await self.in_pool(self._halved, tile, dict(zip(tasks, patches, strict=True)))
+        return await self._made(self._halved, tile, dict(zip(tasks, patches, strict=True)))
 
-    def _kept(self, tile: Tile, patch: Patch) -> Patch:
-        # A copy, since a view would keep a larger array alive than is counted.
-        patch = patch._replace(pixels=patch.pixels.copy())
-        if patch.progress == 1:
-            self.cache[tile] = patch
-        return patch
+    async def _made(self, make: Callable[..., Patch], tile: Tile, *parts: Any) -> Patch:
+        """It is kept by the thread that makes it, so that no finished work is lost."""
+
+        def work() -> Patch:
+            if (patch := self.cache.get(tile)) is None:  # It may have come while this waited.
+                patch = make(tile, *parts)
+                patch = patch._replace(pixels=patch.pixels.copy())  # A view would hold more.
+                if patch.progress == 1:
+                    self.cache[tile] = patch
+            return patch
+
+        return await self.in_pool(work)
 
     def _reduced(self, tile: Tile) -> Patch:
         window = self._window(tile)
         assert window
         patch = self.overview.patch(tile.frame, tile.level, window)
-        return self._kept(tile, patch._replace(pixels=picked(patch.pixels, tile.channels)))
+        return patch._replace(pixels=picked(patch.pixels, tile.channels))
 
     def _enlarged(self, tile: Tile) -> Patch:
         image, geometry = self.sides.first, Geometry(self.sides.first, tile.frame)
@@ -99,13 +105,13 @@ class Tiles:
             raise kind_of(error)(
                 f"{in_words(error)}, {place_in_words(tile.frame, under)}"
             ) from error
-        return self._kept(tile, Patch(geometry.upright(pixels)))
+        return Patch(geometry.upright(pixels))
 
     def _halved(self, tile: Tile, parts: dict[Tile, Patch]) -> Patch:
         layout, rows = narrowed(self.sides.first.layout, [*tile.channels]), dict[int, list[Any]]()
         for part, patch in parts.items():
             rows.setdefault(part.row, []).append(halve(patch.pixels, layout, tile.frame))
-        return self._kept(tile, Patch(np.vstack([np.hstack(row) for row in rows.values()])))
+        return Patch(np.vstack([np.hstack(row) for row in rows.values()]))
 
 
 def picked(pixels: np.ndarray, channels: Any) -> np.ndarray:

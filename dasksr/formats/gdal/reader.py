@@ -224,9 +224,10 @@ class GdalImage(FileImage):
         return found
 
     def decoder(self, closing: ExitStack) -> Reader:
-        dataset = closing.enter_context(
-            opening(self.location, self.format_name, self._driver, **self._part)
-        )
+        with rasterio.Env():  # Or the dataset would start its own, which no other thread can end.
+            dataset = closing.enter_context(
+                opening(self.location, self.format_name, self._driver, **self._part)
+            )
 
         def decode(_index: Index, window: Window) -> np.ndarray:
             ranges = (window.top, window.bottom), (window.left, window.right)

@@ -3,7 +3,7 @@
 import { Panel } from "./panel.js";
 import { Picture } from "./picture.js";
 import { addReadout, addRuler } from "./readout.js";
-import { $, ask, fillList, newestOnly, showFault } from "./server.js";
+import { $, ask, changing, fillList, newestOnly, showFault } from "./server.js";
 import { addSlider } from "./slider.js";
 
 const facts = await ask("facts"), names = facts.sides, baseline = names.length - 1;
@@ -21,7 +21,7 @@ async function draw() {
   $("#size").textContent = `${sizes} \u00b7 ${facts.dtype}`;
   needsMeasuring = true;
 }
-const panel = new Panel(facts, newestOnly(draw), () => picture.view);
+const panel = new Panel(facts, changing(draw), () => picture.view);
 const measure = addRuler(picture, panel);
 let needsMeasuring = false;
 
@@ -84,7 +84,8 @@ $("#out").onclick = () => picture.zoomTo(picture.zoom(false) / 2);
 $("#zoom").onclick = () => picture.zoomTo(1);
 $("#fit").onclick = () => picture.viewport.goHome();
 $("#copy").onclick = newestOnly(copyCommand);
-$("#fault button").onclick = () => panel.fit({ keeps: true });
+$("#again").onclick = () => panel.fit({ keeps: true });
+$("#dismiss").onclick = () => showFault("");
 window.onhashchange = goToAddress;
 addSlider(picture);
 await panel.fit();

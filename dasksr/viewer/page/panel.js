@@ -1,6 +1,6 @@
 // The controls for plane, bands and stretch.
 
-import { $, ask, fillList, newestOnly } from "./server.js";
+import { $, ask, changing, fillList } from "./server.js";
 
 const copyOf = (template) => $(template).content.firstElementChild.cloneNode(true);
 
@@ -39,8 +39,7 @@ export class Panel {
   }
 
   /** Another plane keeps the stretch, so that planes can be compared. */
-  fit = newestOnly(async ({ view = "", keeps = false } = {}) => {
-    $("main").ariaBusy = true;
+  fit = changing(async ({ view = "", keeps = false } = {}) => {
     const choice = String(Object.values(this.choice)), look = await ask("look", { ...this.choice, view });
     if (choice !== String(Object.values(this.choice))) return; // A newer call follows.
     const { ranges, byClass, sampled, bands } = this.look ?? {};

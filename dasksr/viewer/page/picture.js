@@ -2,7 +2,7 @@
 // in output pixels.
 
 import { Loader } from "./loader.js";
-import { $ } from "./server.js";
+import { $, changes } from "./server.js";
 
 const { Point, Rect } = OpenSeadragon;
 /** A level is drawn once each of its pixels covers this share of one of the screen. */
@@ -85,7 +85,6 @@ export class Picture extends EventTarget {
     }
     this.#moved();
     this.viewer.forceRedraw();
-    $("main").ariaBusy = true;
   }
 
   #addLayer(look, side, query) {
@@ -173,7 +172,7 @@ export class Picture extends EventTarget {
     if (!this.look) return;
     const wanted = this.#loader.update(), waiting = wanted.filter((entry) => entry.urgency === 2);
     const isMoving = !this.viewport.getBounds(true).equals(this.viewport.getBounds());
-    const isBusy = waiting.length > 0 || isMoving;
+    const isBusy = waiting.length > 0 || isMoving || changes.size > 0;
     if (isBusy || isDrawn) $("main").ariaBusy = isBusy;
     else if ($("main").ariaBusy === "true") this.viewer.forceRedraw();
     const isAnswered = waiting.every((entry) => entry.progress !== null);

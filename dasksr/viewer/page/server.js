@@ -35,6 +35,18 @@ export function newestOnly(task) {
   };
 }
 
+/** The changes of the picture that have been asked for, and have not reached it yet. */
+export const changes = new Set();
+
+/** As `newestOnly`, for such a change. The page counts as busy meanwhile. */
+export function changing(task) {
+  return newestOnly(async (...given) => {
+    changes.add(task);
+    $("main").ariaBusy = true;
+    await task(...given).finally(() => changes.delete(task));
+  });
+}
+
 export function fillList(list, lines) {
   const item = (line) => Object.assign(document.createElement("li"), { textContent: line });
   list.replaceChildren(...lines.map(item));
