@@ -37,7 +37,7 @@ class UrlParts(NamedTuple):
 
     @classmethod
     def of(cls, text: str, is_typed: bool = False) -> "UrlParts":
-        """What a user typed may hide a secret. A name from a listing is only a name."""
+        """``is_typed`` marks a user's text, which is checked for secrets. Listed names are not."""
         found = _URL.fullmatch(text)
         assert found, "not a URL"
         chain, scheme, authority, path, query = found.groups()

@@ -57,7 +57,7 @@ def _raw(_window: Window, pixels: np.ndarray) -> Raw:
 
 
 class PictureWriter(SpooledWriter):
-    #: The bytes that were measured for each pixel, if its codec holds them all.
+    #: The memory that its codec needs for each pixel, if it holds them all.
     memory = 0
 
     def __init__(self, output: Output, draft: Draft) -> None:
