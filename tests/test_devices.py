@@ -135,6 +135,14 @@ def test_a_device_that_cannot_be_used_is_refused(kinds, options, message, source
     assert [*source.parent.iterdir()] == [source]
 
 
+def test_a_broken_driver_is_named_and_auto_does_without(photo, monkeypatch):
+    monkeypatch.setattr(cards, "visible", mock.Mock(side_effect=RuntimeError("driver mismatch")))
+    monkeypatch.setattr(devices, "_START_SECONDS", 0)
+    with pytest.raises(InputError, match=r"cannot start CUDA \(driver mismatch\)"):
+        dasksr.upscale(photo, device="cuda")
+    assert np.array_equal(dasksr.upscale(photo, device="auto"), dasksr.upscale(photo))
+
+
 @pytest.mark.slow
 def test_pytorch_is_imported_only_for_a_gpu(source):  # noqa: F811
     script = """if True:

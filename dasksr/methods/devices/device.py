@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from dasksr.core.errors import InputError
+from dasksr.core.errors import InputError, blaming
 
 if TYPE_CHECKING:
     from dasksr.methods.devices.cards import Card
@@ -39,9 +39,10 @@ CPU = Device()
 def cards_named(name: str) -> "list[Card]":
     """This process's cards for ``cuda`` or ``cuda:N``. There is at least one."""
     require("torch", "gpu", f"--device {name} needs PyTorch")
-    from dasksr.methods.devices import cards
+    with blaming(f"--device {name}", "PyTorch cannot start CUDA", InputError):
+        from dasksr.methods.devices import cards
 
-    found, number = cards.visible(), name.partition(":")[2]
+        found, number = cards.visible(), name.partition(":")[2]
     if not found:
         raise InputError(f"--device {name}: {cards.why_none()}")
     if number and int(number) >= len(found):
