@@ -9,7 +9,8 @@ and neither is time spent waiting, for the GIL or for a core. The share is a sam
 On one thread: from each thread's CPU clock, all but the pool's tasks. These count too:
   - a task that no other overlapped, as the only one of its step;
   - a task's writes to a file that other tasks write, since the system locks the file for each.
-No other lock is held over work on pixels. A decoder that must go in order has a thread of its own.
+A decoder that must go in order has its own thread, and so counts. The only other locks that are
+held over pixels are those of a striped source's temporary files. There are eight, so they do not.
 """
 
 import ctypes

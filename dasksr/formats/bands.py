@@ -47,7 +47,7 @@ class _Frame:
         """Threads that need the same bands share them out, and only then wait for each other."""
         bands = []
         for number in self._numbers(window):
-            bands.append(band := self._bands.setdefault(number, own := Future()))
+            bands.append(band := self._bands.setdefault(number, own := Future[None]()))
             if band is own:
                 try:
                     self._keep(number)

@@ -31,7 +31,7 @@ _GREY, _INDEXED = b"\0", b"\3"
 _COLOR_TYPES = {1: _GREY, 2: b"\4", 3: b"\2", 4: b"\6"}
 _LESS_THE_PIXEL_BEFORE, _LESS_THE_ROW_ABOVE = 1, 2
 _ZLIB_HEADER, _LAST_BLOCK, _ADLER_BASE = b"\x78\x01", b"\3\0", 65_521
-_STRIP_BYTES = 512 * 1024
+_STRIP_BYTES = 2 * 1024**2
 
 
 def _chunk(kind: bytes, data: bytes) -> bytes:

@@ -1,5 +1,7 @@
 """The predictor, packed depths and the lossless codecs, for TIFF tiles and strips."""
 
+from typing import Any
+
 import imagecodecs
 import numpy as np
 from isal import isal_zlib
@@ -37,7 +39,7 @@ def packed(tile: np.ndarray, bits: int) -> bytes:
     return bytes(imagecodecs.packints_encode(tile.ravel(), bits))
 
 
-def compress(data: bytes | memoryview, compression: str) -> bytes:
+def compress(data: Any, compression: str) -> bytes:
     if compression == "deflate":
         # ISA-L is twice as fast as libdeflate's lowest level, for files about 3% larger.
         return isal_zlib.compress(data, 1)

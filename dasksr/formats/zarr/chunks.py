@@ -51,12 +51,20 @@ class _Chain:
         return np.frombuffer(data, self.dtype).reshape(self.shape)
 
 
+class _Checksum(numcodecs.CRC32C):
+    def encode(self, buf: Any) -> bytes:
+        """With one copy of a chunk under the GIL, in place of three."""
+        return (data := bytes(buf)) + self.checksum(data).to_bytes(4, "little")
+
+
 def _codec(stated: dict[str, Any]) -> Any:
     name, given = stated["name"], stated.get("configuration", {})
     if name == "blosc":
         shuffle = _SHUFFLES.index(given["shuffle"])
         return numcodecs.Blosc(given["cname"], given["clevel"], shuffle, given["blocksize"])
-    if name not in ("zstd", "gzip", "crc32c"):
+    if name == "crc32c":
+        return _Checksum()
+    if name not in ("zstd", "gzip"):
         raise NotImplementedError
     return numcodecs.get_codec({"id": name, **given})
 

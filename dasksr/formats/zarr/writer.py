@@ -7,6 +7,7 @@ rename to hide it behind.
 import os
 from collections import deque
 from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +29,8 @@ from dasksr.formats.zarr.headers import Headers, Level
 
 #: The checksums of so many files are kept, in about 30 MB. Any others are read back at the end.
 _MOST_CHECKSUMS = 250_000
+#: At once. Each waits for the disk, which can serve them together.
+_FLUSHES = 8
 
 
 @dataclass(frozen=True)
@@ -52,13 +55,10 @@ class ChunkEncoder(LevelEncoder):
                 raise FileNotFoundError("it does not see the store")
             if has_fill and all(_holds_only(part, chunks.fill) for part in (pixels[:1], pixels)):
                 return {}
-            frame = (None,) * len(index)
-            files = {
-                name: chunks.encode(
-                    layout.stored_order(pixels[*frame, *area.within(window).slices])
-                )
-                for name, area in self.files(level, index, window)
-            }
+            stored, files = layout.stored_order(pixels[(None,) * len(index)]), {}
+            for name, area in self.files(level, index, window):
+                part = stored[layout.key((0,) * len(index), area.within(window))]
+                files[name] = chunks.encode(part)
             destination_at(self.root).put_files(files)
         return {name: deflate_crc32(data) for name, data in files.items()}
 
@@ -76,6 +76,15 @@ def _checksum_of(file: Location) -> int | None:
     with suppress(FileNotFoundError):
         return deflate_crc32(file.read_bytes())
     return None
+
+
+def _flush(paths: list[str]) -> None:
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _holds_only(values: np.ndarray, fill: Any) -> bool:
@@ -146,13 +155,12 @@ class ZarrWriter(TiledWriter):
         super().sync()
         files = [self._unsynced.popleft() for _ in range(len(self._unsynced))]
         folders = {name[:at] for name in files for at in range(len(name)) if name[at] == "/"}
-        for name in [*files, *folders, ""] if files and os.name == "posix" else files:
-            path = f"{self.encode.root}/{name}"
-            descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        names = [*files, *folders, ""] if files and os.name == "posix" else files
+        paths = [f"{self.encode.root}/{name}" for name in names]
+        with ThreadPoolExecutor(_FLUSHES, "dasksr-flush") as pool:
+            deque(
+                pool.map(_flush, (paths[n::_FLUSHES] for n in range(min(len(paths), _FLUSHES)))), 0
+            )
 
     def _write_headers(self) -> None:
         for number, name in enumerate(self._output.metadata.label_images):
