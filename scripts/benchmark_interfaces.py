@@ -1,12 +1,13 @@
 """Each model through each interface, beside the bare model, on all cores. Then the other commands.
 
-``--parts`` picks among large, awkward and commands.
+``--parts`` picks among large, awkward, options and commands.
 """
 
 import math
 import os
 import shutil
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -22,7 +23,7 @@ from common import parse_arguments, print_table, race, read_pixels, run_command
 import dasksr
 from dasksr.core.window import Window
 from dasksr.engine.execution.cluster import start_local
-from dasksr.formats.tiff.codec import compress, predicted_tile
+from dasksr.formats.tiff.codec import compress, cut_tiles
 from dasksr.models import BUILTIN_NAMES, CONTROL_NAMES, DEFAULT_MODEL
 
 CORES = len(os.sched_getaffinity(0))
@@ -111,7 +112,7 @@ def bare_codec(sources, results):
         tifffile.imread(path, maxworkers=CORES)
 
     def deflate(frame, tile):
-        return compress(predicted_tile(frame[tile.slices], 256), "deflate")
+        return compress(cut_tiles(frame[tile.slices], 256, predicts=True).data, "deflate")
 
     on_all_cores(deflate, results, 256)
 
@@ -202,6 +203,61 @@ def awkward(arguments, picture, client):
         print_table(f"Awkward inputs through {name}", ["", *HEADER], rows)
 
 
+def cpu_seconds(function):
+    times = []
+    for _ in range(2):  # The first loads its kernels.
+        start = time.process_time()
+        function()
+        times.append(time.process_time() - start)
+    return min(times)
+
+
+def option_row(pixels, axes, keywords, folder):
+    """Each interface's nanoseconds of CPU time for an input pixel."""
+    source, target = folder / "in.tif", folder / "out.tif"
+    said = {"photometric": "rgb" if axes == "yxs" else "minisblack", "metadata": {"axes": axes}}
+    tifffile.imwrite(source, pixels, tile=(256, 256), compression="zlib", **said)
+    of_file = dict(keywords)
+    if "guide" in keywords:
+        tifffile.imwrite(path := folder / "guide.tif", keywords["guide"], tile=(256, 256))
+        of_file["guide"] = path
+    of_file.pop("alpha", None)
+    chunks = [1024 if axis in "yx" else -1 for axis in axes]
+    labelled = xarray.DataArray(pixels, dims=[{"s": "rgb"}.get(axis, axis) for axis in axes])
+    runs = [
+        lambda: dasksr.upscale(pixels, **keywords),
+        lambda: dasksr.upscale(da.from_array(pixels, chunks), **keywords).compute(),
+        lambda: dasksr.upscale(labelled, **keywords),
+        lambda: dasksr.upscale_file(source, target, overwrite=True, **of_file),
+    ]
+    count = pixels[..., 0].size if axes == "yxs" else pixels.size
+    return [round(cpu_seconds(run) / count * 1e9) for run in runs]
+
+
+def options(_arguments, picture, _client):
+    (rgb,) = Case.of("Large RGB", picture, 2048**2).arrays
+    grey, disc = rgb[..., 1].copy(), np.hypot(*np.indices((2048, 2048)) - 1024) < 900
+    cases = {
+        "x2": (rgb, "yxs", {}),
+        "x1.5": (rgb, "yxs", {"scale": 1.5}),
+        "2 x 3": (rgb, "yxs", {"scale": (2, 3)}),
+        "x5": (rgb[:1024, :1024], "yxs", {"scale": 5}),
+        "`lanczos`": (rgb, "yxs", {"model": "lanczos"}),
+        "`best`": (rgb[:1024, :1024], "yxs", {"model": "best"}),
+        "`--psf`": (rgb, "yxs", {"psf": "mtf:0.3"}),
+        "`--ibp-iterations 20`": (rgb, "yxs", {"ibp_iterations": 20}),
+        "Alpha": (np.dstack([rgb, disc * np.uint8(255)]), "yxs", {"alpha": True}),
+        "One band": (grey, "yx", {}),
+        "One band, `--nodata`": (grey * disc, "yx", {"nodata": 0}),
+        "One band, float64": (grey.astype("f8"), "yx", {}),
+        "One band, `--guide`": (grey[::2, ::2].copy(), "yx", {"guide": rgb[..., 0].copy()}),
+        "One band, x2 along z": (grey.reshape(64, 256, 256), "zyx", {"scale": (2, 1, 1)}),
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        rows = ([name, *option_row(*case, Path(folder))] for name, case in cases.items())
+        print_table("Nanoseconds of CPU time for an input pixel", ["", *IN_MEMORY, "File"], rows)
+
+
 def commands(arguments, picture, client):
     with tempfile.TemporaryDirectory() as name:
         folder, rows = Path(name), {}
@@ -229,7 +285,7 @@ def commands(arguments, picture, client):
 if __name__ == "__main__":
     parsed = parse_arguments(
         __doc__,
-        parts="large,awkward,commands",
+        parts="large,awkward,options,commands",
         models=",".join(name for name in BUILTIN_NAMES if name not in CONTROL_NAMES),
         awkward=DEFAULT_MODEL,
         seconds=10.0,

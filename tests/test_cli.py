@@ -31,8 +31,9 @@ def folder(tmp_path, photo):
     (tmp_path / "text.tif").write_text("not an image")
     (tmp_path / "old.png").write_text("someone's work")
     (tmp_path / "link.png").symlink_to("in.png")
-    (tmp_path / "plain.zarr").mkdir()
-    (tmp_path / "plain.zarr" / "thesis.txt").write_text("someone's work")
+    for name in ("plain.zarr", "papers"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "thesis.txt").write_text("someone's work")
 
     tifffile.imwrite(rotten := tmp_path / "rotten.tif", photo, tile=(32, 32), compression="zlib")
     rotten.write_bytes(rotten.read_bytes()[:-60] + bytes(60))
@@ -71,9 +72,9 @@ def assert_refused(cli, folder, arguments, cause, notices=""):
         ("upscale in.png out.png --model damaged.zarr", "damaged.zarr: the model is damaged"),
         ("upscale in.png out.png --model newer.zarr", "newer.zarr: .*format version 2.*newer"),
         ("upscale in.png out.png --model in.zarr", "in.zarr: .*no dasksr model"),
-        ("upscale in.png out.png --model best", "best: no such model"),
-        ("upscale in.png out.png --scale 5", "the built-in model general has no x5"),
-        ("upscale in.png out.png --model x2.zarr --scale 3", "x2.zarr: the model has no x3"),
+        ("upscale in.png out.png --model finest", "finest: no such model"),
+        ("upscale in.png out.png --scale 17", "scale .* 16"),
+        ("evaluate in.png --model x2.zarr --scale 3", "x2.zarr: the model has no x3"),
         ("upscale in.png old.png", "old.png: already exists"),
         ("upscale in.png in.png --overwrite", "in.png: the destination is the source"),
         ("upscale in.png link.png --overwrite", "link.png: the destination is the source"),
@@ -85,7 +86,8 @@ def assert_refused(cli, folder, arguments, cause, notices=""):
         ("train . --out in.png --overwrite", "in.png: the destination is the source"),
         ("train in.png --out m.zarr --psf empty.png", "empty.png: the file is empty"),
         ("train in.png cut.png --out m.zarr", "cut.png: damaged"),
-        ("evaluate plain.zarr", "plain.zarr: the folder holds no images .*only 1 .txt"),
+        ("evaluate plain.zarr", "plain.zarr: is neither an image file nor a Zarr store"),
+        ("evaluate papers", "papers: the folder holds no images .*only 1 .txt"),
         ("upscale plain.zarr/* out", "plain.zarr/.: no images were found .*only 1 .txt"),
         ("train in.png --out m.zarr --minutes 1", "minutes is a setting of conv.*--method conv"),
         ("info damaged.zarr", "damaged.zarr: the model is damaged"),

@@ -260,5 +260,5 @@ def test_png_gamma_is_kept_and_an_animation_is_refused(photo, tmp_path):
         assert np.array_equal(result, upscale(photo[:9, :9]))
     assert "gamma" in upscale_file(tmp_path / "in.png", tmp_path / "out.tif").dropped[0]
     picture.save(tmp_path / "film.png", save_all=True, append_images=[picture.rotate(90)])
-    with pytest.raises(DasksrError, match="animations"):
+    with pytest.raises(DasksrError, match="is an animated PNG"):
         upscale_file(tmp_path / "film.png", tmp_path / "film.tif")

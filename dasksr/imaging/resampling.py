@@ -52,7 +52,7 @@ def mirrored(planes: np.ndarray, window: Window) -> np.ndarray:
     if not missing.any():
         return planes[..., *window.slices]
     there = window.grown(int(missing.max()), bounds)
-    widths = [(0, 0)] * (planes.ndim - 2) + [missing[::2], missing[1::2]]
+    widths: Any = [(0, 0)] * (planes.ndim - 2) + [missing[::2], missing[1::2]]
     padded = np.pad(planes[..., *there.slices], widths, "symmetric")
     return padded[..., *window.within(there).moved(*missing[:2]).slices]
 

@@ -84,5 +84,5 @@ def _read_array(folder: Path, dtype: np.dtype, shape: list[int]) -> np.ndarray:
 
     array, chunk = np.zeros(shape, dtype), folder.joinpath("c", *"0" * len(shape))
     if chunk.exists():  # Zarr stores no chunk of zeros.
-        blosc_decode(chunk.read_bytes(), out=array.reshape(-1).view(np.uint8))
+        blosc_decode(chunk.read_bytes(), out=array.reshape(-1).view(np.uint8).data)
     return array
