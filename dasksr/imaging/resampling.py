@@ -5,11 +5,12 @@ Every output value is summed in one fixed order, so it does not depend on the si
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from dasksr.core.grid import Grid
+from dasksr.core.grid import Grid, Span
 from dasksr.core.window import Window
 from dasksr.imaging import simd
 from dasksr.imaging.jit import inline, kernel
@@ -282,12 +283,9 @@ class Resampler:
         """
         passes = []
         for axis, span in enumerate((self._grid.rows, self._grid.columns)):
-            centres, radius = span.centres(wanted.slices[axis]) - 0.5, self._radii[axis]
-            taken = np.floor(centres).astype(int)[:, None] + np.arange(1 - radius, radius + 1)
-            taps = self._function((taken - centres[:, None]) / self._widths[axis])
-            positions = mirror(taken, span.source_length) - place[axis]
-            passes.append((positions, taps / taps.sum(axis=1, keepdims=True)))
-
+            part, shape = wanted.slices[axis], (self._radii[axis], self._widths[axis])
+            positions, taps = _weigh(self._function, *shape, span, part.start, part.stop)
+            passes.append((positions - place[axis], taps))
         (rows, down), (columns, across) = passes
 
         def resample(pixels: np.ndarray) -> np.ndarray:
@@ -303,6 +301,17 @@ class Resampler:
             return planes.reshape(*shape, *wanted.shape)
 
         return resample
+
+
+@lru_cache(maxsize=32)  # A row of tiles has the same, and so have all side views of a brick.
+def _weigh(
+    function: Callable, radius: int, width: float, span: Span, start: int, stop: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each output position along an axis, those that it is mixed from and their weights."""
+    centres = span.centres(slice(start, stop)) - 0.5
+    taken = np.floor(centres).astype(int)[:, None] + np.arange(1 - radius, radius + 1)
+    taps = function((taken - centres[:, None]) / width)
+    return mirror(taken, span.source_length), taps / taps.sum(axis=1, keepdims=True)
 
 
 @kernel

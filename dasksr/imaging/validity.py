@@ -9,6 +9,7 @@ import numpy as np
 from dasksr.core.gaps import as_marker
 from dasksr.core.image import Layout
 from dasksr.core.window import Window
+from dasksr.imaging.extremes import lowest_around
 from dasksr.imaging.jit import inline, kernel
 from dasksr.imaging.resampling import COMMON_TYPES, working_type
 
@@ -85,31 +86,33 @@ def fill_invalid(plane: np.ndarray, invalid: np.ndarray, reach: int) -> np.ndarr
     if not invalid.any():
         return plane.astype(working_type(plane.dtype))
     filled = np.ascontiguousarray(np.where(invalid, 0, plane), working_type(plane.dtype))
-    _grow(filled, np.ascontiguousarray(invalid * _UNREACHED, np.int16), reach)
+    rings = np.ascontiguousarray(invalid * np.int16(_UNREACHED))
+    queue = np.empty(np.count_nonzero(invalid), np.int64)
+    shore = np.flatnonzero(invalid & ~lowest_around(invalid, 1))
+    queue[: len(shore)], rings.ravel()[shore] = shore, 1
+    _grow(filled, rings, queue, len(shore) * (reach > 0), reach)
     return filled
 
 
 @kernel
-def _grow(plane: np.ndarray, ring_of: np.ndarray, reach: int) -> None:
-    height, width = plane.shape
-    for ring in range(1, reach + 1):
-        grew = False
-        for y in range(height):
-            for x in range(width):
-                if ring_of[y, x] != _UNREACHED:
-                    continue
-                # As differences from one of them, which keeps a flat area exactly flat.
-                level, total, known = 0.0, 0.0, 0
-                for j in range(max(y - 1, 0), min(y + 2, height)):
-                    for i in range(max(x - 1, 0), min(x + 2, width)):
-                        if ring_of[j, i] < ring:
-                            level = level if known else plane[j, i]
-                            total += plane[j, i] - level
-                            known += 1
-                if known:
-                    plane[y, x], ring_of[y, x], grew = level + total / known, ring, True
-        if not grew:
-            break
+def _grow(plane: np.ndarray, ring_of: np.ndarray, queue: np.ndarray, end: int, reach: int) -> None:
+    """``queue`` starts with the first ring, and each pixel adds its neighbours in the next."""
+    (height, width), done = plane.shape, 0
+    while done < end:
+        y, x = divmod(queue[done], width)
+        # As differences from one of them, which keeps a flat area exactly flat.
+        ring, level, total, known = ring_of[y, x], 0.0, 0.0, 0
+        for j in range(max(y - 1, 0), min(y + 2, height)):
+            for i in range(max(x - 1, 0), min(x + 2, width)):
+                if ring_of[j, i] < ring:
+                    level = level if known else plane[j, i]
+                    total += plane[j, i] - level
+                    known += 1
+                elif ring_of[j, i] == _UNREACHED and ring < reach:
+                    ring_of[j, i], queue[end] = ring + 1, j * width + i
+                    end += 1
+        plane[y, x] = level + total / known
+        done += 1
 
 
 def with_gaps_as_nan(pixels: np.ndarray, layout: Layout) -> np.ndarray:

@@ -19,6 +19,7 @@ from dasksr.core.pieces import cut_from
 from dasksr.core.residual import Tally
 from dasksr.core.window import Window
 from dasksr.formats.spool import Spool
+from dasksr.imaging.resampling import COMMON_TYPES
 from dasksr.imaging.validity import to_dtype
 from dasksr.models import Model
 from dasksr.stages.enlarging import Route
@@ -106,12 +107,12 @@ class Deepened(Stage):
 def _mean(first: np.ndarray, second: np.ndarray, at: Window, row: int, layout: Any) -> np.ndarray:
     """Gaps and classes are the same in both, and stay so."""
     with np.errstate(invalid="ignore"):
-        mean = np.ma.getdata(first) / np.float64(2) + np.ma.getdata(second) / np.float64(2)
+        half = np.float32(0.5) if layout.dtype in COMMON_TYPES else np.float64(0.5)
+        mean = np.ma.getdata(first) * half + np.ma.getdata(second) * half
     if layout.dtype.kind != "f":
         # Exact halves are rounded up and down by turns, so that faint signals keep their sum.
-        mean += (np.add.outer(np.r_[at.slices[0]], np.r_[at.slices[1]] + row) % 2)[
-            ..., None
-        ] / 2 - 0.25
+        rows, columns = np.arange(at.top, at.bottom), np.arange(at.left, at.right) + row
+        mean += np.outer(rows % 2 - 0.5, 0.5 - columns % 2)[..., None].astype(mean.dtype)
     differs, result = np.ma.getdata(first) != np.ma.getdata(second), second.copy()
     np.copyto(np.ma.getdata(result), to_dtype(mean, layout.dtype, *layout.marks), where=differs)
     return result
