@@ -186,6 +186,17 @@ def test_bands_are_enlarged_alone_as_they_are_together(view, full_run, tmp_path)
     assert np.allclose(corner, np.sort(bands[2, 20, 20:22]), atol=3)
 
 
+@pytest.mark.slow
+def test_a_band_alone_gets_its_own_filter_for_a_psf(view, full_run, tmp_path):
+    noise = textured((5, 96, 96), 0, 1) * np.arange(5)[:, None, None] * 9
+    geotiff(tmp_path / "in.tif", (data.camera()[100:196, 200:296] * 0.8 + noise).astype(np.uint8))
+    url, full = (
+        view("in.tif", psf="gaussian:1", device="auto"),
+        full_run("in.tif", psf="gaussian:1"),
+    )
+    assert np.array_equal(level_of(url, bands=(5, 1, 3))[..., :3], full[..., [4, 0, 2]])
+
+
 def test_a_microscope_has_planes_and_coloured_channels(view, full_run, tmp_path):
     stack = textured((3, 2, 30, 40), 0, 255).astype(np.uint8)
     channels = {"Name": ["DAPI", "GFP"], "Color": [0x0000FFFF, 0x00FF00FF]}
