@@ -41,6 +41,7 @@ from dasksr.reports.describe import describe
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
 REPEATED = {"labels": True, "tile": 128, "workers": 3}
+SURVEYED = {"scale": 1.7, "ibp_tolerance": 0.5, "ibp_iterations": 1}
 
 
 @pytest.fixture(autouse=True)
@@ -267,9 +268,9 @@ def test_a_damaged_band_is_refused_with_those_below(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["out.png", "out.jpg"])
-@pytest.mark.parametrize("options", [{}, {"scale": 1.7, "ibp_tolerance": 0.5, "ibp_iterations": 1}])
+@pytest.mark.parametrize("options", [{}, pytest.param(SURVEYED, marks=pytest.mark.slow)])
 def test_bands_resume_with_the_pixels_and_report_of_tiles(name, options, tiles, photo, tmp_path):  # noqa: F811
-    options |= {"model": "fast", "tile": 128, "workers": 1}
+    options = options | {"model": "fast", "tile": 128, "workers": 1}
     tifffile.imwrite(source := tmp_path / "in.tif", np.tile(photo[..., 0], (5, 2)))
     report = dasksr.upscale_file(source, tmp_path / "whole.tif", **options)
     expected, tiles.count = read_pixels(tmp_path / "whole.tif"), 0

@@ -77,7 +77,7 @@ class Layout:
         color = "rgb" if channels - alpha == 3 else "bands"
         return cls(shape, np.dtype(array.dtype), channel_axis, color, "straight" if alpha else None)
 
-    @property
+    @cached_property
     def channels(self) -> int:
         return 1 if self.channel_axis is None else self.shape[self.channel_axis]
 
@@ -158,7 +158,7 @@ class Layout:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
-    @property
+    @cached_property
     def _other_axes(self) -> list[int]:
         return [axis for axis in range(len(self.shape)) if axis != self.channel_axis]
 
@@ -170,12 +170,12 @@ class Layout:
     def frame_axes(self) -> list[int]:
         return self._other_axes[:-2]
 
-    @property
+    @cached_property
     def frames(self) -> tuple[int, ...]:
         """The lengths of the axes that an `Index` runs over."""
         return tuple(self.shape[axis] for axis in self.frame_axes)
 
-    @property
+    @cached_property
     def bounds(self) -> Window:
         return Window.covering(tuple(self.shape[axis] for axis in self.spatial_axes))
 

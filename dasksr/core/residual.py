@@ -7,6 +7,8 @@ from itertools import zip_longest
 
 from dasksr.core.window import Window
 
+_LARGEST = Fraction(1e308)
+
 
 @dataclass(frozen=True)
 class Residual:
@@ -20,7 +22,7 @@ class Residual:
 
     @property
     def rms(self) -> float:
-        return math.sqrt(min(self.squares / max(self.count, 1), Fraction(1e308)))
+        return math.sqrt(min(self.squares / max(self.count, 1), _LARGEST))
 
 
 def added(first: list[Residual], second: list[Residual]) -> list[Residual]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
+from operator import mul
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from dasksr.stages.upscaled import Upscaled
 #: Measured: a process with its libraries and a model, and a tile's planes for each output pixel.
 _LIBRARY_BYTES, _WORKING_BYTES = 250_000_000, 48
 #: Tasks grow up to this many bytes of output, while each core has this many of them.
-_BLOCK_BYTES, _TASKS_PER_CORE = 64 * 1024**2, 32
+_ON_CLUSTER, _ON_THREADS = (64 * 1024**2, 32), (16 * 1024**2, 16)
 #: The most blocks in one task. A tiled format pads even the smallest block to a whole tile.
 _MOST_BLOCKS = 64
 #: The most bytes of output in one brick. A deeper brick spends a smaller share on its halo.
@@ -52,10 +53,10 @@ class Tiling:
         choices = [(tile, max(tile, 128)) for tile in tiles]
         if not is_given and (workers.is_remote or image.depth_axis is None):
             # Each task holds the GIL, and costs a scheduler time. Large results must not travel.
-            most = _BLOCK_BYTES if workers.is_remote else _BLOCK_BYTES // 4
+            most, each = _ON_CLUSTER if workers.is_remote else _ON_THREADS
             for larger in (2 * largest, 4 * largest)[: 1 + (workers.is_remote and writer.shared)]:
                 size = (larger * scale) ** 2 * layout.channels * layout.dtype.itemsize
-                if size <= min(most, layout.nbytes / (_TASKS_PER_CORE * workers.cores)):
+                if size <= min(most, layout.nbytes / (each * workers.cores)):
                     choices.insert(0, (largest, larger))
         for tile, least in choices:
             whole_chunks = math.ceil(least * scale / writer.chunk) * writer.chunk
@@ -153,11 +154,18 @@ class Tiling:
         lengths = zip(layout.bounds.shape, self._shape, strict=True)
         return *layout.frames, *(-(-length // side) for length, side in lengths)
 
+    @cached_property
+    def _steps(self) -> list[int]:
+        """From a block's number to that of the next along each axis."""
+        return [math.prod(self.grid[axis + 1 :]) for axis in range(len(self.grid))]
+
     def __len__(self) -> int:
         return math.prod(self.grid)
 
     def block(self, number: int) -> Block:
-        *index, row, column = map(int, np.unravel_index(number, self.grid))
+        *index, row, column = (
+            number // step % n for step, n in zip(self._steps, self.grid, strict=True)
+        )
         height, width = self._shape
         window = Window(0, 0, height, width).moved(row * height, column * width)
         return tuple(index), window.clipped(self.image.layout.bounds)
@@ -172,7 +180,7 @@ class Tiling:
     def number(self, index: Index, part: Window) -> int:
         """Of the block that holds it."""
         position = (*index, part.top // self._shape[0], part.left // self._shape[1])
-        return int(np.ravel_multi_index(position, self.grid))
+        return sum(map(mul, position, self._steps))
 
 
 def _band_rows(image: Upscaled, tile: int, cores: int) -> int:

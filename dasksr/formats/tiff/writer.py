@@ -7,6 +7,7 @@ import math
 import os
 from collections import deque
 from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import Path
 from typing import IO, Any
 
@@ -99,9 +100,8 @@ class TiffWriter(TiledWriter):
         at, *levels = receipt
         for (level, part), (_, sizes) in zip(self._windows(first, window), levels, strict=True):
             key: Any = (*index, slice(None), *_tiles(part).slices)
-            self._sizes[level][key].flat[:] = sizes
-            self._offsets[level][key].flat[:] = np.cumsum([at, *sizes[:-1]])
-            at += sum(sizes)
+            *offsets, at = accumulate(sizes, initial=at)
+            self._sizes[level][key].flat[:], self._offsets[level][key].flat[:] = sizes, offsets
         self._end = max(self._end, at)
 
     def sync(self) -> None:

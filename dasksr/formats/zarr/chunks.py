@@ -99,7 +99,7 @@ class Chunks:
         return self._header.encode_chunk_key(position)
 
     def encode(self, values: np.ndarray) -> bytes:
-        """The bytes of one file, whose values may stop short at the array's edge."""
+        """One file of an output, so a shard's index is last. Values may stop short at an edge."""
         if not self._index:
             return self._encode_chunk(values)
         index, parts, at = np.full(self._index.shape, _ABSENT, np.uint64), [], 0

@@ -32,6 +32,9 @@ _MOST_CHECKSUMS = 250_000
 #: At once. Each waits for the disk, which can serve them together.
 _FLUSHES = 8
 
+#: The CRC-32 of each file by name, or None for one that is left out.
+Checksums = dict[str, int | None]
+
 
 @dataclass(frozen=True)
 class ChunkEncoder(LevelEncoder):
@@ -47,14 +50,13 @@ class ChunkEncoder(LevelEncoder):
         is_last = layout.channel_axis == len(layout.shape) - 1
         return stored_by_pixel(pixels) if is_last else stored_by_channel(pixels)
 
-    def store(self, level: int, index: Index, window: Window, pixels: np.ndarray) -> dict[str, int]:
-        """The CRC-32 of each file that it wrote, by name."""
+    def store(self, level: int, index: Index, window: Window, pixels: np.ndarray) -> Checksums:
         _, chunks, layout, has_fill = self.arrays[level]
         with blaming(self.name, "a worker cannot write the Zarr store here"):
             if level == 0 and not (self.root / UNFINISHED).is_file():  # Or chunks would go astray.
                 raise FileNotFoundError("it does not see the store")
             if has_fill and all(_holds_only(part, chunks.fill) for part in (pixels[:1], pixels)):
-                return {}
+                return {name: None for name, _ in self.files(level, index, window)}
             stored, files = layout.stored_order(pixels[(None,) * len(index)]), {}
             for name, area in self.files(level, index, window):
                 part = stored[layout.key((0,) * len(index), area.within(window))]
@@ -117,17 +119,13 @@ class ZarrWriter(TiledWriter):
         super().__init__(draft, encoder, headers.block, side)
 
     def _keep(
-        self, first: int, index: Index, window: Window, stored: list[dict[str, int]]
+        self, first: int, index: Index, window: Window, stored: list[Checksums]
     ) -> list[int | None]:
         """The receipt has the checksum of each of the block's files, or None for one left out."""
-        files = {name: checksum for level in stored for name, checksum in level.items()}
-        self._remember(files)
+        listed = [pair for level in stored for pair in level.items()]
+        self._remember(files := {name: value for name, value in listed if value is not None})
         self._wrote(files)
-        return [files.get(name) for name in self._names(first, index, window)]
-
-    def _names(self, first: int, index: Index, window: Window) -> list[str]:
-        parts = self._windows(first, window)
-        return [name for level, part in parts for name, _ in self.encode.files(level, index, part)]
+        return [checksum for _, checksum in listed]
 
     def _remember(self, files: dict[str, int]) -> None:
         if len(self.checksums) < _MOST_CHECKSUMS:
@@ -138,8 +136,9 @@ class ZarrWriter(TiledWriter):
             self._unsynced.extend(names)
 
     def _recall(self, index: Index, window: Window, receipt: list[int | None]) -> bool:
-        files = {}
-        for name, checksum in zip(self._names(0, index, window), receipt, strict=True):
+        files, parts = {}, self._windows(0, window)
+        names = (name for level, part in parts for name, _ in self.encode.files(level, index, part))
+        for name, checksum in zip(names, receipt, strict=True):
             if checksum is None:
                 # This chunk should have no file. Redoing the block would leave a stray one in
                 # place.
