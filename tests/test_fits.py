@@ -127,6 +127,18 @@ def test_every_dtype_comes_back(dtype, tmp_path):
     assert np.array_equal(found, dasksr.upscale(pixels, model="fast", labels=False))
 
 
+@pytest.mark.parametrize("kind", ["sky", "faint", "photons", "objects", "DQ"])
+def test_wide_integers_are_counts_unless_they_are_objects_or_flags(kind, tmp_path):
+    mean = {"sky": 70_000, "faint": 0.7}.get(kind, 0.02)
+    pixels = np.random.default_rng(0).poisson(mean, (40, 48)).astype("i4")
+    if kind == "objects":  # Of four pixels each, so none has an inside.
+        pixels = (pixels * np.arange(48, dtype="i4") * 10**6)[:20, :24].repeat(2, 0).repeat(2, 1)
+    hdu = fits.ImageHDU(pixels, name="DQ" if kind == "DQ" else "SCI")
+    fits.HDUList([fits.PrimaryHDU(), hdu]).writeto(tmp_path / "in.fits")
+    expected = dasksr.upscale(pixels, model="fast", labels=kind in ("objects", "DQ"))
+    assert np.array_equal(dasksr.open(tmp_path / "in.fits", model="fast"), expected)
+
+
 @pytest.mark.parametrize("tiled", [False, True])
 @pytest.mark.parametrize(("gain", "zero"), [(0.5, -20.0), (1, 32768), (1, 0)])
 def test_scaled_values_and_blanks(gain, zero, tiled, tmp_path):

@@ -315,3 +315,10 @@ def test_any_scale_and_depth_keep_values_at_their_coordinates(tmp_path):
     with xr.open_dataset(tmp_path / "out.nc") as found:
         assert found.heat.shape == (30, 30, 54)
         assert abs(found.heat - heat(found))[10:-10, 8:-8, 12:-12].max() < 0.1 * 5
+
+
+def test_packed_wide_integers_are_no_classes(tmp_path):
+    stored = textured((20, 24), 0, 10**6).astype("i4")
+    xr.DataArray(stored, dims=("y", "x"), attrs={"scale_factor": 1e-3}).to_netcdf(tmp_path / "a.nc")
+    found = dasksr.open(tmp_path / "a.nc", model="lanczos")
+    assert np.array_equal(found, dasksr.upscale(stored, model="lanczos", labels=False))

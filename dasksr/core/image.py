@@ -58,6 +58,8 @@ class Image(ABC):
     in_order = False
     #: False where the way that it is stored shows that it is a picture, as JPEG does.
     may_hold_classes = True
+    #: False where integers of 32 or 64 bits are as likely to be measurements as numbered objects.
+    wide_means_classes = True
     #: Whether its colours come from a palette that starts with black, as that of a mask does.
     has_mask_palette = False
     #: In a mosaic: the one tile that is to be enlarged, and that the metadata describes.

@@ -16,6 +16,8 @@ _SOLID = 0.2
 _ENOUGH = 500_000
 #: Land-cover maps and the like number their few classes from 0 up to about this.
 _SMALL_CODE = 12
+#: The most that numbered objects have of pixels without an equal neighbour. Noise has far more.
+_ALONE = 0.1
 
 
 @dataclass
@@ -88,10 +90,31 @@ def _tally(values: np.ndarray) -> Counter[int]:
     return Counter(dict(zip((found + least).tolist(), counts[found].tolist(), strict=True)))
 
 
+def _are_objects(windows: Iterable[tuple[np.ndarray, np.ndarray]]) -> bool:
+    """In a segmentation map, even a pixel of a tiny object has a neighbour of its own value."""
+    figure = alone = 0
+    for plane, valid in windows:
+        if not valid.any():
+            continue
+        values, counts = np.unique(plane[valid], return_counts=True)
+        is_figure = valid & (plane != values[counts.argmax()])
+        is_alone = is_figure.copy()
+        for pixels, flags in ((plane, is_alone), (plane.T, is_alone.T)):
+            differs = pixels[1:] != pixels[:-1]
+            flags[1:] &= differs
+            flags[:-1] &= differs
+        figure, alone = figure + int(is_figure.sum()), alone + int(is_alone.sum())
+        if figure > _ENOUGH:
+            break
+    return alone <= _ALONE * figure
+
+
 def are_classes(
     windows: Iterable[tuple[np.ndarray, np.ndarray]], dtype: np.dtype, is_map: bool
 ) -> bool:
     """``windows`` gives planes, and where they are valid. It is read until that is clear."""
+    if dtype.itemsize > 2:
+        return _are_objects(windows)
     evidence = _Evidence()
     for plane, valid in windows:
         if not valid.any() or (values := plane[valid]).min() == values.max():

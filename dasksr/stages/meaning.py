@@ -42,7 +42,7 @@ def as_declared(image: Image) -> Layout:
     if names_stains(names) and "C" not in map(letter_of, layout.frame_names(metadata.axes)):
         layout = replace(layout, joined="network")
     is_wide = layout.dtype.kind in "iu" and layout.dtype.itemsize >= 4
-    return replace(layout, labels=layout.labels or is_wide)
+    return replace(layout, labels=layout.labels or (is_wide and image.wide_means_classes))
 
 
 def as_told(name: str, layout: Layout, options: Options) -> Layout:
@@ -110,8 +110,7 @@ def with_classes(image: Image) -> Layout:
     """Each band is judged once, for all its frames and whatever the region."""
     layout, metadata = image.layout, image.metadata
     is_picture = layout.joins_colors() or layout.color in ("cmyk", "lab") or metadata.pages
-    is_narrow = layout.dtype.kind in "iu" and layout.dtype.itemsize <= 2
-    if layout.labels or is_picture or not (is_narrow and image.may_hold_classes):
+    if layout.labels or is_picture or layout.dtype.kind == "f" or not image.may_hold_classes:
         return layout
     axis = band_axis(layout, metadata.axes)
     count = layout.color_channels if axis is None else layout.frames[axis]

@@ -194,7 +194,7 @@ class VariableImage(FileImage):
             layout = replace(layout, nodata=self._values.default_fill)
         metadata = replace(_metadata(contents, path, self._order, layout), unread=others)
         super().__init__(location, "NetCDF" if contents.is_netcdf else "HDF5", layout, metadata)
-        self.may_hold_classes = cf.packing(attributes) == (1, 0)
+        self.may_hold_classes = self.wide_means_classes = cf.packing(attributes) == (1, 0)
         chunks = self._values.chunks or (1,) * len(layout.shape)
         self._chunk = chunk = replace(layout, shape=tuple(chunks[axis] for axis in self._order))
         self.is_spooled = math.prod(chunk.frames) < _DEEP

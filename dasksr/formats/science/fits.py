@@ -32,6 +32,8 @@ _SHIFTED = {(8, -(2**7)): "i1", (16, 2**15): "u2", (32, 2**31): "u4", (64, 2**63
 #: How the source's pixels are stored, and what is true of those pixels only.
 _STORAGE = r"""(?x) SIMPLE | XTENSION | BITPIX | NAXIS\d* | EXTEND | NEXTEND | [PG]COUNT | GROUPS
     | INHERIT | BSCALE | BZERO | BLANK | CHECKSUM | DATASUM | DATAMIN | DATAMAX | ROWORDER"""
+#: What pipelines call their extensions of flags and of numbered objects.
+_NAMES_OF_MASKS = r"MASK|FLAG|SEG|QUAL|BPM|DQ|^(CON|CTX)\b"
 
 
 @contextmanager
@@ -84,6 +86,7 @@ class FitsImage(RawFile):
         # astropy knows where compressed tiles end, and counts the padding that some writers omit.
         end = place["datLoc"] + place["datSpan"] - FITS_BLOCK if self._is_tiled else None
         super().__init__(location, "FITS", layout, metadata, raw, end)
+        self.wide_means_classes = bool(re.search(_NAMES_OF_MASKS, names[number], re.IGNORECASE))
         if self._is_tiled:
             # Most tiles are whole rows, which every window would decode again.
             self.random_access &= max(tile) <= 1024
