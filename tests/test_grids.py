@@ -398,6 +398,14 @@ def test_a_size_is_as_displayed_and_dpi_follows(photo, tmp_path):
         assert out.size == (312, 240) and np.allclose(out.info["dpi"], 720, atol=0.02)
 
 
+@pytest.mark.parametrize("name", ["in.png", "in.bmp"])
+def test_a_dpi_that_is_stored_by_the_metre_gives_a_whole_scale(name, tmp_path):
+    Image.new("L", (6000, 2)).save(tmp_path / name, dpi=(150, 150))
+    for scale in (1, 4):
+        large = dasksr.open(tmp_path / name, resolution=f"{150 * scale}dpi")
+        assert large.shape == (2 * scale, 6000 * scale)
+
+
 def test_the_command_and_compare_take_a_grid(cli, photo, tmp_path):
     imagecodecs.imwrite(tmp_path / "in.png", photo)
     assert cli("upscale", "in.png", "out.png", "--scale", "1.5,2.5").returncode == 0
@@ -424,6 +432,10 @@ def test_the_command_and_compare_take_a_grid(cli, photo, tmp_path):
         ("plain.tif", {"size": "50"}, "size must be"),
         ("plain.tif", {"resolution": "600dpi"}, "states no size of a pixel"),
         ("plain.tif", {"resolution": "3 s"}, "resolution must be"),
+        ("map.tif", {"resolution": (1, 2)}, "resolution must be"),
+        ("pages.tif", {"resolution": "600dpi"}, "pages differ in resolution"),
+        ("deep.tif", {"isotropic": True}, "needs x20 along z.*give a smaller scale"),
+        ("map.tif", {"like": np.zeros((40, 60))}, "for a shape, give size"),
         ("map.tif", {"resolution": 3}, "smaller than the source"),
         ("degrees.tif", {"resolution": "10m"}, "without a unit"),
         ("plain.tif", {"like": "map.tif"}, "has no geotransform"),
@@ -440,6 +452,10 @@ def test_what_cannot_be_done_is_refused_first(source, options, cause, monkeypatc
     tifffile.imwrite("plain.tif", band[0])
     tifffile.imwrite("stack.tif", band, metadata={"axes": "ZYX"})
     tifffile.imwrite("film.tif", band, imagej=True, metadata={"axes": "TYX"})
+    spacing = {"axes": "ZYX", "spacing": 2, "unit": "um"}
+    tifffile.imwrite("deep.tif", band, imagej=True, resolution=(5, 5), metadata=spacing)
+    for page, dpi in ((band[0], 300), (band[0, :10], 150)):
+        tifffile.imwrite("pages.tif", page, resolution=(dpi, dpi), metadata=None, append=True)
     geotiff("map.tif", band)
     geotiff("degrees.tif", band, crs="EPSG:4326", transform=Affine(1e-3, 0, 5, 0, -1e-3, 50))
     geotiff("far.tif", band, transform=Affine(1, 0, 6e5, 0, -1, 4e6))

@@ -89,3 +89,8 @@ def test_tiles_off_the_grid_are_refused_before_any_work(odd, cause, cli, tmp_pat
     result = cli("upscale", "in", "out", "--mosaic")
     assert result.returncode == 1 and "odd.tif: " in result.stderr and cause in result.stderr
     assert not list(tmp_path.glob("out/*"))
+
+
+def test_a_tolerance_is_refused_since_tiles_would_differ_in_iterations(tmp_path):
+    with pytest.raises(dasksr.InputError, match="ibp_tolerance and mosaic"):
+        dasksr.upscale_files(cut_up(tmp_path / "in", DEM), tmp_path, mosaic=True, ibp_tolerance=0)

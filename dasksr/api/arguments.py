@@ -1,10 +1,12 @@
 """From a public function's arguments to a model and options."""
 
+import os
 from typing import Any
 
 from dasksr import formats
 from dasksr.api.guides import open_guides
 from dasksr.core.destination import PathLike
+from dasksr.core.errors import InputError
 from dasksr.core.grid import Place
 from dasksr.core.keywords import Scale, sort_keywords
 from dasksr.core.location import as_location
@@ -42,4 +44,6 @@ def _place(like: Any) -> Place:
         from dasksr.engine.arrays.xarrays import place_of_xarray
 
         return place_of_xarray(like)
+    if not isinstance(like, str | os.PathLike):
+        raise InputError("like must be a raster's path or an xarray object; for a shape, give size")
     return place_of(formats.open_image(as_location(like)), "like")

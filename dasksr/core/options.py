@@ -11,7 +11,7 @@ from dasksr.core.errors import InputError, check_choice, check_range
 from dasksr.core.gaps import exact_number
 from dasksr.core.grid import Place
 from dasksr.core.guide import Guide
-from dasksr.core.metadata.units import UNIT_NAMES
+from dasksr.core.metadata.units import UNIT_NAMES, UNITS
 
 _RANGES = {
     "tile": (1, 16_384),
@@ -24,6 +24,7 @@ _RIVALS = (
     ("scale", "size", "resolution", "like"),
     ("like", "region", "mosaic"),
     ("size", "mosaic"),
+    ("ibp_tolerance", "mosaic"),  # Each tile would settle on its own count, and joins would show.
     *(("guide", other) for other in ("mosaic", "isotropic", "a scale for z", "ibp_tolerance")),
     ("isotropic", "a scale for z"),
     ("alpha", "no_alpha"),
@@ -165,7 +166,7 @@ def _width_and_height(size: Any) -> tuple[int | None, ...]:
 
 def _length(given: Any) -> tuple[float, str | None]:
     """A pixel's size and its unit, if it has one."""
-    if isinstance(given, tuple):
+    if isinstance(given, tuple) and len(given) == 2 and given[1] in (None, *UNITS):  # Read before.
         return given
     found = re.fullmatch(r"\s*([\d.]+(?:[eE][-+]?\d+)?)\s*(\D*?)\s*", str(given))
     (number, *_), symbol = (*_numbers(found[1]), 0) if found else (0,), found[2] if found else ""
@@ -174,7 +175,7 @@ def _length(given: Any) -> tuple[float, str | None]:
     unit = UNIT_NAMES.get(symbol, "")
     if not 0 < number < np.inf or (symbol and (not unit or "second" in unit)):
         raise InputError(
-            f"resolution must be a pixel's size, such as 20, 0.1um or 600dpi, not {given!r}"
+            f"resolution must be one size of a pixel, such as 20, 0.1um or 600dpi, not {given!r}"
         )
     return number, unit or None
 

@@ -150,7 +150,12 @@ def _lay_out(sources: Iterable[Location], options: Options) -> dict[Location, Wi
             )
         )
         transform = places.transform_of(image)
-        if system in systems and transform:
+        if not transform:
+            raise InputError(
+                f"{source}: has no geotransform, so it has no place in the mosaic; "
+                "give a pattern that leaves it out, or leave out --mosaic"
+            )
+        if system in systems:
             place = Place(image.layout.bounds.shape, transform, None)
         else:
             place = places.place_of(image, "a mosaic")

@@ -7,7 +7,7 @@ from dasksr.core.axes import letter_of
 from dasksr.core.errors import InputError
 from dasksr.core.grid import TOLERANCE, Grid, Place, Span
 from dasksr.core.image import Image
-from dasksr.core.metadata.record import Axis
+from dasksr.core.metadata.record import Axis, Metadata, Resolution
 from dasksr.core.metadata.units import UNITS
 from dasksr.core.options import MOST_SCALE, Options
 from dasksr.core.window import Window
@@ -122,7 +122,9 @@ def _like(source: Image, options: Options) -> list[Span]:
 
 def _sized(source: Image, area: Window, width: int | None, height: int | None) -> list[Span]:
     if source.metadata.pages:
-        raise InputError(f"{source.name}: its pages differ, so one size cannot serve them all")
+        raise InputError(
+            f"{source.name}: its pages differ, so one size cannot serve them all; give a scale"
+        )
     if source.metadata.orientation >= 5:  # It is shown turned.
         width, height = height, width
     scale = width / area.shape[1] if width else (height or 0) / area.shape[0]
@@ -142,8 +144,20 @@ def _metres(axis: Axis | None) -> float | None:
     return abs(axis.step) * UNITS[axis.unit][1] if axis and axis.unit in UNITS else None
 
 
+def _as_meant(metadata: Metadata) -> Metadata:
+    """PNG and BMP count whole pixels to the metre, so they store 150 dpi as 150.012."""
+    if not (per_inch := metadata.resolution and metadata.resolution.per_inch):
+        return metadata
+    across, down = (round(n) if abs(n - round(n)) < min(0.0254, n) else n for n in per_inch)
+    return replace(metadata, resolution=Resolution(across, down))
+
+
 def _scales_for(source: Image, size: float, unit: str | None) -> list[float]:
-    axes = [source.metadata.pixel_grid()[letter] for letter in "YX"]
+    if len({page.resolution for page in source.metadata.pages}) > 1:
+        raise InputError(
+            f"{source.name}: its pages differ in resolution, and all get one scale; give a scale"
+        )
+    axes = [_as_meant(source.metadata).pixel_grid()[letter] for letter in "YX"]
     has_units = all(map(_metres, axes))
     if (transform := places.transform_of(source)) and not (
         unit and has_units and not source.metadata.is_georeferenced
@@ -191,6 +205,13 @@ def _depth(source: Image, options: Options, grid: Grid) -> Span | None:
     scale = spacing / min(
         size / span.scale for size, span in zip(sizes, grid[:2], strict=True) if span
     )
-    _check_scale(source, scale, "along z")
+    if not 1 - TOLERANCE <= scale <= MOST_SCALE * (1 + TOLERANCE):
+        across_at = min(grid.rows.scale, grid.columns.scale)
+        raise InputError(
+            f"{source.name}: at x{across_at:.4g} across, isotropic needs x{scale:.4g} along z, and "
+            f"the range is 1 to {MOST_SCALE}; give a {'larger' if scale < 1 else 'smaller'} scale, "
+            "or --scale Z,Y,X instead"
+        )
+    scale = max(scale, 1)
     span = Span.covering(planes, scale)._replace(scale=scale).tidied()
     return None if span.scale == 1 else span
