@@ -92,7 +92,7 @@ def time_upscale(image, papers):
 def main():
     data = parse_arguments(__doc__).data
     examples = list(read_lumas(data / "t91").values())
-    train = partial(dasksr.train, examples, "sparse", 3, PSF, workers=1)
+    train = partial(dasksr.train, examples, "sparse", 3, PSF, noise=0, workers=1)
     model = train()
     method, pair = methods.set_up("sparse", model.degradation, {}), model.dictionaries["plain"]
 

@@ -64,7 +64,9 @@ def main():
         models = [
             dasksr.load_model(method, scale)
             if settings == SETTINGS[method]
-            else dasksr.train(data / "train-open", method, scale, hold_out=False, **settings)
+            else dasksr.train(
+                data / "train-open", method, scale, noise=0, hold_out=False, **settings
+            )
             for scale in SCALES
         ]
         for name, changes in variants.items():

@@ -41,6 +41,7 @@ def main():
                 scale,
                 "gaussian:1+bicubic",
                 arguments.seed,
+                noise=0,
                 hold_out=False,
                 **settings,
             )

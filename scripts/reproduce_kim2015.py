@@ -38,7 +38,7 @@ def main():
     for psf, published in PAPER.items():
         # Zeyde's method averages overlapping patches evenly.
         model = dasksr.train(
-            examples, "sparse", 3, psf, arguments.seed, hold_out=False, taper=False
+            examples, "sparse", 3, psf, arguments.seed, noise=0, hold_out=False, taper=False
         )
         steps = [
             psnrs(tests, model, ibp_iterations=0, boundary_iterations=n)

@@ -18,7 +18,14 @@ def main():
     for method, settings in SETTINGS.items():
         for scale in BUILTIN_SCALES:
             model = dasksr.train(
-                examples, method, scale, "bicubic", hold_out=False, progress=True, **settings
+                examples,
+                method,
+                scale,
+                "bicubic",
+                noise=0,
+                hold_out=False,
+                progress=True,
+                **settings,
             )
             model.save(builtin_path(method, scale), overwrite=True)
             print(model, flush=True)

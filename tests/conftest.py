@@ -50,14 +50,14 @@ def photo():
 @pytest.fixture(scope="session")
 def models(examples):
     """One model for each path through the code."""
-    corrected = SMALL_NEIGHBOR | {"boundary_iterations": 2}
+    corrected = SMALL_NEIGHBOR | {"boundary_iterations": 2, "noise": 0}
     return {
         "neighbor": dasksr.load_model("neighbor", 2),
         "sparse": dasksr.load_model("sparse", 3).with_settings(boundary_iterations=0),
         "sparse corrected": dasksr.load_model("sparse", 2).with_settings(boundary_iterations=2),
         "sparse measured": dasksr.train(examples, "sparse", 3, MEASURED_PSF, **SMALL_SPARSE),
         "neighbor corrected": dasksr.train(examples, "neighbor", 2, "gaussian:1", **corrected),
-        "neighbor scheme 1": dasksr.train(examples, "neighbor", 5, scheme=1, **SMALL_NEIGHBOR),
+        "neighbor scheme 1": dasksr.train(examples, "neighbor", 5, noise=2, **SMALL_NEIGHBOR),
         "general": dasksr.load_model("general", 2),
         "best": dasksr.load_model("best", 2),
         "clean": dasksr.load_model("clean", 3),

@@ -101,7 +101,9 @@ def algorithm_1(recorded, model):
 
 @pytest.mark.parametrize("scheme", [1, 2, 3])
 def test_upscale_agrees_with_algorithm_1(scheme, examples, photo):
-    model = dasksr.train(examples, scale=3, scheme=scheme, search="exact", **SMALL_NEIGHBOR)
+    model = dasksr.train(
+        examples, scale=3, noise=0, scheme=scheme, search="exact", **SMALL_NEIGHBOR
+    )
     recorded = model.degradation(luma(photo)[30:90, 30:84])
     expected = algorithm_1(recorded, model)
     assert psnr(expected, dasksr.upscale(recorded, model=model)) > 65

@@ -6,7 +6,7 @@ import logging
 import numpy as np
 import pytest
 import tifffile
-from conftest import SMALL_SPARSE
+from conftest import SMALL_NEIGHBOR, SMALL_SPARSE
 from scipy import ndimage
 from skimage import data
 
@@ -21,6 +21,10 @@ from dasksr.learning.sources import Sensor
 from dasksr.methods.conv.method import Conv, ConvSettings
 
 SCORED = SMALL_SPARSE | {"hold_out": True}
+SMALL = {"neighbor": SMALL_NEIGHBOR, "sparse": SMALL_SPARSE}
+patch_methods = pytest.mark.parametrize(
+    "method", ["sparse", pytest.param("neighbor", marks=pytest.mark.slow)]
+)
 SCENES = {"camera": data.camera()[:384, 96:480], "coins": data.coins()[:300], "moon": data.moon()}
 
 
@@ -94,11 +98,37 @@ def test_a_network_bears_noise_unless_told_that_there_is_none(examples, torch):
     assert lead(usual, photons=100) > 0 and lead(usual) > 1.5
 
 
-def test_a_patch_method_warns_of_noise_and_learns_it_when_told(examples, caplog):
-    told = dasksr.train(examples, "sparse", 2, "gaussian:1.6", photons=100, **SCORED)
-    assert lead(told, photons=100) > 0 and "worse than Lanczos" not in caplog.text
-    dasksr.train(examples, "sparse", 2, "gaussian:1.6", **SCORED)
-    assert "at 100 photons, the new model is worse than Lanczos" in caplog.text
+@patch_methods
+@pytest.mark.parametrize(("psf", "least"), [("bicubic", 0.5), ("gaussian:1.6", 2)])
+def test_a_patch_model_bears_noise_unless_told_that_there_is_none(method, psf, least, examples):
+    naive, usual = (
+        dasksr.train(examples, method, 2, psf, noise=noise, **SMALL[method]) for noise in (0, None)
+    )
+    assert lead(naive, photons=100) < -1.5
+    assert lead(usual, photons=100) > -0.3 and lead(usual, noise=3) > -0.1
+    assert lead(usual) > least
+
+
+@patch_methods
+@pytest.mark.parametrize("sensor", [{"noise": 12}, {"photons": 100}], ids=str)
+def test_a_patch_model_learns_the_noise_that_it_is_told_of(method, sensor, examples):
+    model = dasksr.train(examples, method, 2, "gaussian:1.6", **sensor, **SMALL[method])
+    assert lead(model, **sensor) > 0.5
+
+
+@pytest.mark.slow
+def test_noise_does_not_rule_out_the_correction_of_neighbor(examples):
+    model = dasksr.train(examples, noise=1, boundary_iterations=1, **SMALL_NEIGHBOR)
+    assert lead(model, noise=1) > 0
+
+
+def test_a_guarded_model_is_the_same_when_saved_and_in_any_range(models, tmp_path):
+    model, plane = models["sparse measured"], data.coins()[20:70, 20:80].astype("f4")
+    model.save(tmp_path / "m.zarr")
+    expected = dasksr.upscale(plane, model=model)
+    for gain in (2.0**-80, 1, 2.0**80):
+        scaled = dasksr.upscale(plane * np.float32(gain), model=tmp_path / "m.zarr")
+        assert psnr(expected, scaled / np.float32(gain)) > 60
 
 
 def test_held_out_crops_share_no_pixel_with_the_rest():

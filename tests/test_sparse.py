@@ -113,7 +113,9 @@ def corrected(request, examples):
     name, form = request.param.split()
     psf = MEASURED_PSF if form == "measured" else "taps:2,4,6,7,6,4,2"
     settings = SMALL_SPARSE if name == "sparse" else SMALL_NEIGHBOR
-    return dasksr.train(examples, name, 3, psf, boundary_iterations=1, taper=False, **settings)
+    return dasksr.train(
+        examples, name, 3, psf, noise=0, boundary_iterations=1, taper=False, **settings
+    )
 
 
 def test_training_pairs_follow_equations_6_and_8(corrected, photo):
@@ -161,7 +163,7 @@ def test_each_iteration_widens_the_halo(corrected):
 
 
 def test_correction_helps_under_heavy_blur(examples, photo):
-    model = dasksr.train(examples, "sparse", 3, "taps:2,4,6,7,6,4,2", **SMALL_SPARSE)
+    model = dasksr.train(examples, "sparse", 3, "taps:2,4,6,7,6,4,2", noise=0, **SMALL_SPARSE)
     plain, fixed = (
         dasksr.evaluate(photo, model, ibp_iterations=0, boundary_iterations=n)["mean"]
         for n in (0, 3)
@@ -173,7 +175,9 @@ def test_correction_helps_under_heavy_blur(examples, photo):
     "psf", ["gaussian:6", np.hypot(*np.mgrid[-8:9, -8:9]) <= 8], ids=["wide", "disc"]
 )
 def test_a_correction_that_diverges_is_stopped_in_time(psf, examples, photo):
-    model = dasksr.train(examples, "sparse", 2, psf, boundary_iterations=10, **SMALL_SPARSE)
+    model = dasksr.train(
+        examples, "sparse", 2, psf, noise=0, boundary_iterations=10, **SMALL_SPARSE
+    )
     default, plain = (
         dasksr.evaluate(photo, model, **k)["mean"] for k in ({}, {"boundary_iterations": 0})
     )

@@ -57,8 +57,8 @@ def train(
         For a patch method, the same seed gives the same model, for any number of workers.
     noise, photons
         The sensor's noise: a standard deviation in the image's own values, and shot noise for
-        this many photons in the brightest pixel. With neither, a ``conv`` model learns to bear
-        ordinary noise, and with ``noise=0`` it expects none.
+        this many photons in the brightest pixel. With neither, the model learns to bear
+        ordinary noise. With ``noise=0`` it expects none, as the papers do.
     low
         What a real sensor recorded of ``images``, matched by name or else by order. Nothing is
         then simulated. A small shift and a difference in brightness are corrected.
@@ -105,7 +105,7 @@ def train(
     if start := _load_start(start_from or default_start, method, scale):
         settings = {key: start.settings[key] for key in kind.Settings.INHERITED} | settings
     if noise or photons:
-        settings = kind.settings_for_noise | settings
+        settings = kind.settings_for_noise(settings) | settings
     configured = methods.set_up(method, degradation, settings)
     kept, held = split_off(sources, scale) if hold_out else (sources, [])
     record: dict[str, Any] = {"seed": int(seed), "images": len(sources)}

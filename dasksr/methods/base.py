@@ -79,8 +79,6 @@ class Method(ABC):
     trains_on_cluster: ClassVar[bool] = True
     #: Whether training takes real pairs, in place of sharp images and a PSF.
     learns_from_pairs: ClassVar[bool] = False
-    #: Other defaults, for a sensor that is said to be noisy.
-    settings_for_noise: ClassVar[dict[str, Any]] = {}
     #: Whether it has :meth:`upscaler_on`.
     runs_on_gpu: ClassVar[bool] = False
     #: How ``dasksr train`` sums up a model's training record.
@@ -105,6 +103,11 @@ class Method(ABC):
     def train(self, training: Training) -> Trained:
         """Learn the arrays that :meth:`upscaler` takes. It may replace ``self.settings``."""
         raise NotImplementedError
+
+    @classmethod
+    def settings_for_noise(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Other defaults beside the ``given`` settings, for a sensor that is said to be noisy."""
+        return {}
 
     @classmethod
     def default_start(cls, given: dict[str, Any]) -> str | None:

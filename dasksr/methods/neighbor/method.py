@@ -11,7 +11,7 @@ principal components, which is one vector in the kernels.
 import logging
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -65,8 +65,11 @@ class NeighborSettings(PatchSettings):
 class Neighbor(PatchMethod):
     Settings = NeighborSettings
     settings: NeighborSettings
-    # The later schemes start from back-projection, which amplifies noise.
-    settings_for_noise: ClassVar = {"scheme": 1}
+
+    @classmethod
+    def settings_for_noise(cls, given: dict[str, Any]) -> dict[str, Any]:
+        # The later schemes start from back-projection, which amplifies noise.
+        return {} if given.get("boundary_iterations") else {"scheme": 1}
 
     def complete(self, settings: NeighborSettings) -> NeighborSettings:
         scale = self.degradation.scale

@@ -44,7 +44,8 @@ class PatchSettings(Settings):
 class PatchCoding(Method):
     """The parts in which patch methods differ. `PatchMethod` trains and runs them.
 
-    Its models hold the dictionary pair ``plain`` and, for the correction, ``mirrored``.
+    Its models hold the dictionary pair ``plain`` and, for the correction, ``mirrored``. One that
+    was told nothing of the noise also has ``guard``, the figure that `guard.Guarded` needs.
 
     Every pair has ``analysis``, which turns a window of the interpolated plane into features, and
     ``details``, the high-resolution half of each atom.

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from dasksr.imaging.sensor import Noise
 from dasksr.methods.base import MOST_SHOWN, Panel, Upscaler, as_squares
 from dasksr.methods.patches.base import PatchCoding
 from dasksr.methods.patches.boundary import isolation_factors, mirrored_pairs
+from dasksr.methods.patches.guard import Guarded
 from dasksr.methods.patches.sampling import sample_pairs
 from dasksr.methods.patches.stability import iteration_limit
 from dasksr.methods.patches.upscaler import PatchUpscaler
@@ -25,7 +27,10 @@ class PatchMethod(PatchCoding):
     summary = "from {pairs:,} pairs"
 
     def upscaler(self, stored: dict[str, Arrays]) -> Upscaler:
-        return PatchUpscaler(self, stored)
+        upscaler = PatchUpscaler(self, _dictionaries_in(stored))
+        if "guard" not in stored:
+            return upscaler
+        return Guarded(upscaler, self.degradation, stored["guard"]["noise_gain"].item())
 
     def train(self, training: Training) -> Trained:
         from threadpoolctl import threadpool_limits
@@ -34,7 +39,7 @@ class PatchMethod(PatchCoding):
             windows, sharp = sample_pairs(self, training)
             dictionaries = self.learn(windows, sharp, training.seed, training.runner)
         record = {"pairs": len(windows)}
-        if training.noise and any(training.noise):  # Back-projection would put it back, amplified.
+        if training.noise != Noise():  # Back-projection would put the noise back, amplified.
             record["ibp_iterations"] = 0
         if self.learns_correction and (limit := iteration_limit(self, dictionaries)) is not None:
             log.warning(
@@ -45,7 +50,10 @@ class PatchMethod(PatchCoding):
             record[ITERATION_LIMIT] = limit
             iterations = min(limit, self.settings.boundary_iterations)
             self.settings = replace(self.settings, boundary_iterations=iterations)
-        return dictionaries, record
+        if training.noise is not None:
+            return dictionaries, record
+        gain = Guarded(PatchUpscaler(self, dictionaries), self.degradation, 0).measure_gain()
+        return dictionaries | {"guard": {"noise_gain": np.array([gain], np.float32)}}, record
 
     def learn(
         self, windows: np.ndarray, sharp: np.ndarray, seed: int, runner: Runner
@@ -74,7 +82,7 @@ class PatchMethod(PatchCoding):
         return None
 
     def panels(self, stored: dict[str, Arrays]) -> Iterator[Panel]:
-        for name in sorted(stored, reverse=True):
+        for name in sorted(_dictionaries_in(stored), reverse=True):
             arrays = self.unpack(stored[name])
             count = len(arrays["details"])
             shown = np.linspace(0, count - 1, min(count, MOST_SHOWN)).astype(int)
@@ -82,3 +90,7 @@ class PatchMethod(PatchCoding):
             windows = arrays["atoms"][shown] @ np.linalg.pinv(arrays["analysis"], 1e-4)
             yield f"{len(shown)} of {count:,} {name} atoms: what they match", as_squares(windows)
             yield "The details that they add", as_squares(arrays["details"][shown])
+
+
+def _dictionaries_in(stored: dict[str, Arrays]) -> dict[str, Arrays]:
+    return {name: arrays for name, arrays in stored.items() if name != "guard"}

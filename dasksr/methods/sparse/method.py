@@ -5,7 +5,7 @@ described by Kim, Park and Lee 2015, whose boundary correction is in `patches.bo
 """
 
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -44,8 +44,11 @@ class SparseSettings(PatchSettings):
 class Sparse(PatchMethod):
     Settings = SparseSettings
     settings: SparseSettings
-    # Boundary correction would reproduce the input's noise, so a noisy sensor gets none.
-    settings_for_noise: ClassVar = {"boundary_iterations": 0}
+
+    @classmethod
+    def settings_for_noise(cls, given: dict[str, Any]) -> dict[str, Any]:
+        # Boundary correction would reproduce the input's noise, so a noisy sensor gets none.
+        return {"boundary_iterations": 0}
 
     def complete(self, settings: SparseSettings) -> SparseSettings:
         scale = self.degradation.scale
