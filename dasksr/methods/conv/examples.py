@@ -18,8 +18,6 @@ from dasksr.methods.conv.scenes import uniform
 
 #: Ordinary noise's standard deviation in levels of 255, and that of dim light at a level of 100.
 NOISE_LEVELS, DIM_LEVELS = (0.5, 5.0), (6.0, 30.0)
-#: Of the noisy crops, the share in dim light.
-DIM_SHARE = 0.2
 #: In mixed training: JPEG's quality, and the shares of crops that become each of the `scenes`.
 JPEG_QUALITIES = (55.0, 96.0)
 SOFT_SHARE, SURFACE_SHARE, HAIRLINE_SHARE = 0.2, 0.03, 0.02
@@ -120,9 +118,12 @@ class Examples:
         if is_mixed := self._settings.mixed:
             is_soft, is_surface = uniform(sharp) < SOFT_SHARE, uniform(sharp) < SURFACE_SHARE
             sharp = torch.where(is_soft, scenes.softened(sharp), sharp)
+            is_grainy = uniform(sharp) < self._settings.grain_share
+            sharp = torch.where(is_grainy, scenes.grainy(sharp), sharp)
             sharp = torch.where(is_surface, scenes.surfaces(sharp, scale), sharp)
-            # Soft scenes are most easily oversharpened after area averaging.
-            blurs = torch.where((is_soft & (uniform(sharp) < 0.3)).flatten(), -1, blurs)
+            # After area averaging, softness is most easily taken for blur, and grain for noise.
+            is_averaged = uniform(sharp) < 0.3 * is_soft + 0.7 * is_grainy
+            blurs = torch.where(is_averaged.flatten(), -1, blurs)
         exact = functional.conv2d(sharp[None], self._kernels[blurs], stride=scale, groups=count)[0]
         recorded, sharp = exact + self._noise(exact, picks), sharp[:, inner, inner]
         if is_mixed:
@@ -141,9 +142,9 @@ class Examples:
             floor, growth = self._variances[picks].unbind(-1)
             spread = (floor + growth * exact).clamp(min=0).sqrt() * uniform(exact, 0.6, 1.3)
         else:
-            shot = (exact.clamp(min=0) / 100 + uniform(exact, 0.3, 1) ** 3).sqrt()
-            dim, ordinary = shot * uniform(exact, *DIM_LEVELS), uniform(exact, *NOISE_LEVELS)
-            spread = torch.where(uniform(exact) < DIM_SHARE, dim, ordinary)
+            dim = scenes.shot_noise(exact) * uniform(exact, *DIM_LEVELS)
+            ordinary = uniform(exact, *NOISE_LEVELS)
+            spread = torch.where(uniform(exact) < self._settings.dim_share, dim, ordinary)
             spread = spread * (uniform(exact) < self._settings.noise_share)
         return spread * torch.randn_like(exact)
 

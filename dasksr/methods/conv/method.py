@@ -39,8 +39,11 @@ class ConvSettings(Settings):
     mixed: bool = False
     #: If so, the share of them that get area averaging for a blur.
     area_share: float = 0.15
-    #: Unless the sensor's noise is known, the share that get ordinary noise.
+    #: And the share whose sharp scene has noise of its own.
+    grain_share: float = 0.1
+    #: Unless the sensor's noise is known, the share that get noise, and of those, dim light.
     noise_share: float = 0.22
+    dim_share: float = 0.2
     #: In mixed training, the share that get JPEG.
     jpeg_share: float = 0.28
     #: The first learning rate. Zero picks one for a new network, or for a trained one.
@@ -60,7 +63,7 @@ class ConvSettings(Settings):
         check_range("steps", self.steps, 0, 10**9)
         if not isinstance(self.minutes, Real) or not 0 < self.minutes < math.inf:
             raise InputError(f"minutes must be a number above zero, not {self.minutes!r}")
-        for name in ("area_share", "noise_share", "jpeg_share", "rate"):
+        for name in ("area_share", "grain_share", "noise_share", "dim_share", "jpeg_share", "rate"):
             if not isinstance(value := getattr(self, name), Real) or not 0 <= value <= 0.9:
                 raise InputError(f"{name} must be a number from 0 to 0.9, not {value!r}")
         if self.mixed not in (False, True):

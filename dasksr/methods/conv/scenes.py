@@ -31,6 +31,17 @@ def softened(sharp: torch.Tensor) -> torch.Tensor:
     return torch.fft.irfft2(blurred(sharp, 0.4, 1.4) + blurred(grain, 0.2, 0.9), sharp.shape[1:])
 
 
+def shot_noise(planes: torch.Tensor) -> torch.Tensor:
+    """Its standard deviation, which is about one at a level of 100."""
+    return (planes.clamp(min=0) / 100 + uniform(planes, 0.3, 1) ** 3).sqrt()
+
+
+def grainy(sharp: torch.Tensor) -> torch.Tensor:
+    """With noise of their own, as in a micrograph. Smoothing it away would be wrong."""
+    grain = uniform(sharp, 1, 5) ** 2 * shot_noise(sharp) * torch.randn_like(sharp)
+    return (sharp + grain).clamp(0, 255)
+
+
 def surfaces(like: torch.Tensor, scale: int) -> torch.Tensor:
     """Slopes and smooth hills, on which a grid of the network's own would show."""
     along = _positions(like, scale)
