@@ -18,7 +18,7 @@ from dasksr.models import BUILTIN_FOLDER, builtin_path
 #: How many synthetic pictures of each kind join the photographs.
 CLEAN_EXTRAS = {"text": 14, "lines": 7, "dead_leaves": 8, "soft_focus": 30}
 MIXED_EXTRAS = CLEAN_EXTRAS | {"cells": 40, "stars": 12, "scan": 60}
-MIXED = {"extras": MIXED_EXTRAS, "mixed": True, "area_share": 0.14}
+MIXED = {"extras": MIXED_EXTRAS, "mixed": True, "area_share": 0.14, "grain_share": 0}
 FAMILIES = {
     "clean": {"extras": CLEAN_EXTRAS, "noise": 0},
     "general": MIXED | {"noise_share": 0.15, "jpeg_share": 0.2},
@@ -30,20 +30,23 @@ GROWING = [
     {"depth": 8, "steps": 8_000, "rate": 2.5e-3},
     {"depth": 10, "steps": 41_200, "rate": 2e-3},
 ]
+#: A short last stage teaches a model to keep the grain that a sharp scene has of its own.
+GRAIN = {"steps": 500, "rate": 1.5e-4, "grain_share": 0.2, "dim_share": 0.1}
+BEST_GRAIN = {"steps": 60, "rate": 7e-5, "grain_share": 0.3, "dim_share": 0.02}
 #: The first stage starts from scratch, and each other from the one before.
 STAGES = {
     ("clean", 2): [{"depth": 3, "steps": 40_600}, REFINING],
     ("clean", 3): [{"depth": 3, "steps": 88_700}, REFINING],
     ("clean", 4): [{"depth": 4, "steps": 33_400}, {"depth": 6, "steps": 30_200}, REFINING],
-    ("general", 2): [{"depth": 2, "steps": 45_600}, REFINING],
-    ("general", 3): [{"depth": 3, "steps": 37_400}, REFINING],
+    ("general", 2): [{"depth": 2, "steps": 45_600}, REFINING, GRAIN],
+    ("general", 3): [{"depth": 3, "steps": 37_400}, REFINING, GRAIN],
     ("general", 4): [{"depth": 4, "steps": 30_500}, REFINING],
     ("fast", 2): [{"depth": 2, "steps": 14_500}, REFINING],
     ("fast", 3): [{"depth": 2, "steps": 13_200}, REFINING],
     ("fast", 4): [{"depth": 3, "steps": 10_900}, REFINING],
-    ("best", 2): [*GROWING, {"steps": 40_000, "rate": 1.2e-3}],
-    ("best", 3): [*GROWING, {"steps": 44_300, "rate": 1.6e-3}],
-    ("best", 4): [*GROWING, {"steps": 53_100, "rate": 1.8e-3}],
+    ("best", 2): [*GROWING, {"steps": 40_000, "rate": 1.2e-3}, BEST_GRAIN],
+    ("best", 3): [*GROWING, {"steps": 44_300, "rate": 1.6e-3}, BEST_GRAIN],
+    ("best", 4): [*GROWING, {"steps": 53_100, "rate": 1.8e-3}, BEST_GRAIN],
 }
 
 
@@ -69,10 +72,10 @@ def training_images(photographs, extras):
 
 def train(family, scale, photographs, share):
     """A stopped run goes on from its checkpoints. ``share`` scales the numbers of steps."""
-    model, checkpoints = "scratch", []
+    model, checkpoints, common = "scratch", [], dict(FAMILIES[family])
+    images = training_images(photographs, common.pop("extras"))
     for number, stage in enumerate(STAGES[family, scale]):
-        settings = FAMILIES[family] | stage | {"steps": math.ceil(stage["steps"] * share)}
-        images = training_images(photographs, settings.pop("extras"))
+        settings = common | stage | {"steps": math.ceil(stage["steps"] * share)}
         checkpoints.append(Path(f"{family}-x{scale}-{number}.checkpoint.npz"))
         options = {"start_from": model, "checkpoint": checkpoints[-1], "progress": True}
         model = dasksr.train(images, "conv", scale, hold_out=False, **options, **settings)
