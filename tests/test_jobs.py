@@ -139,7 +139,7 @@ def test_a_crash_after_the_last_tile_costs_no_tile(
     assert names(source.parent) == ["in.tif", name] and not any(dasksr.verify(target).values())
 
 
-def test_a_tile_is_recorded_only_after_its_pixels_are_synced(tmp_path):
+def test_a_tile_is_recorded_only_after_its_pixels_are_synced(tmp_path, monkeypatch):
     monkeypatch.setattr("dasksr.engine.jobs.ledger.COMMIT_SECONDS", 0.01)
     ledger, placed, synced = unfinished.Unfinished(tmp_path / "o").ledger, [], []
     ledger.path.parent.mkdir()
