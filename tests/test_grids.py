@@ -370,6 +370,19 @@ def test_imagej_labels_and_xarray_follow_along_z(tmp_path):
     assert same(ids, stack.repeat(3, 0).repeat(2, 1)[..., (np.arange(30) * 2 + 1) // 3])
 
 
+def test_a_spacing_that_is_not_stated_is_one(tmp_path):
+    source, said = tmp_path / "in.tif", {"axes": "ZYX", "unit": "um"}
+    stack = textured((4, 8, 10), 0, 900).astype("u2")
+    tifffile.imwrite(source, stack, imagej=True, resolution=(2, 2), metadata=said)
+    for name in ("out.tif", "out.ome.zarr"):
+        dasksr.upscale_file(source, tmp_path / name, (2, 1, 1), "nearest")
+    with tifffile.TiffFile(tmp_path / "out.tif") as file:
+        assert file.imagej_metadata["spacing"] == 0.5
+    (image,) = zarr.open_group(tmp_path / "out.ome.zarr").attrs["ome"]["multiscales"]
+    scale, shift = image["datasets"][0]["coordinateTransformations"]
+    assert (scale["scale"], shift["translation"][0]) == ([0.5, 0.5, 0.5], -0.25)
+
+
 def test_planes_along_z_beat_cubic_interpolation():
     blobs = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(72, 40, 40)), 3) > 0.02
     truth = ndimage.gaussian_filter(blobs * np.float32(200), 0.6) + 20
@@ -436,6 +449,8 @@ def test_the_command_and_compare_take_a_grid(cli, photo, tmp_path):
         ("pages.tif", {"resolution": "600dpi"}, "pages differ in resolution"),
         ("deep.tif", {"isotropic": True}, "needs x20 along z.*give a smaller scale"),
         ("map.tif", {"like": np.zeros((40, 60))}, "for a shape, give size"),
+        ("degrees.tif", {"resolution": 10}, "pixels measure 0.001 .*from 6.25e-05 to 0.001"),
+        ("map.tif", {"like": "coarse.tif"}, "smaller than the source"),
         ("map.tif", {"resolution": 3}, "smaller than the source"),
         ("degrees.tif", {"resolution": "10m"}, "without a unit"),
         ("plain.tif", {"like": "map.tif"}, "has no geotransform"),
@@ -458,6 +473,7 @@ def test_what_cannot_be_done_is_refused_first(source, options, cause, monkeypatc
         tifffile.imwrite("pages.tif", page, resolution=(dpi, dpi), metadata=None, append=True)
     geotiff("map.tif", band)
     geotiff("degrees.tif", band, crs="EPSG:4326", transform=Affine(1e-3, 0, 5, 0, -1e-3, 50))
+    geotiff("coarse.tif", band, transform=Affine(1000, 0, 5e5, 0, -1000, 4e6))
     geotiff("far.tif", band, transform=Affine(1, 0, 6e5, 0, -1, 4e6))
     with pytest.raises(InputError, match=cause):
         dasksr.upscale_file(source, "out.tif", **options)

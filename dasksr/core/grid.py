@@ -30,7 +30,7 @@ class Span(NamedTuple):
     def tidied(self) -> "Span":
         """Without the rounding errors of a scale and a start that are meant to be simple."""
         scale, start = float(self.scale), float(self.start)
-        simple = float(Fraction(scale).limit_denominator(100))
+        simple = float(Fraction(scale).limit_denominator(100)) or scale
         scale = simple if abs(simple / scale - 1) * self.length < TOLERANCE else scale
         edges = round(start * scale)
         start = edges / scale if abs(edges - start * scale) < TOLERANCE else start

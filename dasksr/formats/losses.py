@@ -53,12 +53,13 @@ def _holds_resolution(limits: Limits, resolution: Resolution) -> bool:
 def _left_out(keeps: Collection[str], layout: Layout, metadata: Metadata) -> list[str]:
     """What writers leave out by themselves."""
     is_measured = any(axis.unit for axis in metadata.grid.values()) and not metadata.resolution
+    is_spaced = any(axis.unit for letter, axis in metadata.grid.items() if letter in "TZ")
     is_named = layout.color != "rgb" and any(map(any, metadata.channels))
     parts = [
         ("orientation", metadata.orientation != 1, "the orientation"),
         ("nodata", layout.nodata is not None, "the nodata value"),
         ("channels", is_named, "channel names and colours"),
         ("grid", is_measured, "the physical size"),
-        ("grid", bool({"T", "Z"} & {*metadata.grid}), "the spacing of planes"),
+        ("grid", is_spaced, "the spacing of planes"),
     ]
     return [what for name, is_there, what in parts if is_there and name not in keeps]

@@ -49,6 +49,7 @@ def metres_per_unit(image: Image) -> float:
 
     if not crs or not (system := CRS.from_user_input(crs)).is_projected:
         raise InputError(
-            f"{image.name}: its coordinates are no lengths; give the resolution without a unit"
+            f"{image.name}: its coordinates are in degrees or an unknown unit; "
+            "give the resolution in those, without a unit"
         )
     return system.linear_units_factor[1]

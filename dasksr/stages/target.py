@@ -31,6 +31,7 @@ def plan_grid(source: Image, options: Options, usual: float) -> tuple[Grid, Wind
         spans = _sized(source, area, *options.size)
     elif options.resolution:
         scales = _scales_for(source, *options.resolution)
+        _check_resolution(source, options, scales)
         spans = [
             Span.covering(n, s)._replace(scale=s).tidied()
             for n, s in zip((height, width), scales, strict=True)
@@ -108,6 +109,18 @@ def _check_scale(source: Image, scale: float, axis: str) -> None:
         raise InputError(
             f"{source.name}: that needs a scale of {scale:.4g} {axis}, and the most is "
             f"{MOST_SCALE}; ask for fewer pixels, or enlarge it twice"
+        )
+
+
+def _check_resolution(source: Image, options: Options, scales: list[float]) -> None:
+    """Far off, it is probably in another unit than was meant, as metres are for degrees."""
+    size, unit = options.resolution
+    if not all(0.5 < scale < 2 * MOST_SCALE for scale in scales):
+        own = min(scales) * size
+        raise InputError(
+            f"{source.name}: its pixels measure {own:.4g} {unit or 'in its own units'}, so "
+            f"{size:.4g} would make it {'smaller than the source' if own < size else 'too large'}; "
+            f"give a resolution from {own / MOST_SCALE:.4g} to {own:.4g}"
         )
 
 

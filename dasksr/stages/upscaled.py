@@ -255,5 +255,5 @@ def _able_to_mark(source: Image) -> Image:
     if layout.dtype.kind == "f":
         return Stage(source, replace(layout, nodata=math.nan))
     if isinstance(source, ArrayImage):
-        raise InputError("array: covers only a part of like; give a nodata value for the rest")
+        raise InputError("array: covers only a part of like or guide; give nodata to mark the rest")
     return MaskedImage(source)

@@ -7,22 +7,19 @@ import numpy as np
 
 from dasksr.core.grid import Span
 from dasksr.core.metadata import ome
-from dasksr.core.metadata.record import Metadata
+from dasksr.core.metadata.record import Axis, Metadata
 
 
 def deepened(metadata: Metadata, span: Span) -> Metadata:
     grid, imagej, unread = dict(metadata.grid), dict(metadata.imagej), metadata.unread
-    if old := grid.get("Z"):
-        new = old.resampled(span.scale)
-        # Along z, what files state is the position of the first plane itself.
-        grid["Z"] = new._replace(
-            edge=None if old.edge is None else old.edge + new.centre - old.centre
-        )
+    old = grid.get("Z", Axis())  # To ImageJ and OME-Zarr, a spacing that is not stated is 1.
+    new = old.resampled(span.scale)
+    # Along z, what files state is the position of the first plane itself.
+    grid["Z"] = new._replace(edge=None if old.edge is None else old.edge + new.centre - old.centre)
     if imagej:
         images = imagej.get("images", 1) // span.source_length * span.length
         imagej |= {"slices": span.length, "images": images}
-        if "spacing" in imagej:
-            imagej["spacing"] /= span.scale
+        imagej["spacing"] = new.step
         if "zorigin" in imagej:  # It is counted in planes, from the first one's centre.
             imagej["zorigin"] = span.to_output(imagej["zorigin"] + 0.5) - 0.5
         unread += ("the labels of ImageJ's slices",) * bool(imagej.pop("Labels", None))

@@ -38,7 +38,8 @@ def _fit_mrc(output: Output) -> Output:
 def _fit_fits(output: Output) -> Output:
     layout, metadata = output.layout, output.metadata
     is_next = layout.frame_names(metadata.axes)[-1:] in (["Z"], ["z"]) and layout.channels == 1
-    if "T" in metadata.grid or ("Z" in metadata.grid and not (is_next or metadata.fits)):
+    has_spacing = "Z" in metadata.grid and metadata.grid["Z"].unit
+    if "T" in metadata.grid or (has_spacing and not (is_next or metadata.fits)):
         output = output.dropping("the spacing of planes")
     return output.keeping(orientation=metadata.orientation in (1, ROWS_UPWARDS))
 
