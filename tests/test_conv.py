@@ -127,6 +127,20 @@ def test_a_hairline_has_no_ghosts(name):
     assert large[np.abs(np.subtract(*np.indices(large.shape))) > 3].min() >= 235
 
 
+@pytest.mark.parametrize("name", ["general", "best"])
+def test_a_dim_scene_keeps_its_own_grain_and_loses_some_shot_noise(name):
+    rows, columns = np.mgrid[:192, :192]
+    glow = 150 + 60 * np.sin(rows / 15) * np.cos(columns / 19)
+    glow += 2500 * np.exp(-((rows - 90) ** 2 + (columns - 70) ** 2) / 18)
+    scene = np.random.default_rng(0).poisson(glow).astype("u2")
+
+    def lead(**options):
+        mean = dasksr.evaluate(scene, name, 2, **options)["mean"]
+        return mean["model"]["psnr"] - mean["lanczos"]["psnr"]
+
+    assert lead(psf="area") > -0.15 and lead(photons=100) > 2
+
+
 @pytest.mark.parametrize(("scale", "second"), [(6, 3), (8, 4)])
 def test_large_scales_are_two_passes(scale, second, tmp_path):
     plane = data.camera()[100:150, 200:270].astype(np.float32)
