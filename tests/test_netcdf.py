@@ -322,3 +322,11 @@ def test_packed_wide_integers_are_no_classes(tmp_path):
     xr.DataArray(stored, dims=("y", "x"), attrs={"scale_factor": 1e-3}).to_netcdf(tmp_path / "a.nc")
     found = dasksr.open(tmp_path / "a.nc", model="lanczos")
     assert np.array_equal(found, dasksr.upscale(stored, model="lanczos", labels=False))
+
+
+@pytest.mark.parametrize("name", ["lev", "k"])
+def test_planes_are_added_along_a_declared_z(name, tmp_path):
+    coordinates = {name: (name, [0.0, 4, 12], {"axis": "Z"}), "y": range(8), "x": range(9)}
+    xr.DataArray(textured((3, 8, 9), 0, 9), coordinates, name="v").to_netcdf(tmp_path / "in.nc")
+    dasksr.upscale_file(tmp_path / "in.nc", tmp_path / "out.nc", (2, 1, 1), "nearest")
+    assert [*xr.load_dataset(tmp_path / "out.nc")[name].values] == [-1, 1, 3, 6, 10, 14]

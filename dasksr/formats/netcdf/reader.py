@@ -127,7 +127,12 @@ def _metadata(contents: Contents, path: str, order: list[int], layout: Layout) -
     names = {at: f"{dim}_" if dim == name else dim for at, dim in names.items()}
     dims = tuple(variable.dims[n] or names.get(at, f"dim_{at}") for at, n in enumerate(order))
     gridded: Any = dict(zip("YX", (dims[axis] for axis in layout.spatial_axes), strict=True))
-    gridded |= dict(zip("Z", named("Z", layout.frame_names(dims)), strict=False))
+    frames = layout.frame_names(dims)
+    declared = [
+        d for d in frames if d in companions and companions[d].attributes.get("axis") == "Z"
+    ]
+    unnamed = [d for d in frames[-1:] if d.startswith("dim_")]
+    gridded |= dict(zip("Z", declared or named("Z", frames) or unnamed, strict=False))
     description = Description(
         name, dims, variable.attributes, companions, contents.attributes, contents.unlimited
     )
