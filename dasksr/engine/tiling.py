@@ -25,7 +25,7 @@ _ON_CLUSTER, _ON_THREADS = (64 * 1024**2, 32), (16 * 1024**2, 16)
 #: The most blocks in one task. A tiled format pads even the smallest block to a whole tile.
 _MOST_BLOCKS = 64
 #: The most bytes of output in one brick. A deeper brick spends a smaller share on its halo.
-_BRICK_BYTES = 24 * 1024**2
+_BRICK_BYTES = 32 * 1024**2
 #: A band holds at most so many tiles and bytes, or four times that where its halo would dwarf it.
 _BAND_TILES, _BAND_BYTES = 8, 32 * 1024**2
 
@@ -51,7 +51,9 @@ class Tiling:
         largest, (limit, threads) = image.default_tile(workers.cores), workers.memory
         tiles = [largest] + [n for n in (256, 128, 64) if n < largest and not is_given]
         choices = [(tile, max(tile, 128)) for tile in tiles]
-        if not is_given and (workers.is_remote or image.depth_axis is None):
+        if not is_given and image.depth_axis is not None:  # A narrow brick can be a deep one.
+            choices.insert(0, (largest, max(int(256 / scale), 96)))
+        elif not is_given:
             # Each task holds the GIL, and costs a scheduler time. Large results must not travel.
             most, each = _ON_CLUSTER if workers.is_remote else _ON_THREADS
             for larger in (2 * largest, 4 * largest)[: 1 + (workers.is_remote and writer.shared)]:
@@ -85,7 +87,7 @@ class Tiling:
             * layout.channels
             * layout.dtype.itemsize
         )
-        depth = min(max(_BRICK_BYTES // block, 8), 128)
+        depth = min(max(_BRICK_BYTES // block, 8), 512)
         whole = image.grid.depth.length if image.grid.depth else planes
         return cls(image.tiled(tile, [*range(0, whole, depth), whole]), side, depth)
 

@@ -30,6 +30,8 @@ class Output:
     options: Options
     #: What the source has and the output lacks, in words.
     dropped: tuple[str, ...] = ()
+    #: Whether many planes of a block are made at once, as they are where z is enlarged.
+    is_deep: bool = False
 
     @classmethod
     def plan(
@@ -102,6 +104,13 @@ class Output:
     @property
     def levels(self) -> int:
         return pyramid.count_levels(self.layout) if self.options.pyramid else 1
+
+    @property
+    def block_side(self) -> int:
+        """Larger blocks leave less of a pyramid for the end, and cost more memory."""
+        if self.is_deep:
+            return pyramid.SMALLEST
+        return 1024 if self.layout.channels * self.layout.dtype.itemsize <= 8 else 512
 
     @property
     def has_mask_band(self) -> bool:

@@ -30,11 +30,6 @@ def count_levels(layout: Layout) -> int:
     return 1 + ((max(layout.bounds.shape) - 1) // SMALLEST).bit_length()
 
 
-def block_side(layout: Layout) -> int:
-    """Larger blocks leave less of the pyramid to `finish`, and cost more memory."""
-    return 1024 if layout.channels * layout.dtype.itemsize <= 8 else 512
-
-
 def reduced(window: Window, times: int) -> Window:
     """An odd row or column at the end counts as a whole one."""
     return Window(*(-(-edge >> times) for edge in window))

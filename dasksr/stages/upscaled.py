@@ -32,7 +32,7 @@ from dasksr.version import __version__
 
 #: The most bytes of output that a tile of the default size makes.
 _TILE_BYTES = 32 * 1024**2
-_BRICK_PLANES = 48
+_BRICK_PLANES = 128
 #: At a scale that is not the model's own, a survey must enlarge the image again for each number of
 #: iterations. So it tries only these numbers.
 _FEW_COUNTS = (0, 1, 2, 3, 5, 8, 13, 20, 40)

@@ -70,7 +70,8 @@ class Job:
         self.image = Upscaled(opening.fitted(original, target), model, options, spectra=spectra)
         self._place = digest(mosaic.record(source)) if mosaic else ""
         self.unfinished = Unfinished(target)
-        self.output = opening.plan_output(target, self.image, options)
+        output = opening.plan_output(target, self.image, options)
+        self.output = replace(output, is_deep=self.image.depth_axis is not None)
         #: An archive sets these: what it keeps with the checksums, the image's share of its
         #: progress and name there, and the stamp of its own earlier output, which may be replaced.
         self.notes: Entry = {}

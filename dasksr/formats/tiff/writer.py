@@ -20,7 +20,6 @@ from dasksr.core.image import Index
 from dasksr.core.metadata import ifd
 from dasksr.core.window import Window
 from dasksr.core.words import size_in_words
-from dasksr.formats import pyramid
 from dasksr.formats.output import Output
 from dasksr.formats.pyramid import TiledWriter, reduced
 from dasksr.formats.spool import reopen
@@ -50,7 +49,7 @@ class TiffWriter(TiledWriter):
         bits = None if tiff_tags.is_ome(output) else metadata.bits  # OME-XML states the depth.
         # Bio-Formats lacks the predictor for floats.
         is_plain = bits or (tiff_tags.is_ome(output) and layout.dtype.kind == "f")
-        chunk = pyramid.block_side(layout) if output.levels > 1 else TILE
+        chunk = output.block_side if output.levels > 1 else TILE
         encoder = TileEncoder(
             layout,
             output.levels,

@@ -44,9 +44,9 @@ class Headers:
         #: The files to store, by name.
         self.files: dict[str, bytes] = {}
         #: The side of a block, and the number of levels in which it is whole chunks and shards.
-        self.block = pyramid.block_side(layout) if output.levels > 1 else CHUNK
+        self.block = output.block_side if output.levels > 1 else min(CHUNK, output.block_side)
         if output.options.shard:
-            self.block = 2 * pyramid.block_side(layout)
+            self.block = 2 * output.block_side
         self.depth = min((self.block // pyramid.SMALLEST).bit_length(), 3)
         #: Which of the frame axes each stored one is.
         self.order = tuple(range(len(layout.frames)))
