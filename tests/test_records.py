@@ -172,6 +172,7 @@ def test_each_setting_has_a_fingerprint_of_its_own_that_survives_json():
     @dataclass(frozen=True)
     class Reading:
         option: Any = None
+        scale: Any = None
         ibp_iterations: Any = None
         ibp_tolerance: Any = None
 
