@@ -330,3 +330,10 @@ def test_planes_are_added_along_a_declared_z(name, tmp_path):
     xr.DataArray(textured((3, 8, 9), 0, 9), coordinates, name="v").to_netcdf(tmp_path / "in.nc")
     dasksr.upscale_file(tmp_path / "in.nc", tmp_path / "out.nc", (2, 1, 1), "nearest")
     assert [*xr.load_dataset(tmp_path / "out.nc")[name].values] == [-1, 1, 3, 6, 10, 14]
+
+
+def test_planes_are_added_to_a_stack_whose_axes_have_no_names(tmp_path):
+    with h5py.File(tmp_path / "in.h5", "w") as file:
+        file["stack"] = stack = textured((5, 20, 24), 0, 9)
+    dasksr.upscale_file(tmp_path / "in.h5", tmp_path / "out.nc", (2, 1, 1), "nearest")
+    assert np.array_equal(xr.load_dataset(tmp_path / "out.nc")["stack"], stack.repeat(2, 0))

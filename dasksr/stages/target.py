@@ -190,10 +190,9 @@ def depth_axis(source: Image) -> int | None:
     """Which axis of an `Index` is z: the one named so, or else the last that has no meaning."""
     layout, metadata = source.layout, source.metadata
     names = layout.frame_names(metadata.axes)
-    if metadata.netcdf:  # Its reader has chosen the dimension whose coordinates can move.
-        return next(
-            (at for at, n in enumerate(names) if n == metadata.netcdf.gridded.get("Z")), None
-        )
+    if own := metadata.netcdf:  # Its reader has chosen the dimension whose coordinates can move.
+        names = layout.frame_names(own.dims)
+        return names.index(own.gridded["Z"]) if own.gridded.get("Z") in names else None
     unnamed = [at for at, name in enumerate(names) if len(name) < 2 and not letter_of(name)]
     is_stack = not (metadata.timing or metadata.pages)
     found = [at for at, name in enumerate(names) if letter_of(name) == "Z"] or unnamed * is_stack
