@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 def split_off(images: list[Image], scale: int) -> tuple[list[Image], list[Image]]:
     """What to train on, and what to score on: the bottom sixth, at most, of a few of the images."""
-    kept, held = list(images), []
+    kept, held = list(images), list[Image]()
     tall = [n for n, i in enumerate(images) if min(i.layout.bounds.shape) >= 6 * _LOWEST * scale]
     for number in tall[:: -(-len(tall) // _MOST_CROPS) or 1]:
         image = images[number]

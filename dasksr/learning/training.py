@@ -104,8 +104,8 @@ def train(
     default_start = kind.default_start(settings if low is None else settings | {"mixed": True})
     if start := _load_start(start_from or default_start, method, scale):
         settings = {key: start.settings[key] for key in kind.Settings.INHERITED} | settings
-    if noise or photons:
-        settings = kind.settings_for_noise(settings) | settings
+    if noise != 0 or photons:
+        settings = kind.settings_for_noise(settings, bool(noise or photons)) | settings
     configured = methods.set_up(method, degradation, settings)
     kept, held = split_off(sources, scale) if hold_out else (sources, [])
     record: dict[str, Any] = {"seed": int(seed), "images": len(sources)}

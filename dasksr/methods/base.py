@@ -105,8 +105,8 @@ class Method(ABC):
         raise NotImplementedError
 
     @classmethod
-    def settings_for_noise(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """Other defaults beside the ``given`` settings, for a sensor that is said to be noisy."""
+    def settings_for_noise(cls, given: dict[str, Any], is_known: bool) -> dict[str, Any]:
+        """Other defaults beside the ``given`` settings, for a sensor that is or may be noisy."""
         return {}
 
     @classmethod

@@ -67,7 +67,7 @@ def _planes(
         yield from ((plane, None, dtype) for plane, dtype in training.planes(rng))
     for pair in training.pairs:
         halves = (training_planes(half, pair.layout) for half in (pair.array, pair.low))
-        yield from ((*both, pair.layout.dtype) for both in zip(*halves, strict=True))
+        yield from ((high, low, pair.layout.dtype) for high, low in zip(*halves, strict=True))
 
 
 def _in_levels(

@@ -67,9 +67,9 @@ class Neighbor(PatchMethod):
     settings: NeighborSettings
 
     @classmethod
-    def settings_for_noise(cls, given: dict[str, Any]) -> dict[str, Any]:
+    def settings_for_noise(cls, given: dict[str, Any], is_known: bool) -> dict[str, Any]:
         # The later schemes start from back-projection, which amplifies noise.
-        return {} if given.get("boundary_iterations") else {"scheme": 1}
+        return {"scheme": 1} if is_known and not given.get("boundary_iterations") else {}
 
     def complete(self, settings: NeighborSettings) -> NeighborSettings:
         scale = self.degradation.scale

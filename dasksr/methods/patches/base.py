@@ -45,7 +45,7 @@ class PatchCoding(Method):
     """The parts in which patch methods differ. `PatchMethod` trains and runs them.
 
     Its models hold the dictionary pair ``plain`` and, for the correction, ``mirrored``. One that
-    was told nothing of the noise also has ``guard``, the figure that `guard.Guarded` needs.
+    was told nothing of the noise also has ``guard``, the back-projection of `guard.Guarded`.
 
     Every pair has ``analysis``, which turns a window of the interpolated plane into features, and
     ``details``, the high-resolution half of each atom.

@@ -7,16 +7,19 @@ alike.
 """
 
 import math
+from functools import cached_property
 
 import numpy as np
 
 from dasksr.core.window import Window
-from dasksr.imaging.backprojection import DEFAULT_ITERATIONS, BackProjection
+from dasksr.imaging.backprojection import BackProjection
 from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.resampling import Filter, bicubic, lanczos
 from dasksr.methods.base import Upscaler
 from dasksr.methods.patches.upscaler import PatchUpscaler
 
+#: Of back-projection. More amplify noise so much that the guard must drop real detail too.
+ITERATIONS = 4
 _TENT = np.bartlett(23)[1:-1]
 _AROUND = Filter(np.outer(_TENT, _TENT) / _TENT.sum() ** 2)
 #: Immerkaer's filter passes little of a picture, and white noise at its own strength.
@@ -28,22 +31,22 @@ _MEAN_ROOT = 2**0.25 * math.gamma(0.75) / math.sqrt(math.pi)
 class Guarded(Upscaler):
     """A patch model with its back-projection, which amplifies noise most of all."""
 
-    def __init__(self, inner: PatchUpscaler, degradation: Degradation, noise_gain: float) -> None:
-        """``noise_gain`` is what :meth:`measure_gain` gave."""
+    def __init__(self, inner: PatchUpscaler, degradation: Degradation, iterations: int) -> None:
         self.dictionaries = inner.dictionaries
         self._inner, self._scale = inner, (scale := degradation.scale)
-        self._projection = BackProjection(degradation, DEFAULT_ITERATIONS)
+        self._projection = BackProjection(degradation, iterations)
         self._smooth, self._spread = lanczos(scale), bicubic(scale)
         self._block_means = Filter(np.full((scale, scale), scale**-2.0), scale)
-        # The noise is only estimated, and the greater the gain, the more a mistake costs.
-        self._threshold = noise_gain * (1.4 + 0.1 * math.log1p(noise_gain))
         self._reach = self._projection.halo + _AROUND.radius + self._spread.radius
         self.halo = inner.halo + self._reach
 
-    def measure_gain(self) -> float:
-        """The variance of what the model adds to Lanczos, for white noise of variance one."""
+    @cached_property
+    def _threshold(self) -> float:
+        """The variance of what the model adds to white noise of variance one, with a margin."""
         noise = np.random.default_rng(0).standard_normal((96, 96), np.float32)
-        return float(self._parts(noise, Window.covering(noise.shape))[1].var())
+        gain = float(self._parts(noise, Window.covering(noise.shape))[1].var())
+        # The noise is only estimated, and the greater the gain, the more a mistake costs.
+        return gain * (1.4 + 0.1 * math.log1p(gain))
 
     def _parts(self, recorded: np.ndarray, area: Window) -> tuple[np.ndarray, np.ndarray]:
         """Lanczos, and what the model adds to it."""

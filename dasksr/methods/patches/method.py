@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from dasksr.core.errors import check_range
 from dasksr.imaging.sensor import Noise
 from dasksr.methods.base import MOST_SHOWN, Panel, Upscaler, as_squares
 from dasksr.methods.patches.base import PatchCoding
 from dasksr.methods.patches.boundary import isolation_factors, mirrored_pairs
-from dasksr.methods.patches.guard import Guarded
+from dasksr.methods.patches.guard import ITERATIONS, Guarded
 from dasksr.methods.patches.sampling import sample_pairs
 from dasksr.methods.patches.stability import iteration_limit
 from dasksr.methods.patches.upscaler import PatchUpscaler
@@ -30,7 +31,9 @@ class PatchMethod(PatchCoding):
         upscaler = PatchUpscaler(self, _dictionaries_in(stored))
         if "guard" not in stored:
             return upscaler
-        return Guarded(upscaler, self.degradation, stored["guard"]["noise_gain"].item())
+        iterations = int(stored["guard"]["iterations"].item())
+        check_range("the guard's iterations", iterations, 0, 100)
+        return Guarded(upscaler, self.degradation, iterations)
 
     def train(self, training: Training) -> Trained:
         from threadpoolctl import threadpool_limits
@@ -52,8 +55,7 @@ class PatchMethod(PatchCoding):
             self.settings = replace(self.settings, boundary_iterations=iterations)
         if training.noise is not None:
             return dictionaries, record
-        gain = Guarded(PatchUpscaler(self, dictionaries), self.degradation, 0).measure_gain()
-        return dictionaries | {"guard": {"noise_gain": np.array([gain], np.float32)}}, record
+        return dictionaries | {"guard": {"iterations": np.array([ITERATIONS], np.int32)}}, record
 
     def learn(
         self, windows: np.ndarray, sharp: np.ndarray, seed: int, runner: Runner

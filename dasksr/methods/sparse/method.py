@@ -46,8 +46,8 @@ class Sparse(PatchMethod):
     settings: SparseSettings
 
     @classmethod
-    def settings_for_noise(cls, given: dict[str, Any]) -> dict[str, Any]:
-        # Boundary correction would reproduce the input's noise, so a noisy sensor gets none.
+    def settings_for_noise(cls, given: dict[str, Any], is_known: bool) -> dict[str, Any]:
+        # Boundary correction would reproduce the input's noise, so it needs a clean sensor.
         return {"boundary_iterations": 0}
 
     def complete(self, settings: SparseSettings) -> SparseSettings:
