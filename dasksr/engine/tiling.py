@@ -49,7 +49,7 @@ class Tiling:
         """The largest tiles that suit the workers. A job that resumes keeps its ``side``."""
         layout, scale, is_given = image.layout, image.scale, bool(image.options.tile)
         largest, (limit, threads) = image.default_tile(workers.cores), workers.memory
-        tiles = [largest] + [n for n in (256, 128, 64) if n < largest and not is_given]
+        tiles = [largest] + [n for n in (512, 256, 128, 64) if n < largest and not is_given]
         choices = [(tile, max(tile, 128)) for tile in tiles]
         if not is_given and image.depth_axis is not None:  # A narrow brick can be a deep one.
             choices.insert(0, (largest, max(int(256 / scale), 96)))

@@ -33,7 +33,7 @@ def follow_luma(
     wanted: Window,
     followers: np.ndarray | None = None,
     merges: bool = False,
-) -> np.ndarray:
+) -> tuple[np.ndarray, np.ndarray]:
     """Two planes of chroma for ``luma``, which is the enlargement of ``wanted`` in ``planes[0]``.
 
     ``planes`` are as `color.split` gives them. ``followers`` are two others to treat as chroma.
@@ -52,7 +52,7 @@ def follow_luma(
     wide = aligned((4 * _ROWS, pitch), dtype.type).reshape(4, _ROWS, pitch)
     sums = np.empty((3, 5, width + 3), dtype)
     memory = wide, sums, tuple(np.empty((scale, width), dtype))
-    chroma = np.empty((2, *luma.shape), dtype)
+    chroma = np.empty(luma.shape, dtype), np.empty(luma.shape, dtype)  # Small enough to be reused.
     _follow(*inputs, luma, needed.top, needed.left, offsets, taps, *memory, chroma, merges)
     return chroma
 
@@ -144,7 +144,7 @@ def _follow(
     wide: np.ndarray,
     sums: np.ndarray,
     phases: tuple,
-    chroma: np.ndarray,
+    chroma: tuple,
     merges: bool,
 ) -> None:
     """``wide`` has a ring of widened rows for luma and for each follower, and then spare rows."""
@@ -169,12 +169,12 @@ def _follow(
             sharp = luma[line]
             _interpolate(rings[0], starts, taps[phase], smooth)
             for which in range(2):
-                result, slope = chroma[which, line], slopes[which]
+                result, slope = chroma[which][line], slopes[which]
                 _interpolate(rings[which + 1], starts, taps[phase], result)
                 for x in range(width):
                     result[x] += slope[x] * (sharp[x] - smooth[x])
             if merges:
-                merge_runs(sharp, chroma[0, line], chroma[1, line])
+                merge_runs(sharp, chroma[0][line], chroma[1][line])
 
 
 @inline

@@ -47,6 +47,8 @@ class Upscaler(ABC):
     takes_any_range = True
     #: Whether it also takes float64, and then loses no detail to a large offset.
     keeps_float64 = False
+    #: Whether its working memory follows a window's width, and not its area.
+    is_lean = False
 
     @abstractmethod
     def __call__(self, recorded: np.ndarray, wanted: Window) -> np.ndarray:

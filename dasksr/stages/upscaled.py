@@ -194,6 +194,9 @@ class Upscaled(Stage):
         side, layout = 256 if self.grid.depth else 512, self.original.layout
         pixel_bytes = self.gain**2 * max(8, layout.channels * layout.dtype.itemsize)
         area = math.prod(layout.frames) * math.prod(self.grid.shape) / self.scale**2
+        is_plain = len(self._route.passes) == 1 and not (self.grid.depth or self.guides)
+        if is_plain and self.model.upscaler.is_lean and area >= 16 * cores * 1024**2:
+            side = 1024  # Python's work for each tile holds the GIL, and so limits many cores.
         while side > 128 and side**2 * (cores - 1) >= area:
             side //= 2
         while side > (128 if self.gain <= 16 else 32) and side**2 * pixel_bytes > _TILE_BYTES:

@@ -56,7 +56,7 @@ class Layers(Upscaler):
     """Made from the arrays that `Conv.new_weights` describes."""
 
     period = CELL
-    keeps_float64 = True
+    keeps_float64 = is_lean = True
 
     def __init__(self, weights: Arrays) -> None:
         (first,), (last,) = weights["first"], weights["last"]
