@@ -33,7 +33,7 @@ def test_the_kernel_follows_the_equations_in_any_window(scale, dtype, shape):
     rng = np.random.default_rng(0)
     planes = rng.random((3, *shape)).astype(dtype)
     luma = rng.random(np.multiply(shape, scale)).astype(dtype)
-    whole = follow_luma(planes, luma, Window.covering(shape))
+    whole = np.array(follow_luma(planes, luma, Window.covering(shape)))
     np.testing.assert_allclose(whole, by_the_equations(planes, luma, scale), atol=1e-5)
     for window in Window.covering(shape).split(7):
         part = window.scaled(scale).slices
