@@ -28,18 +28,15 @@ from PIL import Image
 import dasksr
 from dasksr.models import BUILTIN_SCALES, CONV_NAMES
 
-#: Each peer is a program of its own, from `sys.argv[1]` to `sys.argv[2]`, at its default level.
+#: Each peer is a program of its own, from `sys.argv[1]` to `sys.argv[2]`, at deflate level 1.
 VIPS = """import sys, pyvips
 image = pyvips.Image.new_from_file(sys.argv[1]).resize(2, kernel="lanczos3")
-image.tiffsave(sys.argv[2], tile=True, tile_width=256, tile_height=256, compression="deflate")"""
+image.tiffsave(sys.argv[2], tile=True, tile_width=256, tile_height=256, compression="deflate",
+    level=1)"""
 GDAL = """import sys, rasterio.shutil
 rasterio.shutil.copy(f"vrt://{sys.argv[1]}?outsize=200%,200%&r=lanczos", sys.argv[2], "GTiff",
-    tiled=True, compress="deflate", predictor=2, num_threads="all_cpus")"""
-PEERS = {
-    "libvips": VIPS,
-    "GDAL": GDAL,
-    "GDAL, deflate level 1": GDAL.replace("predictor=2", "predictor=2, zlevel=1"),
-}
+    tiled=True, compress="deflate", predictor=2, zlevel=1, num_threads="all_cpus")"""
+PEERS = {"libvips": VIPS, "GDAL": GDAL}
 
 
 def quality(arguments):
@@ -108,7 +105,7 @@ def files(arguments):
         runs |= {name: partial(peer, program) for name, program in PEERS.items()}
         contenders = {name: partial(size_after, run) for name, run in runs.items()}
         seconds, sizes = race(contenders, arguments.rounds)
-    best = min(("libvips", "GDAL"), key=seconds.get)
+    best = "GDAL"  # libvips' files are far larger.
     rows = [
         [name, seconds[name], seconds[best] / seconds[name], round(size), size / sizes[best]]
         for name, size in sizes.items()
@@ -134,6 +131,6 @@ def start_up(arguments):
 
 if __name__ == "__main__":
     every = "quality,cost,start_up,files"
-    parsed = parse_arguments(__doc__, parts=every, side=8192, rounds=1)
+    parsed = parse_arguments(__doc__, parts=every, side=8192, rounds=5)
     for part in parsed.parts.split(","):
         globals()[part](parsed)

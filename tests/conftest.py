@@ -55,7 +55,9 @@ def models(examples):
         "neighbor": dasksr.load_model("neighbor", 2),
         "sparse": dasksr.load_model("sparse", 3).with_settings(boundary_iterations=0),
         "sparse corrected": dasksr.load_model("sparse", 2).with_settings(boundary_iterations=2),
-        "sparse measured": dasksr.train(examples, "sparse", 3, MEASURED_PSF, **SMALL_SPARSE),
+        "sparse measured": dasksr.train(
+            examples, "sparse", 3, MEASURED_PSF, noise=0, **SMALL_SPARSE
+        ),
         "neighbor corrected": dasksr.train(examples, "neighbor", 2, "gaussian:1", **corrected),
         "neighbor scheme 1": dasksr.train(examples, "neighbor", 5, noise=2, **SMALL_NEIGHBOR),
         "general": dasksr.load_model("general", 2),

@@ -98,6 +98,7 @@ def test_bad_input_gets_one_line_and_changes_nothing(arguments, cause, cli, fold
     assert_refused(cli, folder, arguments.split(), cause)
 
 
+@pytest.mark.slow
 def test_unreachable_scheduler(cli, folder):
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))

@@ -173,6 +173,8 @@ def test_each_setting_has_a_fingerprint_of_its_own_that_survives_json():
     class Reading:
         option: Any = None
         scale: Any = None
+        psf: Any = None
+        guide: Any = ()
         ibp_iterations: Any = None
         ibp_tolerance: Any = None
 

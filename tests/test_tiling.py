@@ -88,6 +88,7 @@ def test_tiles_far_apart_agree_to_the_last_bit(name, gaps, models):
         assert tiled_report == chunked_report == report
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ibp", [{"ibp_iterations": 5}, {"ibp_tolerance": 0.4}])
 @pytest.mark.parametrize(
     ("name", "source", "target"),

@@ -94,6 +94,7 @@ def test_a_local_cluster_listens_on_loopback(photo, tmp_path, monkeypatch):
 @pytest.mark.parametrize(("layout", "target"), [({"tile": (256, 256)}, "out.tif"), ({}, "out.png")])
 def test_memory_follows_the_tile_and_not_the_image(layout, target, tmp_path, monkeypatch):
     monkeypatch.setattr(bands, "_BAND_BYTES", 100_000)  # Or such an image would simply be held.
+    monkeypatch.setattr("dasksr.formats.recent._MOST_BYTES", 1_000_000)
     options = {
         "model": "sparse",
         "labels": True,  # The model's memory is the tile's alone, and it would take a minute.

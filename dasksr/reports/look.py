@@ -174,7 +174,8 @@ class Look:
 
     def png(self, shown: np.ndarray, **settings: Any) -> bytes:
         """With the profile that the browser is to apply. ``settings`` are the encoder's."""
-        png = bytes(imagecodecs.png_encode(np.ascontiguousarray(shown), **settings))
+        # A copy, since the encoder also checks the stride of an axis of length one.
+        png = bytes(imagecodecs.png_encode(shown.copy(), **settings))
         return png_chunks.with_profile(png, self.profile) if self.profile else png
 
     def _levels(self, values: np.ndarray, alpha: Any) -> np.ndarray:
