@@ -1,5 +1,7 @@
 """Any scale and any grid: pixels that do not depend on the cut, and places that stay."""
 
+from types import SimpleNamespace
+
 import dask
 import dask.array as da
 import imagecodecs
@@ -20,6 +22,7 @@ from skimage import data
 import dasksr
 from dasksr import InputError
 from dasksr.engine.arrays import lazy as lazy_arrays
+from dasksr.engine.tiling import Tiling
 from dasksr.imaging.metrics import psnr
 from dasksr.stages import enlarging
 
@@ -88,14 +91,17 @@ def test_a_stack_gives_the_same_pixels_however_it_is_cut(
     stack = ndimage.gaussian_filter(textured((2, 70, 9, 90), -500, 900), 1).clip(0).astype(kind)
     stack[0, 30:34, :4, 50:] = np.nan if kind == "f4" else 0
     options = {"scale": scale, "model": "fast"}
-    expected = dasksr.upscale(stack, **options)
+    expected, report = dasksr.upscale(stack, return_report=True, **options)
     assert expected.shape == (2, round(70 * scale[0]), int(9 * scale[1] + 0.5), 90 * scale[2])
-    assert same(dasksr.upscale(da.from_array(stack, (1, 9, 9, 40)), **options).compute(), expected)
+    lazy = dasksr.upscale(da.from_array(stack, (1, 9, 9, 40)), return_report=True, **options)
+    chunked = dask.compute(*lazy)
+    assert same(chunked[0], expected) and chunked[1] == report
     monkeypatch.setattr("dasksr.engine.tiling._BRICK_BYTES", 60_000)
     turned = stack.swapaxes(0, 1)
     tifffile.imwrite(tmp_path / "in.tif", turned, imagej=True, metadata={"axes": "ZCYX"})
-    dasksr.upscale_file(tmp_path / "in.tif", tmp_path / "out.tif", client=client, **options)
+    done = dasksr.upscale_file(tmp_path / "in.tif", tmp_path / "out.tif", client=client, **options)
     assert same(read_pixels(tmp_path / "out.tif"), expected.swapaxes(0, 1))
+    assert done.back_projection_error == report.back_projection_error > 0
     part = dasksr.open(tmp_path / "in.tif", **options)[100:120, 0, 2:7, 30:70]
     assert same(part, expected[0, 100:120, 2:7, 30:70])
 
@@ -389,6 +395,39 @@ def test_planes_along_z_beat_cubic_interpolation():
     coarse = truth.reshape(24, 3, 40, 40).mean(axis=1)
     cubic = ndimage.zoom(coarse, (3, 1, 1), grid_mode=True, mode="reflect")
     assert psnr(truth, dasksr.upscale(coarse, (3, 1, 1))) > psnr(truth, cubic) + 1
+
+
+@pytest.mark.parametrize("model", ["fast", "lanczos"])
+def test_the_error_and_its_tolerance_follow_z_where_only_that_grows(model):
+    stack = ndimage.gaussian_filter(textured((20, 12, 30), 0, 900), 0.7).astype("f4")
+    deep, report = dasksr.upscale(stack, (3, 1, 1), model, return_report=True)
+    reduced = np.stack([resized(deep[:, y], (20, 30), Image.BICUBIC) for y in range(12)], axis=1)
+    error = np.sqrt(np.mean((reduced - stack) ** 2))
+    assert report.back_projection_error == pytest.approx(error, rel=0.25)
+    options = {"ibp_tolerance": 0.8 * error, "return_report": True}
+    closer = dasksr.upscale(stack, (3, 1, 1), model, **options)[1]
+    assert closer.ibp_iterations > 0 and closer.back_projection_error <= 0.8 * error
+
+
+def test_the_dry_run_of_a_stack_counts_its_bricks(monkeypatch, tmp_path):
+    """By a clock that only the model moves."""
+    real, pixels = enlarging.upscale_block, [0]
+
+    def counted(recipe, block, *rest):
+        pixels[0] += block.size
+        return real(recipe, block, *rest)
+
+    monkeypatch.setattr(enlarging, "upscale_block", counted)
+    monkeypatch.setattr(
+        "dasksr.engine.estimate.time", SimpleNamespace(perf_counter=lambda: pixels[0])
+    )
+    tifffile.imwrite(source := tmp_path / "in.tif", textured((10, 20, 30), 0, 99).astype("f4"))
+    options = {"scale": (5, 2, 2), "model": "fast", "workers": 1}
+    estimate, pixels[0] = dasksr.estimate(source, tmp_path / "out.tif", **options), 0
+    dasksr.upscale_file(source, tmp_path / "out.tif", **options)
+    assert estimate.seconds == pytest.approx(pixels[0], rel=0.05)
+    # The halo of a large model is far wider than this stack, and takes no room beyond it.
+    assert Tiling._bricked(dasksr.open(source, (8, 4, 4), "best"), 256, 256).memory(2) < 1e9
 
 
 def test_a_size_is_as_displayed_and_dpi_follows(photo, tmp_path):

@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -67,10 +68,10 @@ def _measure(image: Upscaled, output: Output, piece: Piece) -> _Cost:
     layout = replace(output.layout, shape=shape, channel_axis=2, band_axis=None, class_bands=())
     sample = replace(output, layout=layout, metadata=Metadata(software="sample"))
     with _trial_writer(sample) as (writer, path):
-        start = time.perf_counter()
-        pixels = piece.read(Tally(piece.block))
+        pixels, making = _timed_read(piece, image)
         if image.needs_survey:  # That was the survey.
-            replace(piece, image=image.settled([Residual()])).read(Tally(piece.block))
+            making += _timed_read(piece, image.settled([Residual()]))[1]
+        start = time.perf_counter()
         encoded = writer.encode((), layout.bounds, pixels)
         handed = time.perf_counter()
         writer.place((), layout.bounds, encoded)
@@ -79,7 +80,20 @@ def _measure(image: Upscaled, output: Output, piece: Piece) -> _Cost:
         # A spooled format is encoded at the end. The others only add their headers there.
         owner = (time.perf_counter() if output.format.limits.spools else placed) - handed
         writer.close()
-        return _Cost(*np.divide([size_of(path), handed - start, owner], layout.pixels))
+        return _Cost(*np.divide([size_of(path), making + handed - start, owner], layout.pixels))
+
+
+def _timed_read(piece: Piece, image: Upscaled) -> tuple[np.ndarray, float]:
+    """A plane of a brick costs its own time, and its share of the brick's."""
+    piece = replace(piece, image=image, supplies=copy(piece.supplies))  # These keep a brick.
+    start = time.perf_counter()
+    pixels = piece.read(Tally(piece.block))
+    whole = time.perf_counter() - start
+    if (planes := image.planes_made_with(piece.index)) == 1:
+        return pixels, whole
+    piece.read()
+    own = time.perf_counter() - start - whole
+    return pixels, own + max(whole - own, 0) / planes
 
 
 @contextmanager

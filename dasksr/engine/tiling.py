@@ -102,13 +102,22 @@ class Tiling:
         between = (image.gain / scale) ** 2  # The model's own pixels, for each of the output's.
         tile = pixels(*(min(image.tile * scale, n) for n in self._shape)) * _WORKING_BYTES * between
         # A block is held as pixels and encoded, and two more may be waiting to be placed.
-        copies = (
-            4 * self.depth
-            + (2 * self.depth + 8 * image.depth_halo) / scale**2
-            + between * (between != 1)
-        )
-        block = pixels(*self._shape) * layout.channels * layout.dtype.itemsize * copies
+        copies = 4 + 2 / scale**2 + between * (between != 1)
+        samples = pixels(*self._shape) * copies + self._brick_voxels()
+        block = samples * layout.channels * layout.dtype.itemsize
         return _LIBRARY_BYTES + round(min(threads, len(self)) * (tile + block))
+
+    def _brick_voxels(self) -> float:
+        """A brick is held as its source with a halo, with planes added, and then as blocks."""
+        image = self.image
+        if not (span := image.grid.depth):
+            return 0
+        planes = min(self.depth, span.length)
+        sources = min(planes / span.scale + 2 * image.depth_halo, span.source_length)
+        reach = self.side / image.scale + 2 * image.halo
+        area = math.prod(min(reach, n) for n in image.original.layout.bounds.shape)
+        block = math.prod(min(self.side, n) for n in image.layout.bounds.shape)
+        return (3 * sources + planes) * area + 4 * planes * block
 
     def tasks(self, done: bytearray, cores: int) -> Iterator[list[Block]]:
         """The blocks that are not done, grouped into tasks.

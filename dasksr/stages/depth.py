@@ -22,7 +22,7 @@ from dasksr.formats.spool import Spool
 from dasksr.imaging.resampling import COMMON_TYPES
 from dasksr.imaging.validity import to_dtype
 from dasksr.models import Model
-from dasksr.stages.enlarging import Route
+from dasksr.stages.enlarging import Route, enlarged
 from dasksr.stages.stage import Need, Stage, Unread
 
 #: The latest brick of each running task, keyed by the task's `Fetch`. Each value holds what
@@ -34,19 +34,32 @@ class Deepened(Stage):
     """A brick is a window of several planes. It is computed at once, when one of them is pulled."""
 
     def __init__(
-        self, source: Image, axis: int, span: Span, model: Model, count: int, edges: Sequence[int]
+        self,
+        source: Image,
+        axis: int,
+        span: Span,
+        model: Model,
+        counts: Sequence[int],
+        edges: Sequence[int],
+        measures: bool,
     ) -> None:
-        """``axis`` is that of an `Index`, and ``edges`` are the planes at which bricks meet."""
+        """``axis`` is that of an `Index`, and ``edges`` are the planes at which bricks meet.
+
+        If it ``measures``, a tally gets the error of the side views along x.
+        """
+        self.measures = measures
         old, self._axis, self._span, self._edges = source.layout, axis, span, edges
         frames = (*old.frames[:axis], span.length, *old.frames[axis + 1 :])
         #: Side views, with z for their rows: along y, and along x.
         self._views, halos = [], []
-        for length in old.bounds.shape:
+        for along, length in enumerate(old.bounds.shape):
             grid = Grid(span, Span.covering(length, 1))
-            route = Route.to(grid, model, old.labels, [count])
-            view, halo = route.stages(
-                Unread(old.sized((span.source_length, length))), grid, 512, [count]
-            )
+            route = Route.to(grid, model, old.labels, counts)
+            side = Unread(old.sized((span.source_length, length)))
+            if measures and along:
+                view, halo = enlarged(side, grid, route, 512, counts)
+            else:
+                view, halo = route.suiting(counts[-1:]).stages(side, grid, 512, counts[-1:])
             self._views.append(view)
             halos.append(halo)
         #: How much of the source a brick needs around it, along any axis.
@@ -58,8 +71,7 @@ class Deepened(Stage):
 
     def _areas(self, index: Index, window: Window) -> tuple[range, list[Window]]:
         """The brick's planes, and what each side view needs for it."""
-        at = bisect(self._edges, index[self._axis])
-        planes = range(self._edges[at - 1], self._edges[at])
+        planes = brick_of(index[self._axis], self._edges)
         wanted = (
             Window(planes.start, part.start, planes.stop, part.stop) for part in window.slices
         )
@@ -79,12 +91,16 @@ class Deepened(Stage):
     ) -> np.ndarray:
         planes, _ = self._areas(index, window)
         key = id(self), index[: self._axis], planes, index[self._axis + 1 :], window
-        if _latest.get(fetch, [None])[0] != key:
+        # A brick's error goes with its first plane, so that a resumed job counts it once.
+        tally = tally if self.measures and index[self._axis] == planes.start else None
+        if tally or _latest.get(fetch, [None])[0] != key:
             _latest.pop(fetch, None)
-            _latest[fetch] = key, self._brick(index, window, fetch, planes)
+            _latest[fetch] = key, self._brick(index, window, fetch, planes, tally)
         return _latest[fetch][1][index[self._axis] - planes.start]
 
-    def _brick(self, index: Index, window: Window, fetch: Fetch, planes: range) -> Any:
+    def _brick(
+        self, index: Index, window: Window, fetch: Fetch, planes: range, tally: Tally | None
+    ) -> Any:
         needs, layout = self.needs(index, window), self.layout
         join: Any = np.ma.stack if layout.is_masked else np.stack
         stack = join([image.pull(frame, part, fetch) for image, frame, part in needs])
@@ -99,9 +115,24 @@ class Deepened(Stage):
             # Each is a stack of side views.
             inputs, outputs = (np.moveaxis(each, 2 - along, 0) for each in (stack, brick))
             for row, number in enumerate(range(*window.slices[1 - along].indices(2**62))):
-                side = view.pull(index, wanted, cut_from(inputs[number - place[1 - along]], at))
+                own = _seen_from_the_side(tally, planes, number) if along else None
+                side = view.pull(
+                    index, wanted, cut_from(inputs[number - place[1 - along]], at), own
+                )
                 outputs[row] = _mean(outputs[row], side, wanted, number, layout) if along else side
         return brick
+
+
+def brick_of(plane: int, edges: Sequence[int]) -> range:
+    at = bisect(edges, plane)
+    return range(edges[at - 1], edges[at])
+
+
+def _seen_from_the_side(tally: Tally | None, planes: range, row: int) -> Tally | None:
+    if not tally or not tally.window.top <= row < tally.window.bottom:
+        return None
+    window = tally.window._replace(top=planes.start, bottom=planes.stop)
+    return Tally(window, tally.residuals)
 
 
 def _mean(first: np.ndarray, second: np.ndarray, at: Window, row: int, layout: Any) -> np.ndarray:

@@ -21,7 +21,7 @@ from dasksr.core.window import Window
 from dasksr.imaging.backprojection import DEFAULT_ITERATIONS
 from dasksr.models import CONTROL_NAMES, Model
 from dasksr.stages.convert import MaskedImage
-from dasksr.stages.depth import Deepened
+from dasksr.stages.depth import Deepened, brick_of
 from dasksr.stages.enlarging import Route, enlarged
 from dasksr.stages.guide_bands import GuideBands
 from dasksr.stages.guided import Guided
@@ -98,7 +98,8 @@ class Upscaled(Stage):
         self.scale = min(self.grid.rows.scale, self.grid.columns.scale)
         self.guides = () if source.layout.labels else options.guide
         self._crops: list[tuple[Window, Any]] = [(window, None)]
-        self._bricks: Sequence[int] | None = None
+        planes = self.grid.depth.length if self.grid.depth else 0
+        self._bricks: Sequence[int] = [*range(0, planes, _BRICK_PLANES), planes]
         self.tile = self.default_tile(cores=1)
         pixels = self._stages()
         super().__init__(pixels, pixels.layout, self._metadata())
@@ -147,15 +148,21 @@ class Upscaled(Stage):
         return other
 
     def _stages(self) -> Image:
-        image, margin = self.original, 0
+        image, margin, is_only_deepened = self.original, 0, False
         if (span := self.grid.depth) and self.depth_axis is not None:
-            count = 0 if self.options.ibp_tolerance is not None else self.counts[-1]
-            edges = self._bricks or [*range(0, span.length, _BRICK_PLANES), span.length]
-            image = Deepened(image, self.depth_axis, span, self._family, count, edges)
+            # The error, and so a tolerance, concerns the last enlargement on a pixel's way.
+            is_only_deepened = not self._route.passes and self._route.ends_on(self._grid)
+            has_tolerance = self.options.ibp_tolerance is not None
+            counts = [0] if has_tolerance and not is_only_deepened else self.counts
+            image = Deepened(
+                image, self.depth_axis, span, self._family, counts, self._bricks, is_only_deepened
+            )
             margin = image.halo
         if self.guides:
             image = self._guided()
             halo = image.halo
+        elif is_only_deepened:
+            halo = 0
         else:
             image, halo = enlarged(image, self._grid, self._route, self.tile, self.counts)
         #: How much of the original a window needs around it, and how many planes to each side.
@@ -208,7 +215,12 @@ class Upscaled(Stage):
 
         Neither changes a pixel.
         """
-        return self._with(tile=tile, _bricks=bricks)
+        return self._with(tile=tile, _bricks=bricks or self._bricks)
+
+    def planes_made_with(self, index: Index) -> int:
+        """How many planes are computed at once, when this one is pulled."""
+        axis = self.depth_axis
+        return 1 if axis is None else len(brick_of(index[axis], self._bricks))
 
     def cropped(self, area: Window, frames: list[np.ndarray]) -> Self:
         """Only for its pixels: the metadata stays that of the whole."""

@@ -163,7 +163,7 @@ def _chosen(location: Location, contents: Contents, wanted: Any) -> tuple[str, t
             path for path in [wanted.lstrip("/")] if path in variables.keys() - {*pictures}
         ]
     if not pictures:
-        raise InputError(f"{location}: has no variable of numbers with two axes or more")
+        raise InputError(f"{location}: has no variable of numbers with two axes longer than 1")
     # NetCDF keeps its variables in their maker's order, but HDF5 in that of the alphabet.
     if wanted is None and len(pictures) > 1 and not contents.is_netcdf:
         raise InputError(f"{location}: holds {listed(pictures)}; name one with --series")
