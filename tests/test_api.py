@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 from dataclasses import fields
+from pathlib import Path
 
 import dask
 import imagecodecs
@@ -160,6 +161,8 @@ def test_a_type_checker_follows_the_container_and_the_keywords(tmp_path):
         "reveal_type(dasksr.upscale(xarray.Dataset()))\n"
         "dasksr.upscale_file('a', 'b', compresion='zstd')\n"
     )
-    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", "-c", program]
-    said = subprocess.run(command, capture_output=True, text=True).stdout
+    (path := tmp_path / "program.py").write_text(program)
+    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", path]
+    root = Path(dasksr.__file__).parents[1]
+    said = subprocess.run(command, cwd=root, capture_output=True, text=True).stdout
     assert 'Dataset"' in said and 'Unexpected keyword argument "compresion"' in said

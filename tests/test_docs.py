@@ -55,9 +55,10 @@ def lay_out_files(folder):
 def lay_out_buckets(folder):
     from s3fs import S3FileSystem
 
-    for bucket in ("scenes", "results"):
+    for bucket in ("scenes", "scans", "results"):
         S3FileSystem().makedirs(bucket, exist_ok=True)
-    S3FileSystem().put_file(folder / "scene.tif", "scenes/in.tif")
+    for key in ("scenes/in.tif", "scans/1987/box/page.tif"):
+        S3FileSystem().put_file(folder / "scene.tif", key)
     (folder / "aws").write_text("[lab]\naws_access_key_id = a\naws_secret_access_key = b\n")
     return {"AWS_SHARED_CREDENTIALS_FILE": str(folder / "aws")}
 

@@ -379,7 +379,7 @@ def test_a_large_bmp_becomes_jpeg_2000_in_little_memory(photo, tmp_path):
     peaks = []
     for side in (2000, 6000):
         Image.fromarray(np.pad(photo, [(0, side), (0, side), (0, 0)], "edge")).save("in.bmp")
-        run = command("upscale", "in.bmp", f"{side}.jp2")
+        # By default, the larger image would get larger tiles.
+        run = command("upscale", "in.bmp", f"{side}.jp2", "--tile", "512")
         peaks.append(int(subprocess.check_output([sys.executable, "-c", measure, *run])))
-    print(peaks)
     assert peaks[1] - peaks[0] < 100_000  # In kB. The output grows by 400 MB.
