@@ -24,6 +24,7 @@ from dasksr.cli.options import (
     taking,
 )
 from dasksr.core.location import as_location
+from dasksr.core.machine import keep_freed_memory
 from dasksr.core.words import size_in_words
 
 
@@ -52,6 +53,7 @@ def upscale(
     options = given(locals() | {"progress": True}, "src", "dst", "dry_run")
     from dasksr.engine.archives.names import is_archive
 
+    keep_freed_memory()
     start, ibp_tolerance = time.perf_counter(), keywords["ibp_tolerance"]
     if keywords["scheduler"] or keywords["dashboard"]:
         # Collect garbage more often than `main` does, since Dask leaves some for each task.

@@ -1,7 +1,9 @@
 """The cores, memory and disk that this process may use. Dask knows some, but is slow to import."""
 
+import ctypes
 import math
 import os
+import platform
 import shutil
 import tempfile
 from contextlib import suppress
@@ -80,3 +82,14 @@ def check_memory(name: object, what: str, needed: int) -> None:
             f"{name}: {what} must be held whole, in {needed / 1e9:,.1f} GB of memory, and "
             f"{max(free, 0) / 1e9:,.1f} GB is free; a tiled TIFF needs little"
         )
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from unmapping a thread's heaps after each large tile, only to map them again.
+
+    It lasts for the whole process, so only the command asks for it. See mallopt(3).
+    """
+    if platform.libc_ver()[0] == "glibc":
+        top_pad, mmap_threshold, mallopt = -2, -3, ctypes.CDLL(None).mallopt
+        mallopt(top_pad, 64 * 1024**2)  # The size of such a heap.
+        mallopt(mmap_threshold, 32 * 1024**2)  # The most that it allows.

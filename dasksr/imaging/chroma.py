@@ -40,13 +40,16 @@ def follow_luma(
     ``merges`` saves the pass of `color.merge`: ``luma`` becomes red, and the result green and blue.
     """
     (height, width), dtype = wanted.shape, planes.dtype
-    scale, followers = len(luma) // height, planes[1:] if followers is None else followers
-    interpolator = _lanczos(scale)
+    interpolator = _lanczos(scale := len(luma) // height)
     needed = Window(-REACH, -REACH, height + REACH, width + REACH).moved(*wanted[:2])
-    if needed != needed.clipped(Window.covering(planes.shape[1:])):
-        planes, followers = mirrored(planes, needed), mirrored(followers, needed)
-        needed = needed.within(needed)
-    inputs = (as_plane(each, dtype) for each in (planes, followers))
+    # All is kept, since the kernel would need a copy of a part.
+    rows, columns = planes.shape[1:]
+    whole = Window(*np.minimum(needed[:2], 0), *np.maximum(needed[2:], (rows, columns)))
+    planes, needed = as_plane(mirrored(planes, whole), dtype), needed.within(whole)
+    inputs = (
+        planes,
+        planes[1:] if followers is None else as_plane(mirrored(followers, whole), dtype),
+    )
     offsets, taps = interpolator.offsets + REACH, interpolator.taps.astype(dtype)
     pitch = (width * scale // LANES + 1) * LANES
     wide = aligned((4 * _ROWS, pitch), dtype.type).reshape(4, _ROWS, pitch)
