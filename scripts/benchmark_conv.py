@@ -96,13 +96,12 @@ def files(arguments):
             target.unlink()
             return size / 1e6
 
-        def peer(program, target):
-            subprocess.run([sys.executable, "-c", program, source, target], check=True)
+        def python(*command):
+            subprocess.run([sys.executable, *command], check=True, capture_output=True)
 
-        runs = {
-            n: partial(run_command, "upscale", "--model", n, source) for n in ("general", "fast")
-        }
-        runs |= {name: partial(peer, program) for name, program in PEERS.items()}
+        ours = "-m", "dasksr", "upscale", "--model"
+        runs = {name: partial(python, *ours, name, source) for name in ("general", "fast")}
+        runs |= {name: partial(python, "-c", program, source) for name, program in PEERS.items()}
         contenders = {name: partial(size_after, run) for name, run in runs.items()}
         seconds, sizes = race(contenders, arguments.rounds)
     best = "GDAL"  # libvips' files are far larger.
