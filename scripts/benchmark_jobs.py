@@ -108,7 +108,7 @@ def write_archive(folder, data, count):
         suffix = chance.choice([".jpg", ".png", ".tif"], p=[0.5, 0.3, 0.2])
         small.append(path := folder / f"box-{number // 200}" / f"{number}{suffix}")
         path.parent.mkdir(parents=True, exist_ok=True)
-        crop = photo.crop((*corner, *(corner + size)))
+        crop = photo.crop((*corner.tolist(), *(corner + size).tolist()))
         crop.convert("L" if chance.random() < 0.2 else "RGB").save(path, compress_level=1)
     others = [folder / name for name in ("large.jpg", "large.png", "large.tif")]
     for path in others:
