@@ -24,6 +24,7 @@ from dasksr import InputError
 from dasksr.engine.arrays import lazy as lazy_arrays
 from dasksr.engine.tiling import Tiling
 from dasksr.imaging.metrics import psnr
+from dasksr.reports.describe import describe
 from dasksr.stages import enlarging
 
 SCALES = [1.5, 2.5, (2, 3), (1, 1.7), 1.1, 5, 9]
@@ -458,6 +459,22 @@ def test_a_dpi_that_is_stored_by_the_metre_gives_a_whole_scale(name, tmp_path):
         assert large.shape == (2 * scale, 6000 * scale)
 
 
+def test_sizes_in_words_follow_channels_and_a_dropped_turn(photo, tmp_path):
+    stack = tmp_path / "stack.ome.tif"
+    tifffile.imwrite(stack, np.zeros((5, 2, 8, 9), "u2"), metadata={"axes": "ZCYX"})
+    assert describe(str(stack))["channels"] == 2
+    report = dasksr.upscale_file(stack, tmp_path / "out.ome.tif")
+    assert report.dimensions == "18 x 16 pixels, 2 channels, 5 frames"
+
+    (tags := Image.Exif())[274] = 6
+    Image.fromarray(photo[:20, :30]).save(turned := tmp_path / "in.jpg", exif=tags)
+    for name, size in (("out.jpg", "40 x 60"), ("out.ome.zarr", "60 x 40")):
+        assert dasksr.estimate(turned, tmp_path / name).dimensions.startswith(size)
+        assert dasksr.upscale_file(turned, tmp_path / name).dimensions.startswith(size)
+    with pytest.raises(InputError, match=r"x0\.5 in height"):
+        dasksr.open(turned, size="40x15")
+
+
 def test_the_command_and_compare_take_a_grid(cli, photo, tmp_path):
     imagecodecs.imwrite(tmp_path / "in.png", photo)
     assert cli("upscale", "in.png", "out.png", "--scale", "1.5,2.5").returncode == 0
@@ -483,6 +500,7 @@ def test_the_command_and_compare_take_a_grid(cli, photo, tmp_path):
         ("plain.tif", {"size": "1000x"}, "the most is 16"),
         ("plain.tif", {"size": "50"}, "size must be"),
         ("plain.tif", {"resolution": "600dpi"}, "states no size of a pixel"),
+        ("scan.tif", {"resolution": "4800dpi"}, "has 150 dpi.*from 150dpi to 2400dpi"),
         ("plain.tif", {"resolution": "3 s"}, "resolution must be"),
         ("map.tif", {"resolution": (1, 2)}, "resolution must be"),
         ("pages.tif", {"resolution": "600dpi"}, "pages differ in resolution"),
@@ -504,6 +522,7 @@ def test_what_cannot_be_done_is_refused_first(source, options, cause, monkeypatc
     monkeypatch.chdir(tmp_path)
     band = np.zeros((2, 20, 30), "u1")
     tifffile.imwrite("plain.tif", band[0])
+    tifffile.imwrite("scan.tif", band[0], resolution=(150, 150))
     tifffile.imwrite("stack.tif", band, metadata={"axes": "ZYX"})
     tifffile.imwrite("film.tif", band, imagej=True, metadata={"axes": "TYX"})
     spacing = {"axes": "ZYX", "spacing": 2, "unit": "um"}

@@ -280,3 +280,14 @@ def test_bad_options(options, cause, tmp_path):
     with pytest.raises(DasksrError, match=cause):
         dasksr.upscale_file(tmp_path / "in.tif", tmp_path / "out.tif", **options)
     assert not (tmp_path / "out.tif").exists()
+
+
+def test_three_picked_bands_become_colours_in_another_dtype_too(photo, tmp_path):
+    bands = np.moveaxis(photo[:40, :50, [0, 1, 2, 0]], -1, 0) * np.uint16(257)
+    kinds = {"photometric": "minisblack", "planarconfig": "separate"}
+    tifffile.imwrite(source := tmp_path / "in.tif", bands, **kinds)
+    with pytest.raises(dasksr.InputError, match="pick one or three with --bands"):
+        dasksr.upscale_file(source, tmp_path / "out.png")
+    dasksr.upscale_file(source, tmp_path / "out.png", bands=[3, 2, 1], dtype="uint8")
+    expected = dasksr.upscale(photo[:40, :50, ::-1], color="bands")
+    assert np.array_equal(read_pixels(tmp_path / "out.png"), expected)

@@ -1,6 +1,5 @@
 """An image: a layout, metadata, and pixels by window. A file is one, and so is each stage."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dasksr.core.axes import letter_of
 from dasksr.core.errors import InputError
 from dasksr.core.layout import Index, Layout
 from dasksr.core.location import Location
@@ -25,14 +25,28 @@ Reader = Callable[[Index, Window], np.ndarray]
 Fetch = Callable[["Image", Index, Window], np.ndarray]
 
 
-def dimensions_in_words(image: "Image") -> str:
+def band_axis(layout: Layout, axes: tuple[str, ...] | None) -> int | None:
+    """Where bands are frames of their own: which axis of an `Index` runs over them."""
+    letters = [*map(letter_of, layout.frame_names(axes))]
+    return letters.index("C") if "C" in letters and layout.color_channels == 1 else None
+
+
+def channel_count(image: "Image") -> int:
+    """As users count them, whether they are stored together or as frames of their own."""
+    layout, along = image.layout, band_axis(image.layout, image.metadata.axes)
+    return layout.channels if along is None else layout.frames[along]
+
+
+def dimensions_in_words(image: "Image", keeps_orientation: bool = True) -> str:
     """As displayed, and width first."""
-    layout = image.layout
-    width, height = image.metadata.displayed(layout.bounds.shape)
-    channels = layout.channels - (layout.alpha == "mask")
+    layout, along = image.layout, band_axis(image.layout, image.metadata.axes)
+    width, height = (image.metadata if keeps_orientation else Metadata()).displayed(
+        layout.bounds.shape
+    )
+    channels = channel_count(image) - (layout.alpha == "mask" and along is None)
     words = [f"{width} x {height} pixels", *[f"{channels} channels"] * (channels > 1)]
-    if math.prod(layout.frames) > 1:
-        words.append(f"{' x '.join(str(n) for n in layout.frames if n > 1)} frames")
+    if frames := [str(n) for axis, n in enumerate(layout.frames) if n > 1 and axis != along]:
+        words.append(f"{' x '.join(frames)} frames")
     return ", ".join(words)
 
 

@@ -140,7 +140,7 @@ def predict(
         memory_bytes=tiling.memory(workers.memory[1]),
         cores=workers.cores,
         seconds=float(shared / min(workers.cores, len(tiling)) + alone),
-        dimensions=dimensions_in_words(image),
+        dimensions=dimensions_in_words(image, output.keeps_orientation),
     )
 
 

@@ -73,6 +73,9 @@ class Output:
             raise self.cannot_hold(f"{layout.dtype.name} pixels", instead)
         is_grey = layout.color == "bands" and "grey" in limits.colors
         has_more = limits.is_picture and channels != SAMPLES[layout.color]
+        if has_more and layout.color == "bands":
+            instead = "write .tif or .zarr, or pick one or three with --bands"
+            raise self.cannot_hold(f"{channels} bands that are not colours", instead)
         if has_more or not (is_grey or layout.color in limits.colors):
             raise self.cannot_hold(f"{channels} channels of {layout.color}")
         if layout.alpha and layout.alpha not in limits.alphas:
@@ -111,6 +114,10 @@ class Output:
         if self.is_deep:
             return pyramid.SMALLEST
         return 1024 if self.layout.channels * self.layout.dtype.itemsize <= 8 else 512
+
+    @property
+    def keeps_orientation(self) -> bool:
+        return "orientation" in self.format.limits.keeps
 
     @property
     def has_mask_band(self) -> bool:

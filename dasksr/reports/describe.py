@@ -7,7 +7,7 @@ from typing import Any
 
 from dasksr import formats
 from dasksr.core.errors import DasksrError
-from dasksr.core.image import Image
+from dasksr.core.image import Image, channel_count
 from dasksr.core.location import as_location
 from dasksr.core.options import Options
 from dasksr.engine.jobs.unfinished import Unfinished
@@ -50,7 +50,7 @@ def describe(
         "format": image.format_name,
         "width": width,
         "height": height,
-        "channels": layout.channels,
+        "channels": channel_count(image),
         "shape": layout.shape,
         "axes": metadata.axes and " ".join(metadata.axes),
         "dtype": layout.dtype.name,

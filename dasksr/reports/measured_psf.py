@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from dasksr.core.destination import PathLike, check_destination, staged
 from dasksr.core.errors import InputError, blaming, check_range
-from dasksr.core.image import ArrayImage, Image
+from dasksr.core.image import ArrayImage, Image, band_axis
 from dasksr.core.location import as_location, local_path
 from dasksr.core.options import Options
 from dasksr.core.window import Window
@@ -102,7 +102,7 @@ def measure_psf(
 
 def _peaks(image: Image, band: int) -> Iterator[np.ndarray]:
     layout = image.layout
-    axis = meaning.band_axis(layout, image.metadata.axes)
+    axis = band_axis(layout, image.metadata.axes)
     check_range("band", band, 1, layout.color_channels if axis is None else layout.frames[axis])
     channel = band - 1 if axis is None else 0
     frames = [i for i in np.ndindex(layout.frames) if axis is None or i[axis] == band - 1]

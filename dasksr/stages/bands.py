@@ -9,12 +9,11 @@ import numpy as np
 
 from dasksr.core.axes import letter_of
 from dasksr.core.errors import InputError
-from dasksr.core.image import Image
+from dasksr.core.image import Image, band_axis
 from dasksr.core.layout import Index, Layout
 from dasksr.core.metadata import geo, ome, wcs
 from dasksr.core.metadata.record import Metadata
 from dasksr.core.window import Window
-from dasksr.stages.meaning import band_axis
 from dasksr.stages.stage import Need, Stage
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from dasksr.core.axes import letter_of
 from dasksr.core.errors import DasksrError, InputError
 from dasksr.core.gaps import as_marker
-from dasksr.core.image import Image, place_in_words
+from dasksr.core.image import Image, band_axis, place_in_words
 from dasksr.core.layout import Index, Layout
 from dasksr.core.metadata import cf, geo, ome
 from dasksr.core.options import Options
@@ -73,12 +73,6 @@ def as_told(name: str, layout: Layout, options: Options) -> Layout:
     if options.color == "rgb":
         return replace(layout, color="rgb", joined="always")
     return replace(layout, joined="never") if options.color == "bands" else layout
-
-
-def band_axis(layout: Layout, axes: tuple[str, ...] | None) -> int | None:
-    """Where bands are frames of their own: which axis of an `Index` runs over them."""
-    letters = [*map(letter_of, layout.frame_names(axes))]
-    return letters.index("C") if "C" in letters and layout.color_channels == 1 else None
 
 
 def sample(layout: Layout, fixed: dict[int, int]) -> Iterator[tuple[Index, Window]]:

@@ -52,7 +52,8 @@ def fitted(image: Image, target: Location) -> Image:
     """Three picked bands can be shown as colours, and a screenshot's opaque alpha can go."""
     layout, written = image.layout, format_of(target)
     is_three = (layout.color_channels, layout.color) == (3, "bands")
-    if is_three and isinstance(image, PickedImage) and written.limits.is_picture:
+    unconverted = image.source if isinstance(image, ConvertedImage) else image
+    if is_three and isinstance(unconverted, PickedImage) and written.limits.is_picture:
         image.layout = replace(layout, color="rgb", joined="never")
     if (layout.alpha, layout.dtype) != ("straight", "uint8") or "straight" in written.limits.alphas:
         return image

@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 
 from dasksr.core.grid import Grid
-from dasksr.core.image import Block, Image
+from dasksr.core.image import Block, Image, band_axis
 from dasksr.core.layout import Index
 from dasksr.core.options import Options
 from dasksr.imaging import color
@@ -41,7 +41,7 @@ class Optics:
         self._wiener, self._sigma = Wiener(self.degradation, model.degradation), options.noise
         self.radius = self._wiener.radius
         self._layout = layout = source.layout
-        self._axis = meaning.band_axis(layout, source.metadata.axes)
+        self._axis = band_axis(layout, source.metadata.axes)
         self._splits = layout.joins_colors() and not model.upscaler.takes_rgb
         self.spectra: Spectra = {}
         self._weights: dict[Band, np.ndarray] = {}

@@ -38,8 +38,9 @@ def plan_grid(source: Image, options: Options, usual: float) -> tuple[Grid, Wind
         ]
     else:
         spans = [*map(Span.covering, (height, width), (options.scale or (usual, usual))[-2:])]
-    for span, axis in zip(spans, ("down", "across"), strict=True):
-        _check_scale(source, span.scale, axis)
+    sides = ("width", "height") if source.metadata.orientation >= 5 else ("height", "width")
+    for span, side in zip(spans, sides, strict=True):
+        _check_scale(source, span.scale, side)
     wanted = Grid(spans[0], spans[1])
     wanted = wanted._replace(depth=_depth(source, options, wanted))
     if not (options.like or options.size):
@@ -99,15 +100,15 @@ def area_of(source: Image, options: Options) -> Window:
     return area
 
 
-def _check_scale(source: Image, scale: float, axis: str) -> None:
+def _check_scale(source: Image, scale: float, side: str) -> None:
     if scale < 1 - 1e-9:
         raise InputError(
-            f"{source.name}: the result would be smaller than the source, at x{scale:.4g} {axis}; "
-            "dasksr only enlarges, so reduce it with another program"
+            f"{source.name}: the result would be smaller than the source, at x{scale:.4g} in "
+            f"{side}; dasksr only enlarges, so reduce it with another program"
         )
     if scale > MOST_SCALE * (1 + TOLERANCE):
         raise InputError(
-            f"{source.name}: that needs a scale of {scale:.4g} {axis}, and the most is "
+            f"{source.name}: that needs a scale of {scale:.4g} in {side}, and the most is "
             f"{MOST_SCALE}; ask for fewer pixels, or enlarge it twice"
         )
 
@@ -117,9 +118,15 @@ def _check_resolution(source: Image, options: Options, scales: list[float]) -> N
     size, unit = options.resolution
     if not all(0.5 < scale < 2 * MOST_SCALE for scale in scales):
         own = min(scales) * size
+        fault = "smaller than the source" if own < size else "too large"
+        if unit == "inch":
+            raise InputError(
+                f"{source.name}: has {1 / own:.5g} dpi, so {1 / size:.5g} would make it {fault}; "
+                f"give a resolution from {1 / own:.5g}dpi to {MOST_SCALE / own:.5g}dpi"
+            )
         raise InputError(
             f"{source.name}: its pixels measure {own:.4g} {unit or 'in its own units'}, so "
-            f"{size:.4g} would make it {'smaller than the source' if own < size else 'too large'}; "
+            f"{size:.4g} would make it {fault}; "
             f"give a resolution from {own / MOST_SCALE:.4g} to {own:.4g}"
         )
 
@@ -179,7 +186,7 @@ def _scales_for(source: Image, size: float, unit: str | None) -> list[float]:
         return [math.hypot(*transform[column::3]) / size for column in (1, 0)]
     if not has_units:
         raise InputError(
-            f"{source.name}: states no size of a pixel; give a scale or a size instead"
+            f"{source.name}: states no size of a pixel and no dpi; give a scale or a size instead"
         )
     if not unit and "X" not in source.metadata.grid:
         raise InputError(f"{source.name}: give the resolution with a unit, such as 600dpi or 40um")

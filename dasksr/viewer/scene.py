@@ -7,11 +7,11 @@ from typing import Any
 
 from dasksr.core.axes import letter_of
 from dasksr.core.errors import DasksrError
+from dasksr.core.image import band_axis
 from dasksr.core.location import Location
 from dasksr.core.metadata import geo
 from dasksr.core.window import Window
 from dasksr.core.words import printable
-from dasksr.stages.meaning import band_axis
 from dasksr.viewer.command import command_for
 from dasksr.viewer.geometry import Geometry
 from dasksr.viewer.measures import Measures

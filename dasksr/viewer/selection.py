@@ -9,9 +9,9 @@ import numpy as np
 from imagecodecs import PNG
 
 from dasksr.core.errors import InputError
+from dasksr.core.image import band_axis
 from dasksr.core.layout import Index, Layout
 from dasksr.reports.look import Look
-from dasksr.stages.meaning import band_axis
 from dasksr.stages.stage import Unread
 from dasksr.stages.upscaled import Upscaled
 from dasksr.viewer.geometry import Geometry

@@ -12,7 +12,7 @@ from pathlib import Path
 from dasksr.core.destination import UNFINISHED, Draft, check_destination, publish
 from dasksr.core.digest import digest
 from dasksr.core.errors import DasksrError, InputError, blaming
-from dasksr.core.image import Image
+from dasksr.core.image import Image, dimensions_in_words
 from dasksr.core.location import Location
 from dasksr.core.options import Options
 from dasksr.core.window import Window
@@ -236,7 +236,8 @@ class Job:
         writer.finish()
         if writer.shared:
             writer.sync()
-        report = replace(report, shape=self.output.shape, dropped=self.output.dropped)
+        output, size = self.output, dimensions_in_words(self.image, self.output.keeps_orientation)
+        report = replace(report, shape=output.shape, dropped=output.dropped, dimensions=size)
         notes = self.notes and self.notes | {"report": asdict(report)}
         mapping = partial((workers if writer.shared else workers.local).map, name="checksum")
         add_checksums(draft.path, notes, mapping, writer.checksums)
