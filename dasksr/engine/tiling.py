@@ -130,7 +130,7 @@ class Tiling:
             yield from iter(lambda: list(islice(blocks, count)), [])
             return
         *frames, rows, columns = self.grid
-        planes, stride = frames.pop(axis), math.prod(self.grid[axis + 1 :])
+        planes, stride = frames.pop(axis), self._steps[axis]
         for *others, brick, row, column in np.ndindex(
             *frames, -(-planes // self.depth), rows, columns
         ):

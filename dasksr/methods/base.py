@@ -12,7 +12,7 @@ from dasksr.core.window import Window
 from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.precision import enlarge_any_range
 from dasksr.imaging.resampling import as_plane, working_type
-from dasksr.methods.devices.device import Device
+from dasksr.methods.devices.device import CPU, Device
 from dasksr.methods.training import Arrays, Trained, Training
 
 #: A title, and patches as (count, rows, columns, 1 or 3 channels).
@@ -132,3 +132,12 @@ def as_squares(rows: np.ndarray) -> np.ndarray:
     """Flattened square patches, as a `Panel` holds them."""
     side = math.isqrt(rows.shape[1])
     return rows.reshape(-1, side, side, 1)
+
+
+class GpuMethod(Method):
+    """One whose :meth:`upscaler_on` serves the CPU too."""
+
+    runs_on_gpu = True
+
+    def upscaler(self, stored: dict[str, Arrays]) -> Upscaler:
+        return self.upscaler_on(CPU, stored)

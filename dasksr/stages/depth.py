@@ -89,7 +89,7 @@ class Deepened(Stage):
     def pull(
         self, index: Index, window: Window, fetch: Fetch, tally: Tally | None = None
     ) -> np.ndarray:
-        planes, _ = self._areas(index, window)
+        planes = brick_of(index[self._axis], self._edges)
         key = id(self), index[: self._axis], planes, index[self._axis + 1 :], window
         # A brick's error goes with its first plane, so that a resumed job counts it once.
         tally = tally if self.measures and index[self._axis] == planes.start else None

@@ -19,7 +19,8 @@ from dasksr.models import CONTROL_NAMES, Model, passes_to
 from dasksr.stages.optics import Optics
 from dasksr.stages.resampled import Resampled
 from dasksr.stages.stage import Need, Stage, Unread
-from dasksr.stages.tile import Recipe, residual_of, upscale_block
+from dasksr.stages.tile import Recipe, upscale_block
+from dasksr.stages.values import residual_of
 
 
 class Route(NamedTuple):

@@ -27,7 +27,7 @@ from dasksr.imaging.transfer import Transfer
 from dasksr.imaging.validity import fill_invalid, to_samples
 from dasksr.stages.guide_bands import GuideBands
 from dasksr.stages.stage import Need, Stage
-from dasksr.stages.tile import DIM, SIGN_RADIUS, lowest_for, residual_of
+from dasksr.stages.values import DIM, SIGN_RADIUS, lowest_for, residual_of
 
 #: In the source's pixels: how far stand-ins are grown into a gap.
 _FILL = 6

@@ -16,7 +16,7 @@ from dasksr.imaging.resampling import KERNELS, Resampler, as_plane, working_type
 from dasksr.imaging.transparency import ratio
 from dasksr.imaging.validity import fill_invalid, to_samples
 from dasksr.stages.stage import Need, Stage
-from dasksr.stages.tile import DIM, SIGN_RADIUS, lowest_for
+from dasksr.stages.values import DIM, SIGN_RADIUS, lowest_for
 
 Resample = Callable[[np.ndarray], np.ndarray]
 

@@ -19,21 +19,16 @@ from dasksr.imaging import chroma, color, flux
 from dasksr.imaging.backprojection import BackProjection
 from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.extremes import highest_around, lowest_around
-from dasksr.imaging.metrics import squared_error
 from dasksr.imaging.resampling import as_plane, each_band, repeat_pixels, working_type
 from dasksr.imaging.transparency import RINGING_REACH, Unweighting
 from dasksr.imaging.validity import fill_invalid, to_samples
 from dasksr.models.model import Model
 from dasksr.stages.optics import Optics
+from dasksr.stages.values import DIM, SIGN_RADIUS, lowest_for, residual_of
 
 #: Where the first pixel of an array lies in its image, as a row and a column.
 Origin = tuple[int, int]
 Planes = Sequence[np.ndarray]
-
-#: Output is zero or more wherever the input is so, for this many pixels around.
-SIGN_RADIUS = 2
-#: In a colour picture, rounding is steered only under this level. Above, it costs little light.
-DIM = 16
 
 _back_projection = lru_cache(maxsize=256)(BackProjection)
 # glibc hands freed memory back to the system, so each tile would fault its planes in again. Freeing
@@ -347,32 +342,6 @@ class _Tile:
         ]
         gaps = None if (gaps := self._own_gaps(group)) is None else gaps[part]
         return residual_of(self._layout, self.source[part], group, degraded, gaps)
-
-
-def lowest_for(layout: Layout, plane: np.ndarray, radius: int, taken: Any) -> Any:
-    """Zero where the plane is not negative for ``radius`` around. ``taken`` indexes the plane."""
-    low, high = layout.limits
-    if low >= 0 or high <= 0:
-        return low
-    if plane.min() >= 0:
-        return 0
-    return np.where(lowest_around(plane >= 0, radius)[taken], 0, float(low))
-
-
-def residual_of(
-    layout: Layout,
-    pixels: np.ndarray,
-    group: range,
-    degraded: np.ndarray,
-    unseen: np.ndarray | None,
-) -> Residual:
-    """Of a group of the input's channels, but for its gaps and what alpha hides."""
-    recorded = pixels[..., group.start : group.stop]
-    if layout.has_alpha and (hidden := pixels[..., -1:] == 0).any():
-        unseen = np.broadcast_to(hidden, recorded.shape) | (False if unseen is None else unseen)
-    if unseen is not None:
-        recorded, degraded = recorded[~unseen], degraded[~unseen]
-    return Residual(squared_error(recorded, degraded), recorded.size)
 
 
 def _copy_channels(target: np.ndarray, values: np.ndarray) -> None:

@@ -18,7 +18,7 @@ import numpy as np
 from dasksr.core.errors import InputError, check_range
 from dasksr.core.window import Window
 from dasksr.imaging.simd import LANES
-from dasksr.methods.base import Method, Panel, Settings, Upscaler, as_squares
+from dasksr.methods.base import GpuMethod, Panel, Settings, Upscaler, as_squares
 from dasksr.methods.conv.kernel import SIDE
 from dasksr.methods.conv.layers import MIDDLE, Layers
 from dasksr.methods.conv.on_card import CardLayers
@@ -70,14 +70,13 @@ class ConvSettings(Settings):
             raise InputError(f"mixed must be True or False, not {self.mixed!r}")
 
 
-class Conv(Method):
+class Conv(GpuMethod):
     """Its models hold the network ``pass1``. A second, ``pass2``, enlarges the first's result."""
 
     Settings = ConvSettings
     resumes = True
     learns_from_pairs = True
     trains_on_cluster = False
-    runs_on_gpu = True
     summary = "after {steps:,} steps on {device}"
 
     def new_weights(self, rng: np.random.Generator) -> Arrays:
@@ -105,9 +104,6 @@ class Conv(Method):
         if trained["last"].shape == weights["last"].shape:
             weights["last"] = trained["last"]
         return weights
-
-    def upscaler(self, stored: dict[str, Arrays]) -> Upscaler:
-        return self.upscaler_on(CPU, stored)
 
     def upscaler_on(self, device: Device, stored: dict[str, Arrays]) -> Upscaler:
         make: Any = Layers if device == CPU else partial(CardLayers, device)

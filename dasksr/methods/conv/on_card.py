@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dasksr.core.window import Window
+from dasksr.imaging.resampling import mirrored
 from dasksr.methods.conv.kernel import RADIUS, SIDE
 from dasksr.methods.conv.layers import Layers
 from dasksr.methods.devices.device import Device
@@ -42,9 +43,7 @@ class CardLayers(DeviceUpscaler):
 
     def at_once(self, recorded: np.ndarray, wanted: Window) -> np.ndarray:
         # One more pixel for the details' local mean, which ends where the plane does.
-        area = wanted.grown(1, bounds := Window.covering(recorded.shape))
-        seen = area.grown(self._margin, bounds)
-        top, left, bottom, right = self._margin - np.abs(np.subtract(seen, area))
-        padded = np.pad(recorded[seen.slices], [(top, bottom), (left, right)], "symmetric")
+        area, margin = wanted.grown(1, Window.covering(recorded.shape)), self._margin
+        padded = mirrored(recorded, Window(*np.add(area, [-margin, -margin, margin, margin])))
         enlarged = self.run(padded[None])[0]
         return np.ascontiguousarray(enlarged[wanted.within(area).scaled(self.scale).slices])

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dasksr.core.errors import InputError
-from dasksr.methods.base import Method, Panel, Upscaler
-from dasksr.methods.devices.device import CPU, Device
+from dasksr.methods.base import GpuMethod, Panel, Upscaler
+from dasksr.methods.devices.device import Device
 from dasksr.methods.networks.upscaler import NetworkSettings, NetworkUpscaler, filters_panel
 from dasksr.methods.training import Arrays
 
@@ -70,12 +70,8 @@ class OnnxUpscaler(NetworkUpscaler):
         return Graph(self._graph, card.place.index or 0) if card else self._on_cpu
 
 
-class Onnx(Method):
+class Onnx(GpuMethod):
     Settings = NetworkSettings
-    runs_on_gpu = True
-
-    def upscaler(self, stored: dict[str, Arrays]) -> Upscaler:
-        return self.upscaler_on(CPU, stored)
 
     def upscaler_on(self, device: Device, stored: dict[str, Arrays]) -> Upscaler:
         graph = stored["network"]["graph"].tobytes()

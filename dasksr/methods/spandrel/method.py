@@ -6,8 +6,8 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from dasksr.core.errors import check_range
-from dasksr.methods.base import Method, Panel, Upscaler
-from dasksr.methods.devices.device import CPU, Device, require
+from dasksr.methods.base import GpuMethod, Panel, Upscaler
+from dasksr.methods.devices.device import Device, require
 from dasksr.methods.networks.upscaler import (
     Network,
     NetworkSettings,
@@ -54,12 +54,8 @@ class SpandrelUpscaler(NetworkUpscaler):
         return Built(weights, card, self.device.half) if card else OnOneCore(weights)
 
 
-class Spandrel(Method):
+class Spandrel(GpuMethod):
     Settings = SpandrelSettings
-    runs_on_gpu = True
-
-    def upscaler(self, stored: dict[str, Arrays]) -> Upscaler:
-        return self.upscaler_on(CPU, stored)
 
     def upscaler_on(self, device: Device, stored: dict[str, Arrays]) -> Upscaler:
         require_spandrel("a model of PyTorch weights")
