@@ -1,7 +1,7 @@
 """SIGKILL a worker, the scheduler or the client at a seeded random moment, and run the job again.
 
 Each trial checks that the destination did not appear early, that its pixels are those of an
-undisturbed run, and that no recorded task was computed again. Workers log each task they compute.
+undisturbed run, and that only tasks in flight were computed again. Workers log each one.
 """
 
 import argparse
@@ -41,13 +41,14 @@ TILES = 16
 #: Six that are handed to two cores, and as many whose records are on their way to the disk.
 IN_FLIGHT = 12
 LOGGING = """
-import zlib
+import time, zlib
 from dasksr.stages import enlarging, tile
 
 def logged(recipe, pixels, *arguments):
     name = "survey_block" if len(recipe.counts) > 1 else "upscale_block"
     with open("computed.log", "a") as log:
         print(name, zlib.crc32(pixels.tobytes()), file=log)
+    time.sleep(0.25)  # As long as a real tile. Dozens of these tiny ones end between two records.
     return tile.upscale_block(recipe, pixels, *arguments)
 
 enlarging.upscale_block = logged
@@ -103,7 +104,7 @@ def trial(seed, cluster, models, folder):
     moment = chance.randint(1, 2 * TILES)
     with started(command(), folder / "job.log") as job:
         wait_for(lambda: computed.read_text().count("\n") >= moment or job.poll(), pause=0.005)
-        time.sleep(chance.uniform(0, 0.05))
+        time.sleep(chance.uniform(0, 0.3))
         targets = {"worker": chance.choice(cluster.workers), "scheduler": cluster.scheduler}
         (target := targets.get(victim, job)).send_signal(signal.SIGKILL)
         target.wait()
