@@ -75,8 +75,12 @@ class Writer(ABC):
 
 
 class ArrayWriter(Writer):
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, is_local: bool = False) -> None:
+        """Local workers write for themselves, since one thread could not keep up with many."""
         self._layout, self.array = layout, np.empty(layout.shape, layout.dtype)
+        if is_local:
+            self.encode = self.place
 
-    def place(self, index: Index, window: Window, encoded: np.ndarray) -> None:
-        self._layout.write(self.array, index, window, encoded)
+    def place(self, index: Index, window: Window, encoded: np.ndarray | None) -> None:
+        if encoded is not None:
+            self._layout.write(self.array, index, window, encoded)
