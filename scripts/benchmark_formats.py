@@ -112,7 +112,7 @@ def gdal_cog(source, target):
     """What `gdalwarp -r lanczos -of COG` does, on all cores, at our level of compression."""
     with rasterio.open(source) as file:
         grid = {"width": 2 * file.width, "height": 2 * file.height}
-        grid["transform"] = file.transform * Affine.scale(0.5)
+        grid["transform"] = file.transform @ Affine.scale(0.5)
         with WarpedVRT(
             file, resampling=Resampling.lanczos, NUM_THREADS="ALL_CPUS", **grid
         ) as warped:

@@ -165,7 +165,7 @@ def check_geo(source, result):
         elif not old.transform.is_identity:
             expect(old.crs == new.crs, "CRS")
             expect(
-                new.transform.almost_equals(old.transform * Affine.scale(1 / SCALE), 1e-8),
+                new.transform.almost_equals(old.transform @ Affine.scale(1 / SCALE), 1e-8),
                 "transform",
             )
         if old.rpcs:

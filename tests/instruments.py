@@ -5,6 +5,7 @@ import zlib
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
+import pytest
 
 NAMES, COLORS = ["DAPI", "β-actin <é>"], ["0000FF", "00FF00"]
 
@@ -117,7 +118,7 @@ def write_lif(path, pixels, rgb=False):
 
 def write_czi(path, pixels, rgb=False, side=16, compression=None):
     """By Zeiss's own library, as scenes of tiles that lie far from the origin."""
-    from pylibCZIrw import czi
+    czi = pytest.importorskip("pylibCZIrw.czi", reason="the czi extra is not installed")
 
     height, width = pixels.shape[-2:]
     planes = np.moveaxis(pixels[:, :, :, ::-1], 3, -1)[:, :, :, None] if rgb else pixels[..., None]

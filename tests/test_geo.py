@@ -467,7 +467,7 @@ def test_info_gives_the_pixel_size_and_its_unit(crs, name, unit, tmp_path):
 
     from dasksr.reports.describe import describe
 
-    turned = rasterio.Affine.rotation(30) * rasterio.Affine.scale(2, -3)
+    turned = rasterio.Affine.rotation(30) @ rasterio.Affine.scale(2, -3)
     geotiff(tmp_path / "in.tif", np.zeros((1, 8, 8), "f4"), crs=crs, transform=turned)
     facts = describe(str(tmp_path / "in.tif"))
     assert (facts["pixel_size"], facts["crs"], facts["crs_unit"]) == ([2, 3], name, unit)

@@ -266,8 +266,8 @@ def test_a_dot_keeps_its_ground(kind, options, monkeypatch, tmp_path):
     else:
         dasksr.upscale_file("in.tif", "out.tif", **options)
     with rasterio.open("in.tif") as old, rasterio.open("out.tif") as new:
-        ground = new.transform * tuple(centre_of(new.read(1))[::-1])
-        assert np.allclose(~old.transform * ground, (24.6, 20.3), atol=0.05, rtol=0)
+        ground = new.transform @ tuple(centre_of(new.read(1))[::-1])
+        assert np.allclose(~old.transform @ ground, (24.6, 20.3), atol=0.05, rtol=0)
         if "like" in options:
             assert (new.transform, new.shape) == (LIKE, (77, 101))
             assert np.isnan(new.read(1)[:, :5]).all() and not np.isnan(new.read(1)[:, 6:90]).any()
@@ -278,15 +278,15 @@ def test_a_dot_keeps_its_ground(kind, options, monkeypatch, tmp_path):
 
 
 def test_control_points_and_turned_grids_follow(tmp_path):
-    turned = Affine.translation(5e5, 4e6) * Affine.rotation(20) * Affine.scale(2, -2)
-    points = [GroundControlPoint(r, c, *(turned * (c, r))) for r, c in ((0, 0), (40, 3), (7, 50))]
+    turned = Affine.translation(5e5, 4e6) @ Affine.rotation(20) @ Affine.scale(2, -2)
+    points = [GroundControlPoint(r, c, *(turned @ (c, r))) for r, c in ((0, 0), (40, 3), (7, 50))]
     for place in ({"transform": turned}, {"transform": None, "gcps": points}):
         geotiff(tmp_path / "in.tif", dot((41, 53), (20.3, 24.6))[None], **place)
         dasksr.upscale_file(tmp_path / "in.tif", tmp_path / "out.tif", (1.5, 2.7), overwrite=True)
         with rasterio.open(tmp_path / "out.tif") as new:
             transform = from_gcps(new.gcps[0]) if "gcps" in place else new.transform
-            ground = transform * tuple(centre_of(new.read(1))[::-1])
-        assert np.allclose(~turned * ground, (24.6, 20.3), atol=0.05, rtol=0)
+            ground = transform @ tuple(centre_of(new.read(1))[::-1])
+        assert np.allclose(~turned @ ground, (24.6, 20.3), atol=0.05, rtol=0)
 
 
 def test_like_on_a_whole_scale_keeps_its_pixels_and_masks_the_rest(tmp_path):

@@ -18,7 +18,7 @@ from test_jobs import QUICK, expected, interrupt, source, tiles  # noqa: F401
 import dasksr
 from dasksr import DasksrError, formats, upscale, upscale_file
 from dasksr.core.metadata import ifd
-from dasksr.formats.picture import boxes
+from dasksr.formats.picture import boxes, libjxl
 
 WRITTEN = ["avif", "jxl", "jp2"]
 SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
@@ -258,11 +258,29 @@ def test_jpeg_xl_from_imagecodecs(dtype, level, photo, tmp_path):
     assert formats.open_image(path).may_hold_classes == (dtype != "f4" and not level)
 
 
+@pytest.mark.parametrize("dtype", ["u1", "u2"])
+@pytest.mark.parametrize("bands", [1, 2, 3, 4])
+def test_lossy_jpeg_xl_comes_back_in_its_own_wide_profile(bands, dtype, photo, tmp_path):
+    curve = np.linspace(0, 1, 256, dtype="f4")
+    wide = [0.73, 0.27, 1, 0.16, 0.84, 1, 0.04, 0.01, 1]
+    profile = imagecodecs.cms_profile(
+        "rgb" if bands > 2 else "gray",
+        whitepoint=[0.3457, 0.3585, 1],
+        primaries=wide if bands > 2 else None,
+        transferfunction=0.7 * curve**1.5 + 0.3 * curve**3,
+    )
+    top = np.iinfo(dtype).max
+    pixels = np.dstack([photo, photo[::-1, :, 0]])[..., :bands].astype(dtype, "C") * (top // 255)
+    (path := tmp_path / "in.jxl").write_bytes(libjxl.encode(pixels, 97, profile, 1))
+    assert formats.open_image(path).metadata.icc_profile == profile
+    assert np.abs(read(path).reshape(pixels.shape) - pixels.astype(int)).mean() < 0.008 * top
+
+
 def test_jpeg_xl_that_was_a_jpeg_has_packed_metadata(photo, tmp_path):
     fields = Image.Exif()
     fields[315] = "An archivist"
     Image.fromarray(photo).save(file := BytesIO(), "JPEG", exif=fields, icc_profile=PROFILE)
-    coded = imagecodecs.jpegxl_encode_jpeg(file.getvalue(), usecontainer=True)
+    coded = imagecodecs.jpegxl_encode_jpeg(file.getvalue())
     packed = boxes.box(b"brob", b"xml ", imagecodecs.brotli_encode(XMP))
     (path := tmp_path / "in.jxl").write_bytes(coded + packed)
     metadata = formats.open_image(path).metadata

@@ -1,26 +1,22 @@
-"""A user's own PyTorch weights. `.ci/run` has a second environment for these."""
+"""A user's own PyTorch weights."""
 
 import os
 import pickle
 import sys
-from importlib.util import find_spec
+import zipfile
 
 import numpy as np
+import pretend_gpus
 import pytest
+import safetensors.torch
+import spandrel
 import tifffile
+import torch
+from spandrel.architectures import ESRGAN, SPAN, Compact, SwinIR
 
 import dasksr
 from dasksr import InputError
-
-needs_spandrel = pytest.mark.skipif(
-    not find_spec("spandrel"), reason="the networks extra is not installed"
-)
-if find_spec("spandrel"):
-    import pretend_gpus
-    import safetensors.torch
-    import spandrel
-    import torch
-    from spandrel.architectures import ESRGAN, SPAN, Compact, SwinIR
+from dasksr.methods.spandrel.weights import read_weights
 
 #: Small members of the families that people have, with the period that each must be tiled at.
 ARCHITECTURES = {
@@ -66,7 +62,6 @@ def compact(tmp_path_factory):
     return dasksr.load_model(saved(tmp_path_factory.mktemp("network") / "compact.pth"))
 
 
-@needs_spandrel
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_tiles_match_spandrel_on_the_whole_image(architecture, photo, tmp_path):
     path = saved(tmp_path / "n.pth", architecture)
@@ -83,7 +78,6 @@ def test_tiles_match_spandrel_on_the_whole_image(architecture, photo, tmp_path):
         np.testing.assert_allclose(result, whole(path, tiny), atol=2e-5)
 
 
-@needs_spandrel
 @pytest.mark.parametrize("architecture", ["compact", "swinir"])
 def test_weights_in_half_precision_run_in_full(architecture, photo, tmp_path):
     weights = weights_of(architecture)
@@ -93,7 +87,6 @@ def test_weights_in_half_precision_run_in_full(architecture, photo, tmp_path):
     assert np.abs(result - whole(path, photo / 255) * 65535).max() < 1.5
 
 
-@needs_spandrel
 def test_equal_weights_are_one_model_however_they_were_saved(compact, photo, tmp_path):
     weights = weights_of("compact")
     torch.save(weights, tmp_path / "old.PT", _use_new_zipfile_serialization=False)
@@ -115,7 +108,6 @@ class Payload:
         return os.mkdir, (self.witness,)
 
 
-@needs_spandrel
 @pytest.mark.parametrize("suffix", [".pth", ".pt", ".ckpt", ".safetensors"])
 @pytest.mark.parametrize("how", ["zip", "legacy", "plain", "protocol 4"])
 def test_a_pickle_runs_no_code(how, suffix, tmp_path, monkeypatch):
@@ -141,8 +133,28 @@ def without(weights, name):
     return {key: value for key, value in weights.items() if key != name}
 
 
+def as_torchscript(path):
+    """PyTorch can no longer write it, and knows it by this member."""
+    with zipfile.ZipFile(saved(path), "a") as archive:
+        archive.writestr(archive.namelist()[0].split("/")[0] + "/constants.pkl", pickle.dumps(()))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.int64])
+def test_the_format_before_zip_keeps_views_and_refuses_every_cut(dtype, tmp_path):
+    values = torch.arange(24).to(dtype).view(4, 6)
+    weights = {"whole": values, "turned": values.T, "part": values[1:, ::2], "none": values[:0] * 1}
+    weights["own"] = torch.nn.Parameter(values + 1, requires_grad=False)
+    torch.save(weights, path := tmp_path / "old.pth", _use_new_zipfile_serialization=False)
+    found, data = safetensors.torch.load(read_weights(path)), path.read_bytes()
+    assert all(found[k].dtype == dtype and torch.equal(found[k], v) for k, v in weights.items())
+    for length in range(0, len(data), 7):
+        path.write_bytes(data[:length])
+        with pytest.raises(InputError, match=r"old\.pth: is "):
+            read_weights(path)
+
+
 FAULTS = {
-    "is TorchScript": lambda p: torch.jit.script(torch.nn.Conv2d(3, 3, 1)).save(p),
+    "is TorchScript": as_torchscript,
     "unsafe pickle, which would run torch.nn": lambda p: torch.save(torch.nn.Conv2d(3, 3, 1), p),
     "damaged or holds no": lambda p: p.write_bytes(saved(p).read_bytes()[:900]),
     "is damaged": lambda p: p.write_bytes(b""),
@@ -156,7 +168,6 @@ FAULTS = {
 }
 
 
-@needs_spandrel
 @pytest.mark.parametrize("message", FAULTS)
 def test_bad_files_get_a_short_error(message, tmp_path, capfd):
     FAULTS[message](path := tmp_path / "n.pt")
@@ -173,7 +184,6 @@ def test_without_the_extra_the_error_names_it(tmp_path, monkeypatch):
         dasksr.load_model(tmp_path / "n.pth")
 
 
-@needs_spandrel
 def test_the_callers_pytorch_keeps_its_threads(compact, photo):
     before = torch.get_num_threads()
     for tile in (None, 16):
@@ -181,7 +191,6 @@ def test_the_callers_pytorch_keeps_its_threads(compact, photo):
     assert torch.get_num_threads() == before
 
 
-@needs_spandrel
 @pytest.mark.parametrize("architecture", ["compact", "swinir"])
 def test_a_card_short_of_memory_is_within_a_level(architecture, photo, tmp_path):
     path = saved(tmp_path / "n.pth", architecture)
@@ -193,7 +202,6 @@ def test_a_card_short_of_memory_is_within_a_level(architecture, photo, tmp_path)
     assert card.refused and np.abs(result - whole(path, photo / 255) * 255).max() < 1
 
 
-@needs_spandrel
 def test_a_real_card_is_within_a_level_whatever_the_tiles(compact, photo):
     if not torch.cuda.is_available():
         pytest.skip("there is no GPU")
@@ -202,7 +210,6 @@ def test_a_real_card_is_within_a_level_whatever_the_tiles(compact, photo):
     assert np.array_equal(dasksr.upscale(photo, model=compact, device="cuda", tile=50), result)
 
 
-@needs_spandrel
 def test_a_job_resumes_with_the_same_weights_from_another_file(compact, photo, tmp_path):
     from dasksr.stages import enlarging
 
@@ -230,7 +237,6 @@ def test_a_job_resumes_with_the_same_weights_from_another_file(compact, photo, t
     assert np.abs(tifffile.imread(files[1]) - whole(compact.path, image / 255) * 255).max() < 1
 
 
-@needs_spandrel
 @pytest.mark.slow
 def test_an_archive_on_a_cluster_whose_workers_lack_the_file(photo, client, cli, tmp_path):
     (tmp_path / "in").mkdir()

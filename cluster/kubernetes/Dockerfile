@@ -1,6 +1,6 @@
 # One image for the scheduler, the workers and the job. From the root of the repository:
 #   docker build -f cluster/kubernetes/Dockerfile -t REGISTRY/dasksr .
-FROM python:3.13-slim
+FROM python:3.14-slim
 # The GDAL in rasterio's wheels links to this library, and the slim image lacks it.
 RUN apt-get update && apt-get install -y --no-install-recommends libexpat1 && rm -r /var/lib/apt/lists
 COPY pyproject.toml README.md LICENSE /source/

@@ -152,9 +152,9 @@ class Resampler:
         start = values.isel({dimension: before})
         if length == 1:
             step = self._single_step(dimension) if name == dimension else 0
-            return start + step * xr.Variable(dimension, positions) if step else start
+            return start + step * xr.Variable([dimension], positions) if step else start
         step = _shortest(values.isel({dimension: before + 1}) - start, turn)
-        return start + step * xr.Variable(dimension, positions - before)
+        return start + step * xr.Variable([dimension], positions - before)
 
     def _single_step(self, dimension: Hashable) -> float:
         """One row or column gives no step, but rioxarray's transform does."""

@@ -6,6 +6,7 @@ import warnings
 from base64 import b64decode
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import copy_context
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -82,8 +83,12 @@ def opening(
         with blaming(location, f"damaged or unreadable {format_name}"), rasterio.Env(**settings):
             name = path if opener else f"{prefix}{path.absolute()}"
             dataset = rasterio.open(name, driver=driver, opener=opener, **options)
-        with dataset:
+        # rasterio keeps an opener in context variables, and another thread may do the closing.
+        context = copy_context()
+        try:
             yield dataset
+        finally:
+            context.run(dataset.close)
 
 
 def read(

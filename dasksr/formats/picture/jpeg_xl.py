@@ -47,7 +47,8 @@ class JpegXlImage(FileImage):
         # The original profile marks a lossless file, unless a "jbrd" box says that it was a JPEG.
         is_lossless = info.uses_original_profile and b"jbrd" not in found
         self.may_hold_classes = bool(is_lossless and bits in (8, 16))
-        self.held = "this JPEG XL", len(data) + layout.nbytes + 4 * layout.pixels * bands
+        floats = 1 + bool(profile and not info.uses_original_profile)  # Ours, to convert colours.
+        self.held = "this JPEG XL", len(data) + layout.nbytes + 4 * floats * layout.pixels * bands
 
     def decoder(self, closing: ExitStack) -> Reader:
         whole = np.empty((*self.layout.bounds.shape, self.layout.channels), self.layout.dtype)

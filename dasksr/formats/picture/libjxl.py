@@ -11,17 +11,17 @@ from ctypes import Structure, byref, c_double, c_float, c_size_t, c_uint32, c_vo
 from typing import Any
 
 import numpy as np
-from imagecodecs import _jpegxl
+from imagecodecs import _jpegxl, cms_transform
 
 # Looking a name up in a module also searches the libraries that it is linked to.
 _LIBRARY = ctypes.CDLL(_jpegxl.__file__)
 for _name in ["DecoderCreate", "EncoderCreate", "EncoderFrameSettingsCreate"]:
     getattr(_LIBRARY, f"Jxl{_name}").restype = c_void_p
-_LIBRARY.JxlThreadParallelRunnerCreate.restype = _LIBRARY.JxlGetDefaultCms.restype = c_void_p
+_LIBRARY.JxlThreadParallelRunnerCreate.restype = c_void_p
 _LIBRARY.JxlEncoderDistanceFromQuality.restype = c_float
 
 _NEEDS_MORE, _NEEDS_BUFFER, _COLOR_EVENT, _IMAGE_EVENT = 2, 5, 0x100, 0x1000
-_AS_ORIGINAL, _AS_DECODED, _EFFORT = 0, 1, 0
+_AS_ORIGINAL, _AS_DECODED, _EFFORT, _RELATIVE = 0, 1, 0, 1
 _TYPES = {"float32": 0, "uint8": 2, "uint16": 3}
 _INFO = """have_container xsize ysize bits_per_sample exponent_bits_per_sample intensity_target
     min_nits relative_to_max_display linear_below uses_original_profile have_preview have_animation
@@ -45,10 +45,6 @@ class _Color(Structure):
         *(("primaries", c_uint32), ("primaries_xy", c_double * 6)),
         *(("curve", c_uint32), ("gamma", c_double), ("intent", c_uint32)),
     )
-
-
-class _ColorEngine(Structure):
-    _fields_ = (("functions", c_void_p * 8),)
 
 
 def _call(name: str, *arguments: Any) -> None:
@@ -97,17 +93,31 @@ def decode(data: bytes, pixels: np.ndarray | None = None) -> tuple[BasicInfo, by
         has_profile = _LIBRARY.JxlDecoderGetColorAsEncodedProfile(
             decoder, _AS_ORIGINAL, byref(color)
         )
-        if has_profile and not info.uses_original_profile:  # Or it would decode to linear sRGB.
-            _call("DecoderSetCms", decoder, _ColorEngine.from_address(_LIBRARY.JxlGetDefaultCms()))
-            own = _profile(decoder, _AS_ORIGINAL)
-            _call("DecoderSetOutputColorProfile", decoder, None, own, c_size_t(len(own)))
         is_srgb = (color.white, color.curve) == (1, 13) and (color.space or color.primaries) == 1
-        profile = None if is_srgb and not has_profile else _profile(decoder, _AS_DECODED)
+        is_linear = has_profile and not info.uses_original_profile  # Lossy, so decoded as that.
+        target = _AS_ORIGINAL if is_linear else _AS_DECODED
+        profile = None if is_srgb and not has_profile else _profile(decoder, target)
         if pixels is not None:
+            decoded = np.empty(pixels.shape, np.float32) if is_linear else pixels
             _go_on(decoder, _NEEDS_BUFFER)
-            _call("DecoderSetImageOutBuffer", decoder, *_buffer(pixels))
+            _call("DecoderSetImageOutBuffer", decoder, *_buffer(decoded))
             _go_on(decoder, _IMAGE_EVENT)
+            if is_linear:
+                _convert(decoded, _profile(decoder, _AS_DECODED), pixels, profile)
     return info, profile
+
+
+def _convert(linear: np.ndarray, source: bytes, pixels: np.ndarray, target: bytes | None) -> None:
+    """libjxl 0.13 fails to do this itself. Floats keep the colours that lie outside sRGB."""
+    bands, space = (3, "rgb") if pixels.shape[2] > 2 else (1, "gray")
+    for top in range(0, len(pixels), 256):
+        rows = linear[top : top + 256]
+        colors = np.ascontiguousarray(rows[..., :3] if bands == 3 else rows[..., 0])
+        colors = cms_transform(colors, source, target, colorspace=space, intent=_RELATIVE)
+        rows[..., :bands] = np.atleast_3d(colors)
+        if pixels.dtype.kind != "f":
+            rows = np.rint(rows.clip(0, 1) * np.iinfo(pixels.dtype).max)
+        pixels[top : top + 256] = rows
 
 
 def encode(

@@ -1,11 +1,12 @@
 """Reading a file of PyTorch weights, without running anything that it holds.
 
-spandrel's own reader is not used, since it runs the TorchScript in a ``.pt`` file.
+spandrel's own reader is not used, since it takes a ``.pt`` file for TorchScript.
 """
 
 import pickle
 import re
 import warnings
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from spandrel import canonicalize_state_dict
 
 from dasksr.core.errors import InputError, blaming
 from dasksr.methods.networks.upscaler import check_size
+from dasksr.methods.spandrel import legacy
 
 _ADVICE = "save only its state_dict(), if you trust it"
 
@@ -39,6 +41,8 @@ def read_weights(path: Path) -> bytes:
 def _unpickled(path: Path) -> Any:
     """PyTorch's refusals are long, and advise switching the protection off."""
     try:
+        if not zipfile.is_zipfile(path):
+            return legacy.load(path)
         with warnings.catch_warnings(action="ignore"):
             return torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError) as error:
@@ -46,7 +50,7 @@ def _unpickled(path: Path) -> Any:
             problem = f"is TorchScript, which is code and is not run; {_ADVICE}"
         elif asked := re.search(r"GLOBAL ([\w.]{1,80})", str(error), re.ASCII):
             problem = f"is an unsafe pickle, which would run {asked[1]}; {_ADVICE}"
-        elif "weights_only" in str(error):
+        elif isinstance(error, pickle.UnpicklingError) or "weights_only" in str(error):
             problem = "is damaged, or is no pickle of plain weights as torch.save writes by default"
         else:
             raise
