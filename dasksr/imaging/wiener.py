@@ -20,8 +20,10 @@ PATCH = 16
 _EXPONENTS = np.arange(2, 4.01, 0.25)
 #: With this much noise (see `Spectrum`), the filter has half its strength.
 _HALF_STRENGTH = 0.2
-#: Noise is read from the patch at this rank, from the smoothest up.
-_QUIET = 0.1
+#: Noise is read from this share of the patches, from the smoothest up.
+_QUIET = 0.7
+#: At most this share of their middle power is taken to reach the finest frequencies as texture.
+_MOST_TEXTURE = 0.1
 #: As shares of the scene's power at Nyquist: the least noise, since no PSF is known exactly, and
 #: the noise of an image that has no patch to measure.
 _LEAST_NOISE, _UNKNOWN_NOISE = 1e-4, 0.1
@@ -29,7 +31,9 @@ _MOST_RADIUS = 16
 
 _FREQUENCIES = np.abs(np.fft.fftfreq(PATCH))
 _IS_FINE = np.minimum.outer(_FREQUENCIES, _FREQUENCIES) >= 0.25
-_RINGS = np.rint(np.hypot.outer(_FREQUENCIES, _FREQUENCIES) * PATCH).astype(int).ravel()
+_RADII = np.hypot.outer(_FREQUENCIES, _FREQUENCIES)
+_IS_MIDDLE = (_RADII >= 0.2) & (_RADII < 0.35)
+_RINGS = np.rint(_RADII * PATCH).astype(int).ravel()
 
 
 @dataclass(frozen=True)
@@ -37,8 +41,8 @@ class Patches:
     """What the patches of a sample hold. White noise has its variance at every frequency."""
 
     power: np.ndarray = field(default_factory=lambda: np.zeros((PATCH, PATCH)))
-    #: Each patch's mean power at the finest frequencies.
-    grain: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    #: Each patch's mean power at the finest frequencies, and at middle ones.
+    grain: np.ndarray = field(default_factory=lambda: np.zeros((0, 2)))
 
     @classmethod
     def of(cls, plane: np.ndarray) -> "Patches":
@@ -51,7 +55,7 @@ class Patches:
             patches = patches[np.ptp(patches, (1, 2)) > 0]
             power = np.abs(np.fft.fft2((patches - patches.mean((1, 2), keepdims=True)) * taper))
             power = power[(power.max((1, 2)) < 1e100) & (power.max((1, 2)) > 1e-100)] ** 2
-        return cls(power.sum(0), power[:, _IS_FINE].mean(1))
+        return cls(power.sum(0), np.stack([power[:, b].mean(1) for b in (_IS_FINE, _IS_MIDDLE)], 1))
 
     def __add__(self, other: "Patches") -> "Patches":
         return Patches(self.power + other.power, np.concatenate([self.grain, other.grain]))
@@ -94,18 +98,25 @@ class Wiener:
         seen = np.maximum(seen, 1e-12 * seen.max())
         blur = np.abs(self._response(self._own)) ** 2
         shapes = np.array([_by_ring(self._recorded(blur, e)[::step, ::step]) for e in _EXPONENTS])
-        variance = np.quantile(patches.grain, _QUIET) if sigma is None else sigma**2
+        variance = self._noise_variance(patches, blur) if sigma is None else sigma**2
         variance = max(variance, least_variance)
         # Every exponent, level and floor is tried. The floor is noise as the mean patch has it.
         levels = seen[0] / shapes[:, :1] * 2 ** np.arange(-8, 3, 0.125)
         floors = seen[-1] * 2 ** np.arange(-6, 1, 0.25)
         expected = levels[..., None, None] * shapes[:, None, None] + floors[:, None]
         misfit = np.sum(np.log(expected / seen) ** 2, -1)
-        exponent, level, floor = np.unravel_index(misfit.argmin(), misfit.shape)
-        if sigma is None:  # Shot noise is weakest in the smoothest patches.
-            variance = max(variance, floors[floor] / 2)
+        exponent, level, _ = np.unravel_index(misfit.argmin(), misfit.shape)
         share = np.clip(variance / levels[exponent, level], _LEAST_NOISE, 1e6)
         return Spectrum(float(_EXPONENTS[exponent]), float(f"{share:.2g}"))
+
+    def _noise_variance(self, patches: Patches, blur: np.ndarray) -> float:
+        """The finest power, less the texture that the PSF lets through. Noise is in both bands."""
+        step = self._side // PATCH
+        scene = self._recorded(blur, Spectrum().exponent)[::step, ::step]
+        texture = min(scene[_IS_FINE].mean() / scene[_IS_MIDDLE].mean(), _MOST_TEXTURE)
+        roughness = patches.grain @ (1, texture)
+        fine, middle = patches.grain[roughness <= np.quantile(roughness, _QUIET)].mean(0)
+        return max((fine - texture * middle) / (1 - texture), 0)
 
     def weights(self, spectrum: Spectrum) -> np.ndarray:
         """For :func:`sharpened`: the square filter with the least error that keeps a flat area."""
