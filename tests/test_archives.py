@@ -75,8 +75,9 @@ def test_the_tree_is_mirrored_and_a_bad_file_stops_nothing(on_cluster, tree, pho
     assert (line["source_shape"], line["output_shape"]) == ([20, 24, 3], [40, 48, 3])
     assert line["output_bytes"] == (out / "a.200.png").stat().st_size and line["seconds"] > 0
     assert not list(out.rglob(".*"))
-    faults = {name for name, fault in dasksr.verify(out).items() if fault}
-    assert faults == {str(out / "cut.png"), str(out / "gone.jpg")}
+    faults = {name: fault for name, fault in dasksr.verify(out).items() if fault}
+    assert faults.keys() == {str(out / "cut.png"), str(out / "gone.jpg")}
+    assert faults[str(out / "cut.png")].endswith(f"was not made ({manifest['cut.png']['error']})")
 
 
 def test_a_rerun_does_only_what_is_missing_or_changed(tree, photo, monkeypatch):

@@ -41,8 +41,8 @@ def _search(folder: Location, faults: Faults) -> tuple[set[str], set[str]]:
     return outputs, archives
 
 
-def _read_manifest(folder: Location, faults: Faults) -> list[str]:
-    """The outputs that it lists."""
+def _read_manifest(folder: Location, faults: Faults) -> dict[str, str | None]:
+    """The outputs that it lists, each with the error that it failed by."""
     path = folder / MANIFEST
     with blaming(path, "cannot be read"):
         reports, damage = read_manifest(folder)
@@ -50,7 +50,7 @@ def _read_manifest(folder: Location, faults: Faults) -> list[str]:
             damage = f"{path}: is damaged (it was cut short); run the same command again to mend it"
     if damage:
         faults[str(path)] = damage
-    return [report.output for report in reports.values() if report.output]
+    return {report.output: report.error for report in reports.values() if report.output}
 
 
 def verify(path: PathLike, progress: bool = False) -> Faults:
@@ -89,15 +89,17 @@ def _verify_folder(folder: Location, workers: Workers) -> Faults:
     faults: Faults = {}
     found, archives = _search(folder, faults)
     listed = {
-        posixpath.join(inner, name)
+        posixpath.join(inner, name): error
         for inner in sorted(archives)
-        for name in _read_manifest(folder / inner, faults)
+        for name, error in _read_manifest(folder / inner, faults).items()
     }
-    if not (names := sorted(found | listed)):
+    if not (names := sorted(found | listed.keys())):
         return faults or {str(folder): f"{folder}: holds no outputs"}
     outputs = [folder / name for name in names]
     with workers.running(_check, outputs, len(outputs), "Verifying") as results:
         for name, output, (fault, is_of_archive) in zip(names, outputs, results, strict=True):
+            if fault and name not in found and listed[name]:
+                fault = f"{output}: was not made ({listed[name]})"
             faults[str(output)] = fault
             if is_of_archive and name not in listed:
                 # The nearest manifest is the one that has lost a line.
