@@ -5,12 +5,10 @@ Every output value is summed in one fixed order, so it does not depend on the si
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from dasksr.core.grid import Grid, Span
 from dasksr.core.window import Window
 from dasksr.imaging import simd
 from dasksr.imaging.jit import inline, kernel
@@ -58,12 +56,12 @@ def mirrored(planes: np.ndarray, window: Window) -> np.ndarray:
     return padded[..., *window.within(there).moved(*missing[:2]).slices]
 
 
-def _floats(*shape: int) -> np.ndarray:
+def new_floats(*shape: int) -> np.ndarray:
     return np.empty(shape, np.float32)
 
 
 @inline
-def _mix(values: np.ndarray, starts: np.ndarray, taps: np.ndarray, total: np.ndarray) -> None:
+def mix(values: np.ndarray, starts: np.ndarray, taps: np.ndarray, total: np.ndarray) -> None:
     """Set ``total`` to the runs of ``values`` that begin at ``starts``, weighted by ``taps``."""
     # Summing differences from the middle run keeps a flat area exactly flat.
     middle, gain = len(taps) // 2, 0.0
@@ -104,10 +102,10 @@ def _reduce(
 ) -> None:
     """Each row of the result is finished while it is in the cache."""
     for y in range(len(result)):
-        _mix(source, row_starts[y], down, row)
+        mix(source, row_starts[y], down, row)
         for x in range(len(dealt)):
             dealt[x] = row[np.uintp(columns[x])]  # Unsigned, which spares a check.
-        _mix(dealt, column_starts, across, result[y])
+        mix(dealt, column_starts, across, result[y])
 
 
 @kernel
@@ -126,7 +124,7 @@ def _widen(
         for x in range(len(padded)):
             padded[x] = row[np.uintp(columns[x])]
         for phase in range(len(phases)):
-            _mix(padded, starts[phase], taps[phase], phases[phase])
+            mix(padded, starts[phase], taps[phase], phases[phase])
         for x in range(len(phases[0])):
             for phase in range(len(phases)):
                 wide[x * len(phases) + phase] = phases[phase][x]
@@ -135,7 +133,7 @@ def _widen(
 @kernel
 def _heighten(source: np.ndarray, starts: np.ndarray, taps: np.ndarray, result: np.ndarray) -> None:
     for y in range(len(result)):
-        _mix(source, starts[y], taps[y % len(taps)], result[y])
+        mix(source, starts[y], taps[y % len(taps)], result[y])
 
 
 def working_type(dtype: np.dtype) -> np.dtype:
@@ -187,7 +185,7 @@ class Filter:
 
     def _term(self, pixels: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:
         (height, width, *others), step = pixels.shape, self.step
-        result, channels = _floats(height // step, width // step, *others), math.prod(others)
+        result, channels = new_floats(height // step, width // step, *others), math.prod(others)
         if not result.size:
             return result
         if pixels.dtype == np.float64:
@@ -201,7 +199,11 @@ class Filter:
         columns = np.add.outer(columns * channels, np.arange(channels)).ravel()
         later, phase = np.divmod(np.arange(len(across)), step)
         starts = (phase * run + later) * channels
-        memory = _floats(width * channels), _floats(len(columns)), result.reshape(len(result), -1)
+        memory = (
+            new_floats(width * channels),
+            new_floats(len(columns)),
+            result.reshape(len(result), -1),
+        )
         _reduce(pixels.ravel(), rows, down, columns, starts, across, *memory)
         return result
 
@@ -254,115 +256,16 @@ class Interpolator:
         (height, width), first = wanted.shape, max(wanted.top - radius, 0)
         band = as_plane(plane[first : wanted.bottom + radius])
         columns = mirror(np.arange(wanted.left - radius, wanted.right + radius), bounds.right)
-        wide, result = _floats(len(band), width * scale), _floats(height * scale, width * scale)
-        scratch = _floats(len(columns)), tuple(_floats(scale, width))
+        wide, result = (
+            new_floats(len(band), width * scale),
+            new_floats(height * scale, width * scale),
+        )
+        scratch = new_floats(len(columns)), tuple(new_floats(scale, width))
         _widen(band, columns, self.offsets + radius, self.taps, *scratch, wide)
         rows = mirror(np.add.outer(np.arange(wanted.top, wanted.bottom), self.offsets), len(plane))
         starts = (rows.reshape(len(result), -1) - first) * (width * scale)
         _heighten(wide.ravel(), starts, self.taps, result)
         return result
-
-
-class Resampler:
-    """Takes planes to any grid, as Pillow does. A pixel's weights follow from its own position."""
-
-    def __init__(
-        self, function: Callable[[np.ndarray], np.ndarray], radius: float, grid: Grid
-    ) -> None:
-        self._function, self._grid = function, grid
-        # A kernel widens to what it reduces, so that nothing aliases.
-        self._widths = [max(1, 1 / span.scale) for span in (grid.rows, grid.columns)]
-        self._radii = [math.ceil(radius * width) for width in self._widths]
-        #: How far it looks beyond the source's pixel that is nearest.
-        self.reach = max(self._radii)
-
-    def taking(self, place: Window, wanted: Window) -> Callable[[np.ndarray], np.ndarray]:
-        """A function from a plane that lies at ``place`` in the source to the ``wanted`` window.
-
-        It also takes (rows, columns, channels), and then gives (channels, rows, columns).
-        """
-        passes = []
-        for axis, span in enumerate((self._grid.rows, self._grid.columns)):
-            part, shape = wanted.slices[axis], (self._radii[axis], self._widths[axis])
-            positions, taps = _weigh(self._function, *shape, span, part.start, part.stop)
-            passes.append((positions - place[axis], taps))
-        (rows, down), (columns, across) = passes
-
-        def resample(pixels: np.ndarray) -> np.ndarray:
-            shape, samples = pixels.shape[2:], as_samples(np.atleast_3d(pixels), "C")
-            if samples.dtype == np.float64:
-                planes = _mix_rows(_mix_rows(samples, rows, down), columns, across)
-                return np.moveaxis(planes, -1, 0).copy().reshape(*shape, *wanted.shape)
-            width, count = samples[0].size, samples.shape[2]
-            band = simd.aligned((2 * LANES, (width // LANES + 1 | 1) * LANES)).reshape(2, LANES, -1)
-            band[:], planes = 0, _floats(count, *wanted.shape)
-            taps = rows * width, down, columns * count * LANES, across.astype(np.float32)
-            _resample(samples.ravel(), width, *taps, band, simd.aligned((LANES, LANES)), planes)
-            return planes.reshape(*shape, *wanted.shape)
-
-        return resample
-
-
-@lru_cache(maxsize=32)  # A row of tiles has the same, and so have all side views of a brick.
-def _weigh(
-    function: Callable, radius: int, width: float, span: Span, start: int, stop: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each output position along an axis, those that it is mixed from and their weights."""
-    centres = span.centres(slice(start, stop)) - 0.5
-    taken = np.floor(centres).astype(int)[:, None] + np.arange(1 - radius, radius + 1)
-    taps = function((taken - centres[:, None]) / width)
-    return mirror(taken, span.source_length), taps / taps.sum(axis=1, keepdims=True)
-
-
-@kernel
-def _resample(
-    source: np.ndarray,
-    length: int,
-    row_starts: np.ndarray,
-    down: np.ndarray,
-    column_starts: np.ndarray,
-    across: np.ndarray,
-    band: np.ndarray,
-    square: np.ndarray,
-    planes: np.ndarray,
-) -> None:
-    """Sixteen rows at a time. They are turned, so that one vector holds a column of them."""
-    (count, height, width), rows, turned = planes.shape, band[0], band[1]
-    for top in range(0, height, LANES):
-        tall = min(LANES, height - top)
-        for y in range(tall):
-            _mix(source, row_starts[top + y], down[top + y], rows[y, :length])
-        for x in range(0, length, LANES):
-            simd.transpose(rows, x, rows.shape[1], turned, x * LANES, LANES)
-        for channel in range(count):
-            for left in range(0, width, LANES):
-                wide = min(LANES, width - left)
-                for x in range(wide):
-                    column = _mix_column(turned, channel, column_starts[left + x], across[left + x])
-                    simd.store(square, x * LANES, column)
-                if tall == wide == LANES:
-                    at = (channel * height + top) * width + left
-                    simd.transpose(square, 0, LANES, planes, at, width)
-                    continue
-                for y in range(tall):
-                    for x in range(wide):
-                        planes[channel, top + y, left + x] = square[x, y]
-
-
-@inline
-def _mix_column(turned: np.ndarray, channel: int, starts: np.ndarray, taps: np.ndarray) -> Any:
-    level, total = simd.load(turned, starts[len(taps) // 2] + channel * LANES), simd.splat(0.0)
-    for k in range(len(taps)):
-        difference = simd.load(turned, starts[k] + channel * LANES) - level
-        total = simd.add_product(total, difference, taps[k])
-    return level + total
-
-
-def _mix_rows(pixels: np.ndarray, positions: np.ndarray, taps: np.ndarray) -> np.ndarray:
-    """For float64. Rows become columns, so two calls resample both axes."""
-    level = pixels[positions[:, positions.shape[1] // 2]]  # Differences keep a flat area flat.
-    runs = zip(positions.T, taps.T[..., None, None], strict=True)
-    return (level + sum((pixels[run] - level) * weights for run, weights in runs)).swapaxes(0, 1)
 
 
 def bicubic(scale: int) -> Interpolator:

@@ -8,7 +8,8 @@ import numpy as np
 from dasksr.core.grid import Grid, Span
 from dasksr.core.window import Window
 from dasksr.imaging.degradation import Degradation
-from dasksr.imaging.resampling import Resampler, cubic, lanczos, lanczos3
+from dasksr.imaging.regridding import Resampler
+from dasksr.imaging.resampling import cubic, lanczos, lanczos3
 
 Move = Callable[[np.ndarray], np.ndarray]
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from dasksr.core.errors import InputError
 from dasksr.core.window import Window
 from dasksr.imaging.degradation import Degradation
 from dasksr.imaging.precision import enlarge_any_range
@@ -18,6 +19,8 @@ from dasksr.methods.training import Arrays, Trained, Training
 #: A title, and patches as (count, rows, columns, 1 or 3 channels).
 Panel = tuple[str, np.ndarray]
 MOST_SHOWN = 144
+#: Of any model. An ONNX file can hold no more.
+_MOST_BYTES = 2 * 1024**3
 
 
 @dataclass(frozen=True)
@@ -141,3 +144,8 @@ class GpuMethod(Method):
 
     def upscaler(self, stored: dict[str, Arrays]) -> Upscaler:
         return self.upscaler_on(CPU, stored)
+
+
+def check_size(name: object, size: int) -> None:
+    if size >= _MOST_BYTES:
+        raise InputError(f"{name}: the model is larger than the limit of 2 GiB")

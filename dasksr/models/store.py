@@ -13,10 +13,10 @@ import numpy as np
 from dasksr.core.destination import is_zarr, staged
 from dasksr.core.errors import InputError, blaming
 from dasksr.core.location import Location
+from dasksr.methods.base import check_size
 from dasksr.methods.training import Arrays
 
 FORMAT_VERSION = 1
-MAX_BYTES = 2 * 1024**3
 _KEY = "dasksr_model"
 
 
@@ -67,8 +67,7 @@ def reading(path: Path) -> Iterator[tuple[dict[str, Any], Arrays]]:
             for folder, node in nodes.items()
             if node["node_type"] == "array"
         }
-        if sum(dtype.itemsize * math.prod(shape) for dtype, shape in kinds.values()) > MAX_BYTES:
-            raise InputError(f"{path}: the model is larger than the limit of 2 GiB")
+        check_size(path, sum(dtype.itemsize * math.prod(shape) for dtype, shape in kinds.values()))
         arrays = {
             folder.relative_to(path).as_posix(): _read_array(folder, *kind)
             for folder, kind in kinds.items()

@@ -145,9 +145,8 @@ class _Drawing:
         finite = np.isfinite(scores).all(axis=(1, 2))
         means = np.mean(scores[finite] if finite.any() else scores, axis=0)
         milliseconds = np.maximum(1000 * costs, 0.01)
-        left_out = f", without the {np.sum(~finite):,} exact" * (
-            0 < int(finite.sum()) < finite.size
-        )
+        exact = int(np.sum(~finite))
+        left_out = f", without the {exact:,} exact" * (0 < exact < finite.size)
         _head(part, f"Quality against cost{left_out}")
         for axes, values, label in zip(
             part.subplots(1, 2), means.T, ("PSNR, dB", "SSIM"), strict=True

@@ -13,7 +13,8 @@ from dasksr.core.layout import Index
 from dasksr.core.pieces import cut_from
 from dasksr.core.residual import Residual, Tally
 from dasksr.core.window import Window
-from dasksr.imaging.resampling import Resampler, cubic, each_band
+from dasksr.imaging.regridding import Resampler
+from dasksr.imaging.resampling import cubic, each_band
 from dasksr.imaging.validity import fill_invalid
 from dasksr.models import CONTROL_NAMES, Model, passes_to
 from dasksr.stages.optics import Optics

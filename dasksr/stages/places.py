@@ -22,7 +22,7 @@ def place_of(image: Image, purpose: str) -> Place:
         )
     crs = image.metadata.zarr_attributes.get(SYSTEM)
     if image.metadata.is_georeferenced:
-        from dasksr.formats.gdal.reader import crs_and_transform
+        from dasksr.formats.gdal.geo_tags import crs_and_transform
 
         crs = crs_and_transform(image.metadata.geo_tags)[0]
     return Place(image.layout.bounds.shape, transform, crs, image.files)

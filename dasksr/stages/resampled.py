@@ -12,7 +12,8 @@ from dasksr.core.layout import Index
 from dasksr.core.window import Window
 from dasksr.imaging import flux
 from dasksr.imaging.extremes import highest_around, lowest_around
-from dasksr.imaging.resampling import KERNELS, Resampler, as_plane, working_type
+from dasksr.imaging.regridding import Resampler
+from dasksr.imaging.resampling import KERNELS, as_plane, working_type
 from dasksr.imaging.transparency import ratio
 from dasksr.imaging.validity import fill_invalid, to_samples
 from dasksr.stages.stage import Need, Stage

@@ -53,7 +53,7 @@ def _as_in_netcdf(image: Image, pixels: Any) -> xr.DataArray:
 
 def _placed(image: Image) -> dict[str, Any]:
     """As rioxarray reads it."""
-    from dasksr.formats.gdal.reader import crs_and_transform
+    from dasksr.formats.gdal.geo_tags import crs_and_transform
 
     (wkt, transform), (height, width) = (
         crs_and_transform(image.metadata.geo_tags),

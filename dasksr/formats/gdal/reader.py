@@ -2,7 +2,6 @@
 
 import math
 import re
-import warnings
 from base64 import b64decode
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,7 +10,6 @@ from copy import copy
 from dataclasses import replace
 from functools import partial
 from html import unescape
-from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +21,16 @@ from rasterio.enums import ColorInterp, MaskFlags
 from dasksr.core.errors import InputError, blaming
 from dasksr.core.image import Image, Index, Layout, Reader
 from dasksr.core.location import Location
-from dasksr.core.metadata import geo, ifd
+from dasksr.core.metadata import geo
 from dasksr.core.metadata.record import Metadata, Resolution
 from dasksr.core.options import Options
 from dasksr.core.side_cars import side_cars, spellings
 from dasksr.core.window import Window
 from dasksr.formats.gdal import jp2_boxes, vrt
+from dasksr.formats.gdal.geo_tags import (
+    RGB,
+    geo_tags_of,
+)
 from dasksr.formats.gdal.opener import opener_for
 from dasksr.formats.picture.jpeg_segments import check_ending
 from dasksr.formats.reader import FileImage
@@ -41,14 +43,10 @@ _SETTINGS = {
     # Without this, GDAL leaves out the vertical datum of a GeoTIFF 1.0.
     "GTIFF_REPORT_COMPD_CS": True,
 }
-#: Domains of metadata that are about the file's storage, or that are read in another way.
-_UNCOPIED = r"IMAGE_STRUCTURE|.*SUBDATASETS|RPC|IMD|EXIF|COLOR_PROFILE|JPEG2000|xml:.*|json:.*"
-_UNCOPIED += r"|NITF_METADATA|TRE|CGM|GEOPACKAGE"
-_RGB = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
 _CMYK = (ColorInterp.cyan, ColorInterp.magenta, ColorInterp.yellow, ColorInterp.black)
 _CLASS_NAMES = rb"<CategoryNames|<GDALRasterAttributeTable"
 
-warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
+
 
 
 def _check_side_cars(image: Path, opens_overviews: bool) -> None:
@@ -151,7 +149,7 @@ class GdalImage(FileImage):
                 (*dataset.shape, dataset.count)[: 2 + (dataset.count > 1)],
                 np.dtype(dataset.dtypes[0]),
                 2 if dataset.count > 1 else None,
-                "rgb" if meanings[:3] == _RGB else "cmyk" if meanings[:4] == _CMYK else "bands",
+                "rgb" if meanings[:3] == RGB else "cmyk" if meanings[:4] == _CMYK else "bands",
                 "straight" if ColorInterp.alpha in meanings[1:][-1:] else None,
                 _nodata(dataset),
                 bool(labels) or _declares_classes(dataset),
@@ -203,7 +201,7 @@ class GdalImage(FileImage):
                 layout, color="cmyk", alpha=layout.alpha if layout.channels > 4 else None
             )
         elif space in ("rgb", "ycbcr") and layout.channels >= 3 and layout.color == "bands":
-            is_named = {*dataset.colorinterp} & {*_RGB}  # In another order.
+            is_named = {*dataset.colorinterp} & {*RGB}  # In another order.
             layout = layout if is_named else replace(layout, color="rgb")
         if not (metadata.is_georeferenced or layout.labels):
             if layout.channels == 3 and space is None:
@@ -308,47 +306,6 @@ def _metadata(location: Location, dataset: Any) -> Metadata:
     )
 
 
-def geo_tags_of(dataset: Any, with_bands: bool = True, flavor: str = "STANDARD") -> dict[int, Any]:
-    """GDAL writes a GeoTIFF of one pixel, which gives the tags."""
-    points, points_crs = dataset.gcps
-    place = {"crs": dataset.crs, "rpcs": dataset.rpcs}
-    if not dataset.transform.is_identity:
-        place["transform"] = dataset.transform
-        # GDAL reads a world file, but not the file that Esri's programs put the system in.
-        if not dataset.crs and (esri := geo.find_beside(Path(dataset.name), ".prj")):
-            with blaming(esri, "is not a coordinate system in WKT"):
-                place["crs"] = rasterio.CRS.from_user_input(esri.read_text("utf-8-sig", "replace"))
-    elif points:
-        place |= {"gcps": points, "crs": points_crs or rasterio.CRS()}
-    with rasterio.MemoryFile() as memory:
-        shape = {"width": 1, "height": 1, "count": dataset.count, "dtype": "uint8"}
-        with memory.open(
-            driver="GTiff", photometric="minisblack", geotiff_keys_flavor=flavor, **shape, **place
-        ) as small:
-            _copy_items(dataset, small, 0)
-            if with_bands:
-                for band in dataset.indexes:
-                    _copy_items(dataset, small, band)
-                small.descriptions, small.units = dataset.descriptions, dataset.units
-                small.scales, small.offsets = dataset.scales, dataset.offsets
-                if dataset.colorinterp[:3] != _RGB and {*dataset.colorinterp} & {*_RGB}:
-                    small.colorinterp = dataset.colorinterp
-        tags = geo.from_fields(ifd.read(BytesIO(memory.read()), geo.TAGS))
-    if place["crs"] and not crs_and_transform(tags)[0]:
-        if flavor == "STANDARD":  # Esri's way holds projections that have no key.
-            return geo_tags_of(dataset, with_bands, "ESRI_PE")
-        raise InputError(f"{dataset.name}: GeoTIFF cannot hold its coordinate system")
-    return tags
-
-
-def _copy_items(source: Any, target: Any, band: int) -> None:
-    """Band 0 is the dataset itself."""
-    domains = {name for name in source.tag_namespaces(band) if not re.fullmatch(_UNCOPIED, name)}
-    for domain in (None, *sorted(domains)):
-        items = {k: v for k, v in source.tags(band, domain).items() if not k.startswith("EXIF_")}
-        target.update_tags(band, domain, **items)
-
-
 def read_side_cars(
     path: Location, format_name: str, driver: str
 ) -> tuple[Metadata, float | None, bool]:
@@ -361,23 +318,3 @@ def read_side_cars(
         return _metadata(path, dataset), _nodata(dataset), is_indexed
 
 
-def as_geotiff(tags: dict[int, Any], bands: int = 1) -> bytes:
-    """Of one pixel."""
-    one_pixel: dict[int, Any] = {256: 1, 257: 1, 258: 8, 262: 1, 273: 1, 277: bands, 279: bands}
-    one_pixel |= {338: [0] * (bands - 1)} if bands > 1 else {}
-    fields = {code: ifd.numbers(ifd.SHORT, value) for code, value in one_pixel.items()}
-    return bytes(ifd.header(8, big=False) + ifd.pack([fields | geo.to_fields(tags)], 8))
-
-
-@contextmanager
-def opening_tags(tags: dict[int, Any], bands: int = 1) -> Iterator[Any]:
-    with rasterio.MemoryFile(as_geotiff(tags, bands)) as memory, memory.open() as dataset:
-        yield dataset
-
-
-def crs_and_transform(tags: dict[int, Any]) -> tuple[str | None, list[float] | None]:
-    """As WKT, and as the six numbers of an affine transform from the corner of a pixel."""
-    with opening_tags(tags) as dataset:
-        crs, transform = dataset.crs or dataset.gcps[1], dataset.transform
-        wkt = crs.to_wkt(version="WKT2_2019") if crs else None
-        return wkt, None if transform.is_identity else list(transform)[:6]

@@ -11,7 +11,7 @@ from dasksr.core.axes import letter_of
 from dasksr.core.metadata import cf
 from dasksr.core.metadata.netcdf import Description, Variable
 from dasksr.core.metadata.units import UNITS
-from dasksr.formats.gdal.reader import opening_tags
+from dasksr.formats.gdal.geo_tags import opening_tags
 from dasksr.formats.output import Output
 
 _MAPPING = "spatial_ref"

@@ -12,7 +12,7 @@ from dasksr.core.metadata import cf
 from dasksr.core.metadata.netcdf import Description, Variable, fresh
 from dasksr.core.metadata.record import Axis
 from dasksr.core.metadata.units import UNIT_NAMES, UNITS
-from dasksr.formats.gdal.reader import geo_tags_of
+from dasksr.formats.gdal.geo_tags import geo_tags_of
 
 #: How far a coordinate may lie from an even grid, in pixels. A Gaussian grid is within it.
 _UNEVEN = 0.02

@@ -18,6 +18,7 @@ from dasksr.core.metadata import exif
 from dasksr.core.metadata.budget import Budget
 from dasksr.core.options import Options
 from dasksr.formats.gdal import reader as gdal
+from dasksr.formats.gdal.geo_tags import as_geotiff
 from dasksr.formats.output import Output
 from dasksr.formats.picture import boxes, packed_bits
 from dasksr.formats.picture.boxes import box
@@ -53,7 +54,7 @@ class Jpeg2000Writer(PictureWriter):
         metadata, coded = self.output.metadata, self._encode()
         file.write(_SIGNATURE + box(b"ftyp", b"jp2 ", bytes(4), b"jp2 ") + self._header())
         if metadata.is_georeferenced:
-            file.write(box(b"uuid", _GEOTIFF, gdal.as_geotiff(metadata.geo_tags)))
+            file.write(box(b"uuid", _GEOTIFF, as_geotiff(metadata.geo_tags)))
         file.write(box(b"uuid", _EXIF, exif.block(metadata, self.output.layout.bounds.shape)))
         if metadata.xmp:
             file.write(box(b"uuid", _XMP, metadata.xmp))

@@ -156,7 +156,7 @@ def _attributes(output: Output, stored: Layout) -> dict[str, Any]:
     if metadata.geo_tags:
         record["geotiff"] = metadata.geo_tags
     if metadata.is_georeferenced:
-        from dasksr.formats.gdal.reader import crs_and_transform
+        from dasksr.formats.gdal.geo_tags import crs_and_transform
 
         wkt, transform = crs_and_transform(metadata.geo_tags)
         values = zip(GEO_ATTRIBUTES, (wkt, transform, wkt and {"wkt": wkt}), strict=True)

@@ -15,8 +15,6 @@ from dasksr.methods.devices.device import Device
 from dasksr.methods.devices.upscaler import DeviceUpscaler
 
 MAX_HALO, MAX_PERIOD = 1024, 128
-#: A protocol buffer holds no more, and nor does a saved model.
-MAX_BYTES = 2 * 1024**3
 
 
 class Network(Protocol):
@@ -86,8 +84,3 @@ def filters_panel(weights: np.ndarray) -> Panel | None:
     title = f"{len(shown)} of {count} first filters, {rows} x {columns}"
     title += f", on the first of {inputs} inputs" * (inputs not in (1, 3))
     return title, np.moveaxis(shown, 1, -1)
-
-
-def check_size(name: object, size: int) -> None:
-    if size >= MAX_BYTES:
-        raise InputError(f"{name}: the network is larger than the limit of 2 GiB")

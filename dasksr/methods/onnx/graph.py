@@ -9,7 +9,7 @@ from google.protobuf.message import Message
 from onnx.external_data_helper import load_external_data_for_tensor, uses_external_data
 
 from dasksr.core.errors import InputError, blaming
-from dasksr.methods.networks.upscaler import check_size
+from dasksr.methods.base import check_size
 
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
 

@@ -15,7 +15,7 @@ import torch
 from spandrel import canonicalize_state_dict
 
 from dasksr.core.errors import InputError, blaming
-from dasksr.methods.networks.upscaler import check_size
+from dasksr.methods.base import check_size
 from dasksr.methods.spandrel import legacy
 
 _ADVICE = "save only its state_dict(), if you trust it"
