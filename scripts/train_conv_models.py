@@ -33,6 +33,8 @@ GROWING = [
 #: A short last stage teaches a model to keep the grain that a sharp scene has of its own.
 GRAIN = {"steps": 500, "rate": 1.5e-4, "grain_share": 0.2, "dim_share": 0.1}
 BEST_GRAIN = {"steps": 60, "rate": 7e-5, "grain_share": 0.3, "dim_share": 0.02}
+#: At x4, little of the grain is recorded, so it is kept at the price of removing less noise.
+COARSE_GRAIN = GRAIN | {"steps": 120, "grain_share": 0.35, "noise_share": 0.02, "dim_share": 0.8}
 #: The first stage starts from scratch, and each other from the one before.
 STAGES = {
     ("clean", 2): [{"depth": 3, "steps": 40_600}, REFINING],
@@ -46,7 +48,7 @@ STAGES = {
     ("fast", 4): [{"depth": 3, "steps": 10_900}, REFINING],
     ("best", 2): [*GROWING, {"steps": 40_000, "rate": 1.2e-3}, BEST_GRAIN],
     ("best", 3): [*GROWING, {"steps": 44_300, "rate": 1.6e-3}, BEST_GRAIN],
-    ("best", 4): [*GROWING, {"steps": 53_100, "rate": 1.8e-3}, BEST_GRAIN],
+    ("best", 4): [*GROWING, {"steps": 53_100, "rate": 1.8e-3}, COARSE_GRAIN],
 }
 
 
