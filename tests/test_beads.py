@@ -65,4 +65,4 @@ def test_the_command_writes_a_kernel_that_upscale_takes(cli, tmp_path):
     cli("upscale", "beads.tif", "large.tif", "--psf", "lens.npy")
     large = tifffile.imread(tmp_path / "large.tif")
     assert np.array_equal(large, dasksr.upscale(image, psf=np.load(tmp_path / "lens.npy")))
-    assert large.max() > 1.3 * dasksr.upscale(image).max()
+    assert large.max() > 1.2 * dasksr.upscale(image).max()

@@ -471,6 +471,8 @@ def test_the_command_serves_until_ctrl_c(tmp_path, large):
     Image.fromarray(large).save(tmp_path / "in.png")
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     arguments = command("view", tmp_path / "in.png", "--scale", "4")
+    # In the background, it would inherit an order to ignore the signal.
+    pipes["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(arguments, **pipes) as process:
         try:
             url = process.stdout.readline().strip()

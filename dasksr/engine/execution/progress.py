@@ -19,12 +19,18 @@ FAILURES_LISTED = 200
 
 #: The command sets this on a signal, since its main thread may be too busy to end the run itself.
 interrupted = threading.Event()
+_drawing = threading.RLock()
 
 
 def show_steps(steps: Iterable[Any], total: int, title: str, unit: str, done: int) -> Iterator[Any]:
     from tqdm import tqdm
 
-    class Lines(tqdm):
+    class Bar(tqdm):
+        monitor_interval = 0  # Or each of these classes would leave a thread behind.
+
+    Bar.set_lock(_drawing)  # tqdm's own lock starts a process, which warns if a signal ends it.
+
+    class Lines(Bar):
         def display(self, msg: Any = None, pos: Any = None) -> None:
             self.mininterval = LOG_SECONDS
             if msg is None:
@@ -34,7 +40,7 @@ def show_steps(steps: Iterable[Any], total: int, title: str, unit: str, done: in
     style: dict[str, Any]
     kind, style = Lines, {"ncols": 0, "leave": False, "position": 1}
     if sys.stderr.isatty():
-        kind, style = tqdm, {"mininterval": 0.2}
+        kind, style = Bar, {"mininterval": 0.2}
     counting = {"total": total, "initial": done, "unit": unit, "smoothing": 0, "miniters": 1}
     with kind(desc=printable(title), delay=1, **counting, **style) as bar:
         for step in steps:
