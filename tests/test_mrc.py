@@ -14,7 +14,10 @@ QUICK = {"model": "fast", "workers": 1}
 
 
 def read(path):
-    with warnings.catch_warnings(action="error", category=RuntimeWarning), mrcfile.open(path) as mrc:
+    with (
+        warnings.catch_warnings(action="error", category=RuntimeWarning),
+        mrcfile.open(path) as mrc,
+    ):
         assert mrc.validate()
         return mrc.data.copy(), mrc.header.copy(), mrc.voxel_size.item()
 

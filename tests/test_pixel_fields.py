@@ -65,7 +65,7 @@ def test_a_panorama_keeps_its_angles(as_elements, stated, region, expected, tmp_
     names = [f"{part}Pixels" for part in (*parts.split(), "CroppedAreaLeft", "CroppedAreaTop")]
     form = "<GPano:{0}> {1}</GPano:{0}>" if as_elements else " GPano:{0} = '{1}'"
     values = np.array([100, 50, 40, 20, 10, 5]) * stated
-    fields = "".join(map(form.format, names, values))
+    fields = "".join(map(form.format, names, values, strict=True))
     found = enlarge(tmp_path, packet(body=fields) if as_elements else packet(fields), region=region)
     assert [int(found[name]) for name in names] == expected
 

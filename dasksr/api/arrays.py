@@ -1,6 +1,6 @@
 """Enlarging arrays."""
 
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,9 +21,7 @@ if TYPE_CHECKING:
     import dask.array
     import xarray
 
-Container = TypeVar(
-    "Container", bound="np.ndarray | dask.array.Array | xarray.DataArray | xarray.Dataset"
-)
+type AnyArray = np.ndarray | dask.array.Array | xarray.DataArray | xarray.Dataset
 
 
 class _Keywords(ArrayKeywords, total=False):
@@ -33,7 +31,7 @@ class _Keywords(ArrayKeywords, total=False):
 
 
 @overload
-def upscale(
+def upscale[Container: AnyArray](
     image: Container,
     scale: Scale = ...,
     model: Model | PathLike = ...,
@@ -42,7 +40,7 @@ def upscale(
     **keywords: Unpack[_Keywords],
 ) -> Container: ...
 @overload
-def upscale(
+def upscale[Container: AnyArray](
     image: Container,
     scale: Scale = ...,
     model: Model | PathLike = ...,

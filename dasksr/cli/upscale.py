@@ -74,7 +74,7 @@ def upscale(
         _show_report(dasksr.upscale_file(src[0], dst, **options), dst, start, ibp_tolerance)
 
 
-def _show_report(report: "dasksr.Report", dst: str, start: float, tolerance: float | None) -> None:
+def _show_report(report: dasksr.Report, dst: str, start: float, tolerance: float | None) -> None:
     shape, error = report.dimensions, report.back_projection_error
     seconds = time.perf_counter() - start
     if report.labels:
@@ -94,7 +94,7 @@ def _show_report(report: "dasksr.Report", dst: str, start: float, tolerance: flo
 
 
 def _show_archive(
-    reports: "list[dasksr.FileReport]", dst: str, start: float, tolerance: float | None
+    reports: list[dasksr.FileReport], dst: str, start: float, tolerance: float | None
 ) -> None:
     from dasksr.formats.folders import MANIFEST, kinds_in_words
 
@@ -130,7 +130,7 @@ def _show_archive(
         raise Exit(1)
 
 
-def _show_estimate(estimate: "dasksr.Estimate") -> None:
+def _show_estimate(estimate: dasksr.Estimate) -> None:
     shape = estimate.dimensions or f"{estimate.files:,} files"
     duration = timedelta(seconds=math.ceil(estimate.seconds))
     display.show_fields(

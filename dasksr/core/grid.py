@@ -22,12 +22,12 @@ class Span(NamedTuple):
     source_length: int
 
     @classmethod
-    def covering(cls, source_length: int, scale: float) -> "Span":
+    def covering(cls, source_length: int, scale: float) -> Span:
         """The whole axis, at the nearest scale that gives a whole number of pixels."""
         length = int(source_length * scale + 0.5)
         return cls(length / source_length, 0, length, source_length)
 
-    def tidied(self) -> "Span":
+    def tidied(self) -> Span:
         """Without the rounding errors of a scale and a start that are meant to be simple."""
         scale, start = float(self.scale), float(self.start)
         simple = float(Fraction(scale).limit_denominator(100)) or scale
@@ -62,11 +62,11 @@ class Span(NamedTuple):
         first, last = np.floor(edges + 0.5 - 1e-9).clip(0, self.source_length)
         return int(first), int(last)
 
-    def cut(self, pixels: slice) -> "Span":
+    def cut(self, pixels: slice) -> Span:
         start = self.start + pixels.start / self.scale
         return self._replace(start=start, length=pixels.stop - pixels.start)
 
-    def refined(self, factor: int) -> "Span":
+    def refined(self, factor: int) -> Span:
         """The same output, on a source that has first been enlarged ``factor`` times."""
         return Span(
             self.scale / factor, self.start * factor, self.length, self.source_length * factor
@@ -80,7 +80,7 @@ class Grid(NamedTuple):
     depth: Span | None = None
 
     @classmethod
-    def covering(cls, shape: tuple[int, int], scale: float) -> "Grid":
+    def covering(cls, shape: tuple[int, int], scale: float) -> Grid:
         return cls(Span.covering(shape[0], scale), Span.covering(shape[1], scale))
 
     @property
@@ -97,7 +97,7 @@ class Grid(NamedTuple):
         down, across = self.rows.scale, self.columns.scale
         return (down + across) / 2 if abs(down / across - 1) < 0.01 else None
 
-    def cut(self, window: Window) -> "Grid":
+    def cut(self, window: Window) -> Grid:
         return Grid(self.rows.cut(window.slices[0]), self.columns.cut(window.slices[1]), self.depth)
 
     def over(self, window: Window) -> Window:
@@ -109,7 +109,7 @@ class Grid(NamedTuple):
         return Window(*np.ravel([rows, columns], "F").tolist())
 
     def under(self, window: Window) -> Window:
-        (top, bottom), (left, right) = map(Span.under, self[:2], window.slices)
+        (top, bottom), (left, right) = map(Span.under, self[:2], window.slices, strict=True)
         return Window(top, left, bottom, right)
 
 
@@ -133,12 +133,14 @@ class Place(NamedTuple):
         rows, columns = (np.arange(length) for length in self.shape)
         return self.coordinates or (rows * e + (e * 0.5 + f), columns * a + (a * 0.5 + c))
 
-    def spans_of(self, other: "Place") -> tuple[Span, Span] | None:
+    def spans_of(self, other: Place) -> tuple[Span, Span] | None:
         """The other's rows and columns on this raster, unless it is turned or mirrored."""
         own, theirs = (np.array(place.transform, float).reshape(2, 3) for place in (self, other))
         theirs[:, 2] -= own[:, 2]
         (across, skew, left), (shear, down, top) = np.linalg.solve(own[:, :2], theirs)
         if min(across, down) <= 0 or max(abs(skew), abs(shear)) * max(other.shape) > TOLERANCE:
             return None
-        rows, columns = map(Span, (1 / down, 1 / across), (top, left), other.shape, self.shape)
+        rows, columns = map(
+            Span, (1 / down, 1 / across), (top, left), other.shape, self.shape, strict=True
+        )
         return rows.tidied(), columns.tidied()

@@ -31,13 +31,13 @@ def band_axis(layout: Layout, axes: tuple[str, ...] | None) -> int | None:
     return letters.index("C") if "C" in letters and layout.color_channels == 1 else None
 
 
-def channel_count(image: "Image") -> int:
+def channel_count(image: Image) -> int:
     """As users count them, whether they are stored together or as frames of their own."""
     layout, along = image.layout, band_axis(image.layout, image.metadata.axes)
     return layout.channels if along is None else layout.frames[along]
 
 
-def dimensions_in_words(image: "Image", keeps_orientation: bool = True) -> str:
+def dimensions_in_words(image: Image, keeps_orientation: bool = True) -> str:
     """As displayed, and width first."""
     layout, along = image.layout, band_axis(image.layout, image.metadata.axes)
     width, height = (image.metadata if keeps_orientation else Metadata()).displayed(
@@ -101,11 +101,11 @@ class Image(ABC):
     def open(self) -> AbstractContextManager[Reader]:
         """Get ready to read. Frames are cheapest to read in order."""
 
-    def levels(self) -> list["Image"]:
+    def levels(self) -> list[Image]:
         """The reduced copies that its file holds, which spare a viewer from reading it all."""
         return []
 
-    def leaves(self, index: Index, window: Window) -> Iterator[tuple["Image", Index, Window]]:
+    def leaves(self, index: Index, window: Window) -> Iterator[tuple[Image, Index, Window]]:
         """What :meth:`pull` will fetch, in that order."""
         yield self, index, window
 

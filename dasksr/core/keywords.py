@@ -2,9 +2,10 @@
 
 import difflib
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any, Literal, TypedDict, TypeVar, cast, get_args
+from typing import Any, Literal, TypedDict, cast, get_args
 
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -14,7 +15,6 @@ from dasksr.core.options import Options
 
 #: One factor, or those for (rows, columns), or for (planes, rows, columns).
 Scale = float | Sequence[float] | str | None
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class ModelKeywords(TypedDict, total=False):
@@ -73,9 +73,9 @@ class FolderKeywords(FileKeywords, total=False):
     mosaic: bool
 
 
-def spelled_out(function: Function) -> Function:
+def spelled_out[Function: Callable[..., Any]](function: Function) -> Function:
     """Show each of its ``**keywords: Unpack[...]`` to `help`, and refuse any other."""
-    signature = inspect.signature(function)
+    signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
     *own, rest = signature.parameters.values()
     shared = [
         inspect.Parameter(

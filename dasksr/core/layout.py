@@ -52,7 +52,7 @@ class Layout:
     @classmethod
     def of_array(
         cls, array: Any, name: str, channel_axis: int | None = None, alpha: bool = False
-    ) -> "Layout":
+    ) -> Layout:
         """Work out the axes of an array that does not declare them."""
         shape = tuple(array.shape)
         if len(shape) < 2:
@@ -183,10 +183,10 @@ class Layout:
         """Of the names of all axes, those that an `Index` runs over."""
         return [axes[axis] if axes else "" for axis in self.frame_axes]
 
-    def scaled(self, scale: int) -> "Layout":
+    def scaled(self, scale: int) -> Layout:
         return self.sized(self.bounds.scaled(scale).shape)
 
-    def sized(self, size: tuple[int, int], frames: Sequence[int] = ()) -> "Layout":
+    def sized(self, size: tuple[int, int], frames: Sequence[int] = ()) -> Layout:
         """With other numbers of rows and columns, and perhaps of frames."""
         lengths = dict(enumerate(self.shape)) | dict(zip(self.spatial_axes, size, strict=True))
         lengths |= zip(self.frame_axes, frames, strict=False)
@@ -202,7 +202,7 @@ class Layout:
             pixels[..., : self.color_channels] = np.nan if marker is None else marker
         return pixels
 
-    def with_mask(self) -> "Layout":
+    def with_mask(self) -> Layout:
         """With one more channel, for a mask band."""
         axis = len(self.shape) if self.channel_axis is None else self.channel_axis
         shape = (*self.shape[:axis], self.channels + 1, *self.shape[axis + 1 :])

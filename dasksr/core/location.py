@@ -22,7 +22,7 @@ class Url:
     def __repr__(self) -> str:
         return UrlParts.of(self.text).public
 
-    def __truediv__(self, name: str) -> "Url":
+    def __truediv__(self, name: str) -> Url:
         return Url(UrlParts.of(self.text).joined(name))
 
     @property
@@ -34,7 +34,7 @@ class Url:
         return PurePosixPath(self.name).suffix
 
     @property
-    def parent(self) -> "Url":
+    def parent(self) -> Url:
         return Url(UrlParts.of(self.text).parent)
 
     @property
@@ -42,10 +42,10 @@ class Url:
         """A web server need not list its folders, nor tell truly when a file has changed."""
         return UrlParts.of(self.text).is_web_page
 
-    def absolute(self) -> "Url":
+    def absolute(self) -> Url:
         return self
 
-    def resolve(self) -> "Url":
+    def resolve(self) -> Url:
         return Url(UrlParts.of(self.text).trimmed)
 
     def for_fsspec(self) -> tuple[str, dict[str, Any]]:
@@ -104,7 +104,7 @@ class Url:
         if not system.async_impl:  # An object store has no folders, and would make the bucket.
             system.makedirs(path, exist_ok=exist_ok)
 
-    def iterdir(self) -> "list[Url]":
+    def iterdir(self) -> list[Url]:
         system, path = self.locate()
         return [self / PurePosixPath(entry).name for entry in system.ls(path, detail=False)]
 

@@ -185,7 +185,7 @@ def _numbers(given: Any) -> tuple[Any, ...]:
     parts = given.split(",") if isinstance(given, str) else given if np.iterable(given) else [given]
     try:
         return tuple(map(exact_number, parts))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return ()
 
 

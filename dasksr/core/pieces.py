@@ -24,7 +24,7 @@ class Piece:
     window: Window
     #: None on the way to a task that has it already.
     image: Image | None
-    supplies: "Supplies"
+    supplies: Supplies
 
     @property
     def core(self) -> Window:

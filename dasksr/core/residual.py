@@ -17,7 +17,7 @@ class Residual:
     squares: Fraction = Fraction(0)
     count: int = 0
 
-    def __add__(self, other: "Residual") -> "Residual":
+    def __add__(self, other: Residual) -> Residual:
         return Residual(self.squares + other.squares, self.count + other.count)
 
     @property

@@ -36,7 +36,7 @@ class UrlParts(NamedTuple):
     query: str
 
     @classmethod
-    def of(cls, text: str, is_typed: bool = False) -> "UrlParts":
+    def of(cls, text: str, is_typed: bool = False) -> UrlParts:
         """``is_typed`` marks a user's text, which is checked for secrets. Listed names are not."""
         found = _URL.fullmatch(text)
         assert found, "not a URL"

@@ -11,7 +11,7 @@ class Window(NamedTuple):
     right: int
 
     @classmethod
-    def covering(cls, shape: tuple[int, ...]) -> "Window":
+    def covering(cls, shape: tuple[int, ...]) -> Window:
         """All of an array whose first two axes are rows and columns."""
         return cls(0, 0, shape[0], shape[1])
 
@@ -23,7 +23,7 @@ class Window(NamedTuple):
     def slices(self) -> tuple[slice, slice]:
         return slice(self.top, self.bottom), slice(self.left, self.right)
 
-    def grown(self, margin: int, bounds: "Window") -> "Window":
+    def grown(self, margin: int, bounds: Window) -> Window:
         """Widen by ``margin`` on every side, but not past ``bounds``."""
         return Window(
             max(self.top - margin, bounds.top),
@@ -32,10 +32,10 @@ class Window(NamedTuple):
             min(self.right + margin, bounds.right),
         )
 
-    def clipped(self, bounds: "Window") -> "Window":
+    def clipped(self, bounds: Window) -> Window:
         return self.grown(0, bounds)
 
-    def snapped(self, step: int, origin: tuple[int, int] = (0, 0)) -> "Window":
+    def snapped(self, step: int, origin: tuple[int, int] = (0, 0)) -> Window:
         """Widen until every edge, with ``origin`` added, is a multiple of ``step``."""
         top, left, bottom, right = (
             edge + start for edge, start in zip(self, origin * 2, strict=True)
@@ -47,21 +47,21 @@ class Window(NamedTuple):
             self.right + -right % step,
         )
 
-    def within(self, outer: "Window") -> "Window":
+    def within(self, outer: Window) -> Window:
         """The same pixels, counted from the corner of ``outer``."""
         return self.moved(-outer.top, -outer.left)
 
-    def moved(self, down: int, across: int) -> "Window":
+    def moved(self, down: int, across: int) -> Window:
         return Window(self.top + down, self.left + across, self.bottom + down, self.right + across)
 
-    def reduced(self, step: int) -> "Window":
+    def reduced(self, step: int) -> Window:
         """The squares of ``step`` pixels that start inside it."""
         return Window(*(-(-edge // step) for edge in self))
 
-    def scaled(self, scale: int) -> "Window":
+    def scaled(self, scale: int) -> Window:
         return Window(*(edge * scale for edge in self))
 
-    def split(self, side: int, width: int | None = None) -> Iterator["Window"]:
+    def split(self, side: int, width: int | None = None) -> Iterator[Window]:
         """Squares, or parts of this ``width``, in reading order and cut short at the edges."""
         width = width or side
         for top in range(self.top, self.bottom, side):

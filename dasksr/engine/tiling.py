@@ -45,7 +45,7 @@ class Tiling:
     @classmethod
     def of(
         cls, image: Upscaled, writer: Writer, workers: Workers, side: int | None = None
-    ) -> "Tiling":
+    ) -> Tiling:
         """The largest tiles that suit the workers. A job that resumes keeps its ``side``."""
         layout, scale, is_given = image.layout, image.scale, bool(image.options.tile)
         largest, (limit, threads) = image.default_tile(workers.cores), workers.memory
@@ -78,7 +78,7 @@ class Tiling:
         )
 
     @classmethod
-    def _bricked(cls, image: Upscaled, tile: int, side: int) -> "Tiling":
+    def _bricked(cls, image: Upscaled, tile: int, side: int) -> Tiling:
         if image.depth_axis is None:
             return cls(image.tiled(tile), side)
         layout, planes = image.layout, image.layout.frames[image.depth_axis]
@@ -97,7 +97,7 @@ class Tiling:
 
         def pixels(*sides: float) -> float:
             margin = 2 * self.image.halo * scale
-            return math.prod(n + margin for n in map(min, sides, layout.bounds.shape))
+            return math.prod(n + margin for n in map(min, sides, layout.bounds.shape, strict=True))
 
         between = (image.gain / scale) ** 2  # The model's own pixels, for each of the output's.
         tile = pixels(*(min(image.tile * scale, n) for n in self._shape)) * _WORKING_BYTES * between
@@ -191,7 +191,7 @@ class Tiling:
     def number(self, index: Index, part: Window) -> int:
         """Of the block that holds it."""
         position = (*index, part.top // self._shape[0], part.left // self._shape[1])
-        return sum(map(mul, position, self._steps))
+        return sum(map(mul, position, self._steps, strict=True))
 
 
 def _band_rows(image: Upscaled, tile: int, cores: int) -> int:

@@ -24,7 +24,7 @@ class Band(NamedTuple):
     note: int
 
     @classmethod
-    def of(cls, parts: list[bytes], note: int = 0) -> "Band":
+    def of(cls, parts: list[bytes], note: int = 0) -> Band:
         return cls(parts, _checksum(parts), note)
 
 

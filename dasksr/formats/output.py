@@ -36,7 +36,7 @@ class Output:
     @classmethod
     def plan(
         cls, location: Location, layout: Layout, metadata: Metadata, options: Options
-    ) -> "Output":
+    ) -> Output:
         """This refuses an image that the format cannot hold."""
         named = registry.format_of(location)
         chosen = (named.variant and named.variant(layout, metadata, options)) or named
@@ -86,13 +86,13 @@ class Output:
     def cannot_hold(self, what: str, instead: str = "write .tif or .zarr instead") -> InputError:
         return InputError(f"{self.location}: {self.format.name} cannot hold {what}; {instead}")
 
-    def keeping(self, **fields: object) -> "Output":
+    def keeping(self, **fields: object) -> Output:
         """With these added to the format's `Limits.keeps` if true, and taken out if false."""
         fields = dict.fromkeys(self.format.limits.keeps, True) | fields
         limits = replace(self.format.limits, keeps={name for name in fields if fields[name]})
         return replace(self, format=replace(self.format, limits=limits))
 
-    def dropping(self, what: str) -> "Output":
+    def dropping(self, what: str) -> Output:
         """With one more loss to report."""
         return replace(self, dropped=(*self.dropped, what))
 

@@ -21,7 +21,7 @@ class Recent:
         self._arrays: OrderedDict[Hashable, np.ndarray] = OrderedDict()
 
     @classmethod
-    def of(cls, layout: Layout, tile_rows: int) -> "Recent":
+    def of(cls, layout: Layout, tile_rows: int) -> Recent:
         """With room for the tiles under a row of blocks, until the next row is done with them."""
         row_bytes = layout.bounds.right * layout.channels * layout.dtype.itemsize
         return cls(row_bytes * (1024 + 3 * tile_rows))

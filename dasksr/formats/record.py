@@ -97,7 +97,7 @@ class Format:
     #: perhaps changed by `Output.keeping` or `Output.dropping`, or it raises `Output.cannot_hold`.
     fit: Callable[[Any], Any] | None = None
     #: Another format that the same suffix stands for, with some images or options.
-    variant: Callable[[Layout, Metadata, Options], "Format | None"] | None = None
+    variant: Callable[[Layout, Metadata, Options], Format | None] | None = None
     seal: Seal = Seal()
 
     #: Suffixes that are read and never written.

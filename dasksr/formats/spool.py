@@ -21,7 +21,7 @@ class Raw(NamedTuple):
     checksum: int
 
     @classmethod
-    def of(cls, pixels: np.ndarray) -> "Raw":
+    def of(cls, pixels: np.ndarray) -> Raw:
         pixels = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("="))
         return cls(pixels, crc32(pixels.data))
 

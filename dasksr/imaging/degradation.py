@@ -38,12 +38,12 @@ class Degradation:
     @classmethod
     def from_psf(
         cls, psf: str | np.ndarray, scale: int, read: KernelReader = np.load
-    ) -> "Degradation":
+    ) -> Degradation:
         """Build from a description such as ``gaussian:1+bicubic``, or from a 2-D kernel."""
         return cls.from_parts(as_psf(psf, read).parts, scale)
 
     @classmethod
-    def from_parts(cls, parts: Sequence[Part], scale: int, zoom: Zoom = (1, 1)) -> "Degradation":
+    def from_parts(cls, parts: Sequence[Part], scale: int, zoom: Zoom = (1, 1)) -> Degradation:
         check_scale(scale)
         name, kernel = name_of(parts), sample_psf(parts, scale, zoom)
         return cls(int(scale), name, centre(normalise(kernel, name), scale))

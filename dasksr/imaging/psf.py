@@ -62,7 +62,7 @@ def sample_psf(parts: Sequence[Part], scale: int, zoom: Zoom = (1, 1)) -> np.nda
             taps = (_checked(_named_taps(name, scale, each, even), name) for each in zoom)
             kernel = np.outer(*taps)
         if i not in anchors and zoom != (1, 1):
-            down, across = map(_zooming, kernel.shape, zoom, (even, even))
+            down, across = map(_zooming, kernel.shape, zoom, (even, even), strict=True)
             kernel = normalise(down @ kernel @ across.T, name)
         kernels.append(kernel)
     check_side(sum(max(kernel.shape) - 1 for kernel in kernels) + 1, name_of(parts))

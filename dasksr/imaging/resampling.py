@@ -283,4 +283,6 @@ def repeat_pixels(pixels: np.ndarray, scale: int) -> np.ndarray:
 
 def each_band(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
     """Apply a function of planes to arrays of (rows, columns, channels)."""
-    return np.dstack([*map(function, *(np.moveaxis(array, -1, 0) for array in arrays))])
+    return np.dstack(
+        [*map(function, *(np.moveaxis(array, -1, 0) for array in arrays), strict=True)]
+    )

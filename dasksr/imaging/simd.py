@@ -78,7 +78,7 @@ def _primitive(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any
                 return value
 
             values = cgutils.unpack_tuple(builder, values[0])
-            return emit(builder, *map(lower, values, signature.args[0]))
+            return emit(builder, *map(lower, values, signature.args[0], strict=True))
 
         def declare(_context: Any, *kinds: Any) -> Any:
             return result(*kinds)(types.StarArgTuple(kinds)), generate
@@ -279,7 +279,7 @@ def row_products(builder: Any, table: Any, numbers: Any, offset: Any, vector: An
     """Lane i is ``table[numbers.flat[offset + i]] @ vector``, for a table 16 wide."""
     sums = [builder.fmul(row, vector) for row in _rows(builder, table, numbers, offset)]
     while len(sums) > 1:
-        sums = list(map(builder.fadd, *_deal(builder, sums)))
+        sums = list(map(builder.fadd, *_deal(builder, sums), strict=True))
     return sums[0]
 
 

@@ -45,7 +45,7 @@ class Patches:
     grain: np.ndarray = field(default_factory=lambda: np.zeros((0, 2)))
 
     @classmethod
-    def of(cls, plane: np.ndarray) -> "Patches":
+    def of(cls, plane: np.ndarray) -> Patches:
         """Those that are flat, or hold a NaN, say nothing."""
         rows, columns = (length // PATCH for length in plane.shape)
         cut = plane[: rows * PATCH, : columns * PATCH].reshape(rows, PATCH, columns, PATCH)
@@ -57,7 +57,7 @@ class Patches:
             power = power[(power.max((1, 2)) < 1e100) & (power.max((1, 2)) > 1e-100)] ** 2
         return cls(power.sum(0), np.stack([power[:, b].mean(1) for b in (_IS_FINE, _IS_MIDDLE)], 1))
 
-    def __add__(self, other: "Patches") -> "Patches":
+    def __add__(self, other: Patches) -> Patches:
         return Patches(self.power + other.power, np.concatenate([self.grain, other.grain]))
 
 

@@ -67,7 +67,7 @@ class Pair(ArrayImage):
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"low": None}
 
-    def cropped(self, area: Window) -> "Pair":
+    def cropped(self, area: Window) -> Pair:
         low = self.low[area.reduced(self.scale).slices]
         return Pair(self.name, self.array[area.slices], low, self.layout)
 

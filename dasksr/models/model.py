@@ -114,7 +114,7 @@ class Model:
         """An output pixel depends on no input pixel further away than this."""
         return self.upscaler.halo
 
-    def with_settings(self, **changes: Any) -> "Model":
+    def with_settings(self, **changes: Any) -> Model:
         """The same arrays under other run-time settings."""
         method, allowed = self._configured, self.run_time_settings
         for key in changes:
@@ -128,7 +128,7 @@ class Model:
             raise InputError(f"{self!r}: {objection}")
         return Model(*self._parts(settings, self.device))
 
-    def on(self, device: Device) -> "Model":
+    def on(self, device: Device) -> Model:
         """The same model on another device. It is kept, so that a card is sent its weights once."""
         if device == self.device:
             return self
@@ -158,7 +158,7 @@ class Model:
         store.write(local_path(path), *self._contents(), overwrite)
 
     @classmethod
-    def load(cls, path: Path, name: str | None = None) -> "Model":
+    def load(cls, path: Path, name: str | None = None) -> Model:
         with store.reading(path) as (header, arrays):
             degradation = Degradation(header["scale"], header["psf"], arrays.pop("kernel"))
             groups: dict[str, Arrays] = {}

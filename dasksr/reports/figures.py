@@ -21,7 +21,7 @@ def check_figure_path(path: Path, overwrite: bool, sources: Iterable[Location]) 
     check_destination(path, overwrite, sources)
 
 
-def new_figure(width: float, height: float) -> "Figure":
+def new_figure(width: float, height: float) -> Figure:
     """In inches."""
     from matplotlib.figure import Figure
     from matplotlib.layout_engine import ConstrainedLayoutEngine
@@ -29,7 +29,7 @@ def new_figure(width: float, height: float) -> "Figure":
     return Figure((width, height), dpi=110, layout=ConstrainedLayoutEngine(w_pad=0.07, h_pad=0.07))
 
 
-def keep_text_plain(figure: "Figure") -> None:
+def keep_text_plain(figure: Figure) -> None:
     """matplotlib would read a file named ``$x$.png`` as mathematics."""
     from matplotlib.text import Text
 
@@ -37,7 +37,7 @@ def keep_text_plain(figure: "Figure") -> None:
         text.set(parse_math=False, usetex=False)
 
 
-def save_figure(figure: "Figure", path: Path, overwrite: bool) -> None:
+def save_figure(figure: Figure, path: Path, overwrite: bool) -> None:
     from matplotlib import rc_context
 
     with (

@@ -122,7 +122,7 @@ def _peaks(image: Image, band: int) -> Iterator[np.ndarray]:
             yield from beads.peaks_in(plane(index, around), window.within(around).slices)
 
 
-def _drawn(measured: MeasuredPsf) -> "Figure":
+def _drawn(measured: MeasuredPsf) -> Figure:
     figure, kernel = new_figure(9, 4), measured.kernel / measured.kernel.max()
     picture, profiles = figure.subplots(1, 2)
     reach = len(kernel) / measured.scale / 2

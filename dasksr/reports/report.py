@@ -120,7 +120,7 @@ class _Drawing:
         looks = [("#A0A0A0", "x"), ("#404040", "+"), *own]
         self._styles = [{"color": color, "marker": mark, "linestyle": ""} for color, mark in looks]
 
-    def figure(self) -> "Figure":
+    def figure(self) -> Figure:
         evaluation, count = self._evaluation, len(self._images)
         side = min((_WIDTH - 1.5) / len(self._names), 3)
         shapes = [self._upright(found, found.picture).shape for found in evaluation.maps]
@@ -138,7 +138,7 @@ class _Drawing:
         keep_text_plain(figure)
         return figure
 
-    def _draw_costs(self, part: "SubFigure") -> None:
+    def _draw_costs(self, part: SubFigure) -> None:
         scores, costs = self._evaluation.scores, self._evaluation.costs
         assert costs is not None
         # An image that comes out exact, as a flat one does, has an infinite PSNR.
@@ -165,7 +165,7 @@ class _Drawing:
             _tidy(axes)
         axes.legend(marks, self._names, loc="upper left", bbox_to_anchor=(1.02, 1), frameon=False)
 
-    def _draw_scores(self, part: "SubFigure") -> None:
+    def _draw_scores(self, part: SubFigure) -> None:
         scores = self._evaluation.scores
         gains = gain_over_lanczos(scores)
         order = np.argsort(gains[:, _PLAIN], kind="stable")
@@ -193,7 +193,7 @@ class _Drawing:
     def _upright(self, found: ErrorMap, plane: np.ndarray) -> np.ndarray:
         return upright(plane, self._evaluation.images[found.number].metadata, found.frame)
 
-    def _draw_maps(self, part: "SubFigure", heights: list[float]) -> None:
+    def _draw_maps(self, part: SubFigure, heights: list[float]) -> None:
         maps, names = self._evaluation.maps, self._names[1:]
         which = f", where {names[1]} gains least and most" * (len(maps) < len(self._images))
         _head(part, f"Error maps{which}")
@@ -218,7 +218,7 @@ class _Drawing:
                 axes.set_axis_off()
 
 
-def _head(part: "SubFigure", title: str) -> None:
+def _head(part: SubFigure, title: str) -> None:
     part.suptitle(title, x=0.01, horizontalalignment="left", fontweight="bold")
 
 

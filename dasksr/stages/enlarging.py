@@ -38,7 +38,7 @@ class Route(NamedTuple):
     @classmethod
     def to(
         cls, grid: Grid, model: Model, repeats: bool, counts: Sequence[int], has_psf: bool = False
-    ) -> "Route":
+    ) -> Route:
         """``repeats`` is for classes."""
         most = max(grid.rows.scale, grid.columns.scale)
         if repeats or (most == 1 and grid.is_whole and not has_psf):
@@ -46,7 +46,7 @@ class Route(NamedTuple):
         control = model.name if model.name in CONTROL_NAMES and not has_psf else None
         return cls(passes_to(max(most, 2), model), "lanczos", control).suiting(counts)
 
-    def suiting(self, counts: Sequence[int]) -> "Route":
+    def suiting(self, counts: Sequence[int]) -> Route:
         """For these numbers of back-projection iterations."""
         return Route([], self.control) if self.control and not any(counts) else self
 

@@ -95,7 +95,9 @@ class Guided(Stage):
         regressed = regressed.snapped(regression.CELL).clipped(coarse)
         own = regressed.grown(_FILL, coarse)
         models = next(self._modelled.leaves(index, exact))[2]
-        source = Window(*map(min, own[:2], models[:2]), *map(max, own[2:], models[2:]))
+        source = Window(
+            *map(min, own[:2], models[:2], strict=True), *map(max, own[2:], models[2:], strict=True)
+        )
         guides = transfer.to_reduce(regressed).grown(self._fill, fine)
         return _Areas(stored, exact, estimated, compared, regressed, source, guides)
 

@@ -105,4 +105,4 @@ class Optics:
         """
         bands = (self._band(index, channel) for channel in group or (0, 0, 0))
         weights = (self._weights[band] if self._weights else self._cautious for band in bands)
-        return np.stack([*map(sharpened, planes, weights)])
+        return np.stack([*map(sharpened, planes, weights, strict=False)])

@@ -37,7 +37,8 @@ def plan_grid(source: Image, options: Options, usual: float) -> tuple[Grid, Wind
             for n, s in zip((height, width), scales, strict=True)
         ]
     else:
-        spans = [*map(Span.covering, (height, width), (options.scale or (usual, usual))[-2:])]
+        down, across = (options.scale or (usual, usual))[-2:]
+        spans = [Span.covering(height, down), Span.covering(width, across)]
     sides = ("width", "height") if source.metadata.orientation >= 5 else ("height", "width")
     for span, side in zip(spans, sides, strict=True):
         _check_scale(source, span.scale, side)

@@ -312,7 +312,7 @@ class _Tile:
         ):
             by_model = exact / opaque
             divisors = [by_model] + [planes[3] if is_split else by_model] * 2
-            colors = self._merged([*map(unweight, weighted, planes, divisors)])
+            colors = self._merged([*map(unweight, weighted, planes, divisors, strict=False)])
             for channel, plane in enumerate(colors):
                 low = self._lowest(np.where(self._alpha > 0, values[..., channel], 0))
                 plane.clip(

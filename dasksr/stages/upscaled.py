@@ -58,7 +58,7 @@ class Report:
     dimensions: str = ""
 
     @classmethod
-    def from_json(cls, facts: dict[str, Any]) -> "Report":
+    def from_json(cls, facts: dict[str, Any]) -> Report:
         plain: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in facts.items()}
         return cls(**plain)
 
@@ -134,7 +134,7 @@ class Upscaled(Stage):
         labels = {name: self._along(image) for name, image in metadata.label_images.items()}
         return replace(metadata, label_images=labels)
 
-    def _along(self, labels: Image) -> "Upscaled":
+    def _along(self, labels: Image) -> Upscaled:
         """A label image of the original, on the same grid."""
         other, axis = copy(self), depth_axis(labels)
         depth = self.grid.depth

@@ -137,6 +137,7 @@ class Overview:
             area.slices,
             reduction,
             reduced(stored.layout.bounds, halvings).shape,
+            strict=True,
         )
         needed = Window(int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1)
         known, progress, fault = np.outer(has_rows, has_columns), 1.0, ""

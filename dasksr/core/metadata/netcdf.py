@@ -58,7 +58,7 @@ class Description:
     #: What only NetCDF can hold of all this, in words.
     beyond_tags: str = ""
 
-    def stripped(self) -> "Description":
+    def stripped(self) -> Description:
         def harmless(attributes: dict[str, Any]) -> dict[str, Any]:
             is_mapping = "grid_mapping_name" in attributes  # Its numbers define the projection.
             return {
@@ -78,7 +78,7 @@ class Description:
             },
         )
 
-    def picked(self, axis: int, places: Sequence[int]) -> "Description":
+    def picked(self, axis: int, places: Sequence[int]) -> Description:
         """With only these places along an axis."""
         dim = self.dims[axis]
         taken = {
@@ -91,7 +91,7 @@ class Description:
         own = {"long_name": [names[n] for n in places]} if is_listed and names else {}
         return replace(self, companions=self.companions | taken, attributes=self.attributes | own)
 
-    def without(self, axis: int) -> "Description":
+    def without(self, axis: int) -> Description:
         return replace(self, dims=self.dims[:axis] + self.dims[axis + 1 :])
 
     def moved(self, grid: Mapping[str, Any], sizes: Mapping[str, int]) -> dict[str, Variable]:

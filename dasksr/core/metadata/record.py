@@ -1,7 +1,7 @@
 """What travels with the pixels, in a form that is the same for every format."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from dasksr.core.grid import Grid, Span
 from dasksr.core.metadata import geo, stale, wcs, xmp
@@ -42,7 +42,7 @@ class Resolution(NamedTuple):
         factor = {2: 1, 3: 2.54}.get(self.unit)
         return (self.across * factor, self.down * factor) if factor else None
 
-    def scaled(self, across: float, down: float) -> "Resolution":
+    def scaled(self, across: float, down: float) -> Resolution:
         return Resolution(self.across * across, self.down * down, self.unit)
 
 
@@ -55,7 +55,7 @@ class Axis(NamedTuple):
     centre: float = 0.0
     edge: float | None = None
 
-    def resampled(self, scale: float, first: float = 0) -> "Axis":
+    def resampled(self, scale: float, first: float = 0) -> Axis:
         """With ``scale`` samples for each one, from sample ``first`` on."""
         centre = self.centre + (first - 0.5 + 0.5 / scale) * self.step
         edge = (self.edge or 0) + first * self.step if first else self.edge
@@ -66,9 +66,6 @@ class Channel(NamedTuple):
     name: str | None = None
     #: As RRGGBB.
     color: str | None = None
-
-
-Length = TypeVar("Length", int, float)
 
 
 class Page(NamedTuple):
@@ -140,7 +137,9 @@ class Metadata:
     def __post_init__(self) -> None:
         xmp.check_size(self.xmp)
 
-    def displayed(self, shape: tuple[Length, Length]) -> tuple[Length, Length]:
+    def displayed[Length: (int, float)](
+        self, shape: tuple[Length, Length]
+    ) -> tuple[Length, Length]:
         """The width and height of these stored rows and columns, once a viewer has turned them."""
         return shape if self.orientation >= 5 else shape[::-1]
 
@@ -148,7 +147,7 @@ class Metadata:
     def is_georeferenced(self) -> bool:
         return geo.places_pixels(self.geo_tags)
 
-    def enlarged(self, grid: Grid, software: str) -> "Metadata":
+    def enlarged(self, grid: Grid, software: str) -> Metadata:
         """For an enlargement that prints at its size and covers its ground."""
         down, across = grid.rows.scale, grid.columns.scale
         pages = tuple(
@@ -160,7 +159,9 @@ class Metadata:
         )
         shown = grid  # XMP speaks of the first page.
         if pages:
-            shown = Grid(*map(Span, (down, across), (0, 0), pages[0].size, self.pages[0].size))
+            shown = Grid(
+                *map(Span, (down, across), (0, 0), pages[0].size, self.pages[0].size, strict=True)
+            )
         packet, lost = xmp.enlarged(self.xmp, shown, grid.is_whole)
         lost += ("the geolocation arrays",) * geo.has_geolocation(self.geo_tags)
         axes = self.pixel_grid()
@@ -191,7 +192,7 @@ class Metadata:
         steps = [Axis(25_400 / n, "micrometer") for n in per_inch or ()]
         return dict(zip("XY", steps or [Axis(), Axis()], strict=True)) | self.grid
 
-    def stripped(self) -> "Metadata":
+    def stripped(self) -> Metadata:
         """With only what is known to be harmless: how the image is shown, and what it measures."""
         return Metadata(
             **_only(vars(self), _HARMLESS),

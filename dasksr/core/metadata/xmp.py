@@ -78,7 +78,7 @@ def enlarged(packet: bytes, grid: Grid, keeps_places: bool) -> tuple[bytes, tupl
         before = tostring(root, "unicode")
         editor = _Editor(root, grid, keeps_places)
         editor.edit(root)
-    except (expat.ExpatError, RecursionError):
+    except expat.ExpatError, RecursionError:
         return b"", ("damaged XMP",)
     if tostring(root, "unicode") == before:
         return packet, ()

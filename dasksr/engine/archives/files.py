@@ -76,7 +76,7 @@ class Archive:
     mosaic: Mosaic | None
 
     @classmethod
-    def of(cls, names: Names, outputs: Listing, model: Model, options: Options) -> "Archive":
+    def of(cls, names: Names, outputs: Listing, model: Model, options: Options) -> Archive:
         root, suffixes = names.listing.root, registry.set_suffixes()
         ome = frozenset(root / name for name in names.outputs if name.lower().endswith(suffixes))
         is_remote = isinstance(names.folder, Url)

@@ -68,7 +68,7 @@ class _Source(NamedTuple):
     is_pattern: bool
 
     @classmethod
-    def of(cls, given: Location) -> "_Source":
+    def of(cls, given: Location) -> _Source:
         folder, parts = given, list[str]()
         while _is_pattern(folder):
             folder, parts = folder.parent, [folder.name, *parts]

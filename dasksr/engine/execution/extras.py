@@ -14,7 +14,7 @@ _warn_once = lru_cache(log.warning)
 def going_on_without(what: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, CancelledError):
+    except OSError, CancelledError:
         return  # If the scheduler is lost, the job itself says so.
     except Exception as error:
         _warn_once("The job goes on without %s (%s)", what, str(error))

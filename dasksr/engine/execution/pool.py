@@ -31,7 +31,7 @@ class Workers(ABC):
     def cores(self) -> int: ...
 
     @property
-    def local(self) -> "Workers":
+    def local(self) -> Workers:
         """A pool in this process, for work on files that only it has open."""
         return self
 
@@ -71,7 +71,7 @@ class Workers(ABC):
 
     def completed(
         self, function: Function, items: Iterable[Any], name: str, in_order: bool = False
-    ) -> Generator[tuple[Any, Future[Any]], None, None]:
+    ) -> Generator[tuple[Any, Future[Any]]]:
         """Yield each item with its future, once that has succeeded or has failed for good.
 
         Few tasks are in flight, so memory does not grow with the job. ``function`` and all that
@@ -91,9 +91,7 @@ class Workers(ABC):
         with self._flight(function, name) as flight:
             yield flight.alone
 
-    def map(
-        self, function: Function, items: Iterable[Any], name: str = "dasksr"
-    ) -> Generator[Any, None, None]:
+    def map(self, function: Function, items: Iterable[Any], name: str = "dasksr") -> Generator[Any]:
         """Yield results in order."""
         with closing(self.completed(function, items, name, in_order=True)) as ended:
             yield from (future.result() for _, future in ended)

@@ -39,9 +39,7 @@ class DamagedRecord(InputError):
         return f"{path}: is damaged ({cause}); delete it, or use --overwrite"
 
 
-def read_lines(
-    path: Location, is_valid: Callable[[Entry], bool]
-) -> Generator[tuple[Entry, int], None, None]:
+def read_lines(path: Location, is_valid: Callable[[Entry], bool]) -> Generator[tuple[Entry, int]]:
     """Each whole line of a log that may not exist, and the offset of its end."""
     try:
         with suppress(FileNotFoundError, NotADirectoryError), _opened(path) as file:
@@ -52,7 +50,7 @@ def read_lines(
                     return
                 try:
                     entry = json.loads(line)
-                except (ValueError, RecursionError):
+                except ValueError, RecursionError:
                     entry = None
                 if isinstance(entry, dict) and _is_newer(entry):
                     raise InputError(f"{path}: needs a newer dasksr")
@@ -103,7 +101,7 @@ class Ledger:
         with closing(read_lines(self.path, _is_header)) as lines:
             return next(lines, (None,))[0]
 
-    def _lines(self) -> Generator[tuple[Entry, int], None, None]:
+    def _lines(self) -> Generator[tuple[Entry, int]]:
         header = self.header()
         has_checksums = bool(header and "pixel_version" in header["job"])  # 0.3.0 wrote neither.
         numbers = count()
@@ -116,7 +114,7 @@ class Ledger:
 
         return read_lines(self.path, is_valid)
 
-    def entries(self) -> Generator[Entry, None, None]:
+    def entries(self) -> Generator[Entry]:
         """One at a time, since there may be millions."""
         with closing(self._lines()) as lines:
             yield from (entry for entry, _ in lines if "format" not in entry)

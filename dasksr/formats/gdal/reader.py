@@ -47,8 +47,6 @@ _CMYK = (ColorInterp.cyan, ColorInterp.magenta, ColorInterp.yellow, ColorInterp.
 _CLASS_NAMES = rb"<CategoryNames|<GDALRasterAttributeTable"
 
 
-
-
 def _check_side_cars(image: Path, opens_overviews: bool) -> None:
     """A mask or overviews may have any format for GDAL, even one that draws on the network."""
     for name in spellings(str(image), [".msk", *[".ovr"] * opens_overviews]):
@@ -316,5 +314,3 @@ def read_side_cars(
     ):
         is_indexed = dataset.colorinterp[0] == ColorInterp.palette
         return _metadata(path, dataset), _nodata(dataset), is_indexed
-
-

@@ -141,7 +141,7 @@ def _sound_cards(own: Any, primary: Any) -> tuple[Any, tuple[str, ...]]:
             card.verify("silentfix+exception")
             if not re.fullmatch(_STORAGE, card.keyword):
                 kept.append(fits.Card.fromstring(card.image), end=True)
-        except (fits.VerifyError, ValueError):
+        except fits.VerifyError, ValueError:
             broken.append(card.keyword)
     return kept, (f"the FITS cards that break the standard ({', '.join(broken)})",) * bool(broken)
 

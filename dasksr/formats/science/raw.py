@@ -50,7 +50,7 @@ class Raw:
     channels: Sequence[int] = (0,)
 
     @classmethod
-    def packed(cls, dtype: np.dtype, start: int, layout: Layout) -> "Raw":
+    def packed(cls, dtype: np.dtype, start: int, layout: Layout) -> Raw:
         """For an array in C's order, with no padding."""
         shape = layout.shape
         steps = [dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]

@@ -208,7 +208,7 @@ class _Decoder:
         bounds = Window(0, 0, page.imagelength, page.imagewidth)
         stored, mirror = window, None
         if window.clipped(bounds) != window:
-            rows, columns = map(_mirrored, window.slices, bounds.shape)
+            rows, columns = map(_mirrored, window.slices, bounds.shape, strict=True)
             stored = Window(rows.min(), columns.min(), rows.max() + 1, columns.max() + 1)
             mirror = np.ix_(rows - stored.top, columns - stored.left)
         if old_jpeg.is_old_jpeg(page):

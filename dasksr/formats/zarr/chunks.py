@@ -31,7 +31,7 @@ class _Chain:
     codecs: list[Any]
 
     @classmethod
-    def of(cls, shape: Position, dtype: Any, codecs: list[dict[str, Any]]) -> "_Chain":
+    def of(cls, shape: Position, dtype: Any, codecs: list[dict[str, Any]]) -> _Chain:
         """From the codecs of Zarr 3. Any but the usual ones raise `NotImplementedError`."""
         first, *others = codecs
         if first["name"] != "bytes":
@@ -121,15 +121,15 @@ class Chunks:
         for position, inside, part in _overlaps(spans, self._chain.shape):
             try:
                 chunk = recent.get(position, partial(self._decode, folder, recent, position))
-            except (FileNotFoundError, NotADirectoryError):
+            except FileNotFoundError, NotADirectoryError:
                 values[part] = self.fill
             else:
                 values[part] = chunk[inside]
         return values
 
     def _decode(self, folder: Path, recent: Recent, position: Position) -> np.ndarray:
-        counts = self._index.shape if self._index else (1,) * len(position)
-        outer, inner = zip(*map(divmod, position, counts), strict=True)
+        counts = self._index.shape[:-1] if self._index else (1,) * len(position)
+        outer, inner = zip(*map(divmod, position, counts, strict=True), strict=True)
         with open(f"{folder}/{(name := self.name(outer))}", "rb") as file:  # noqa: PTH123
             if not self._index:
                 return self._chain.decode(file.read())
@@ -160,7 +160,7 @@ def _overlaps(spans: list[slice], shape: Position) -> Iterator[Any]:
                 slice(first - span.start, last - span.start),
             )
 
-    return (zip(*axes, strict=True) for axes in product(*map(along, spans, shape)))
+    return (zip(*axes, strict=True) for axes in product(*map(along, spans, shape, strict=True)))
 
 
 @dataclass(frozen=True)

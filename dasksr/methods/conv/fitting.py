@@ -88,7 +88,7 @@ class Fitting:
                     if checkpoint and self.seconds > saved + CHECKPOINT_SECONDS:
                         checkpoint.write(self._state())
                         saved = self.seconds
-        except (KeyboardInterrupt, SystemExit):
+        except KeyboardInterrupt, SystemExit:
             if checkpoint:
                 checkpoint.write(self._state())
             raise

@@ -30,7 +30,7 @@ class CardLayers(DeviceUpscaler):
         pixel_bytes = 4 * (3 * SIDE**2 + 6 * codes + 4 * on_cpu.scale**2)
         super().__init__(device, on_cpu.scale, pixel_bytes)
 
-    def build(self, card: "Card | None") -> Function:
+    def build(self, card: Card | None) -> Function:
         import torch
 
         from dasksr.methods.conv.network import enlarge

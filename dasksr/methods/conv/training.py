@@ -92,7 +92,7 @@ def _ibp_gain(
     """In decibels, over crops like those that the model was trained on."""
     projection, border = BackProjection(degradation, DEFAULT_ITERATIONS), 12 * degradation.scale
     plain = np.array([*map(upscaler.enlarge, recorded)])
-    refined = np.array([*map(projection.refine, plain, recorded)])
+    refined = np.array([*map(projection.refine, plain, recorded, strict=True)])
     inner = np.s_[:, border:-border, border:-border]
     gain = psnr(sharp[inner], refined[inner]) - psnr(sharp[inner], plain[inner])
     return float(np.nan_to_num(gain, posinf=0, neginf=0))

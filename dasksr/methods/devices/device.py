@@ -19,11 +19,11 @@ class Device(NamedTuple):
     #: Whether layers may compute in float16.
     half: bool = False
 
-    def suiting(self, dtype: np.dtype) -> "Device":
+    def suiting(self, dtype: np.dtype) -> Device:
         """Only 8-bit pixels are too coarse to show half precision."""
         return self if self == CPU else self._replace(half=dtype.itemsize == 1)
 
-    def cards(self) -> "list[Card]":
+    def cards(self) -> list[Card]:
         """Those of this process."""
         found = cards_named(self.name)
         if own := [card for card in found if card.kind == self.kind]:
@@ -36,7 +36,7 @@ class Device(NamedTuple):
 CPU = Device()
 
 
-def cards_named(name: str) -> "list[Card]":
+def cards_named(name: str) -> list[Card]:
     """This process's cards for ``cuda`` or ``cuda:N``. There is at least one."""
     require("torch", "gpu", f"--device {name} needs PyTorch")
     with blaming(f"--device {name}", "PyTorch cannot start CUDA", InputError):

@@ -22,16 +22,16 @@ _starting = threading.Lock()
 class Lanes:
     """Whichever is free takes the next window, so a busy card gets fewer."""
 
-    def __init__(self, cards: "list[Card]") -> None:
+    def __init__(self, cards: list[Card]) -> None:
         #: The memory of one lane.
         self.free_bytes = min(card.free_bytes() for card in cards) // LANES
         self._cards, self._own = cycle(cards), threading.local()
         self._threads = ThreadPoolExecutor(LANES * len(cards), "dasksr-lane")
 
-    def run(self, work: "Callable[[Card], np.ndarray]") -> np.ndarray:
+    def run(self, work: Callable[[Card], np.ndarray]) -> np.ndarray:
         return self._threads.submit(lambda: work(self._card())).result()
 
-    def _card(self) -> "Card":
+    def _card(self) -> Card:
         if not hasattr(self._own, "card"):
             (card := next(self._cards)).enter()
             self._own.card = card

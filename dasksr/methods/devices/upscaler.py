@@ -43,7 +43,7 @@ class DeviceUpscaler(Upscaler):
         self._shrunk_to, self._shrunk_until = 0, -math.inf
 
     @abstractmethod
-    def build(self, card: "Card | None") -> Function:
+    def build(self, card: Card | None) -> Function:
         """The network for one thread, on this card or else on one core."""
 
     @abstractmethod
@@ -51,7 +51,7 @@ class DeviceUpscaler(Upscaler):
         """What a call returns, from one :meth:`run`."""
 
     def run(self, planes: np.ndarray) -> np.ndarray:
-        def work(card: "Card | None") -> np.ndarray:
+        def work(card: Card | None) -> np.ndarray:
             try:
                 if not hasattr(self._own, "network"):
                     self._own.network = self.build(card)

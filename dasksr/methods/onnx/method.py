@@ -66,7 +66,7 @@ class OnnxUpscaler(NetworkUpscaler):
         # A graph does not tell its needs, so windows shrink only once memory has run out.
         super().__init__(device, scale, settings, self._on_cpu.channels, pixel_bytes=1)
 
-    def build(self, card: "Card | None") -> Graph:
+    def build(self, card: Card | None) -> Graph:
         return Graph(self._graph, card.place.index or 0) if card else self._on_cpu
 
 

@@ -47,7 +47,7 @@ class SpandrelUpscaler(NetworkUpscaler):
         super().__init__(device, scale, settings, settings.channels, settings.pixel_bytes)
         self._weights = stored["weights"]
 
-    def build(self, card: "Card | None") -> Network:
+    def build(self, card: Card | None) -> Network:
         from dasksr.methods.spandrel.network import Built, OnOneCore
 
         weights = self._weights.tobytes()

@@ -32,7 +32,7 @@ class Built:
         self.architecture: str = self._model.architecture.name
 
     @classmethod
-    def checked(cls, name: object, weights: bytes) -> "Built":
+    def checked(cls, name: object, weights: bytes) -> Built:
         try:
             built = cls(weights)
         except spandrel.UnsupportedModelError:
