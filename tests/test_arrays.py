@@ -1,7 +1,9 @@
 """What `dasksr.upscale` promises about values, axes and laziness."""
 
+import gc
 import subprocess
 import sys
+import weakref
 
 import dask
 import dask.array as da
@@ -183,3 +185,13 @@ def test_tiny_and_huge_chunks_are_regrouped_for_work_and_kept_in_the_result(shap
         assert result.chunks[axis] == tuple(2 * size for size in array.chunks[axis] if size)
     assert sum("upscale_chunk" in str(key) for key in result.dask) == tasks
     assert np.array_equal(result.compute(), dasksr.upscale(image, model="fast"))
+
+
+def test_a_dropped_result_is_freed_at_once(photo):
+    dasksr.upscale(photo, tile=64)  # Compiling kernels leaves cycles of its own.
+    gc.disable()
+    try:
+        result = weakref.ref(dasksr.upscale(photo, tile=64))
+        assert result() is None
+    finally:
+        gc.enable()

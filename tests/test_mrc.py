@@ -14,12 +14,11 @@ QUICK = {"model": "fast", "workers": 1}
 
 
 def read(path):
-    with (
-        warnings.catch_warnings(action="error", category=RuntimeWarning),
-        mrcfile.open(path) as mrc,
-    ):
-        assert mrc.validate()
-        return mrc.data.copy(), mrc.header.copy(), mrc.voxel_size.item()
+    with warnings.catch_warnings(action="error"):
+        warnings.filterwarnings("ignore", "Setting the dtype on a NumPy array")  # mrcfile does.
+        with mrcfile.open(path) as mrc:
+            assert mrc.validate()
+            return mrc.data.copy(), mrc.header.copy(), mrc.voxel_size.item()
 
 
 @pytest.mark.parametrize(

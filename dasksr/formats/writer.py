@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from itertools import product
 from types import MappingProxyType
 from typing import Any
@@ -79,7 +80,8 @@ class ArrayWriter(Writer):
         """Local workers write for themselves, since one thread could not keep up with many."""
         self._layout, self.array = layout, np.empty(layout.shape, layout.dtype)
         if is_local:
-            self.encode = self.place
+            # Not `place`: that would make a cycle, and keep the array in memory.
+            self.encode = partial(layout.write, self.array)
 
     def place(self, index: Index, window: Window, encoded: np.ndarray | None) -> None:
         if encoded is not None:

@@ -81,10 +81,11 @@ def opening(
             dataset = rasterio.open(name, driver=driver, opener=opener, **options)
         # rasterio keeps an opener in context variables, and another thread may do the closing.
         context = copy_context()
-        try:
-            yield dataset
-        finally:
-            context.run(dataset.close)
+        with dataset:  # This keeps GDAL's messages off the terminal.
+            try:
+                yield dataset
+            finally:
+                context.run(dataset.close)
 
 
 def read(

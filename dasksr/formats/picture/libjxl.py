@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 from imagecodecs import _jpegxl, cms_transform
 
+from dasksr.imaging.validity import to_dtype
+
 # Looking a name up in a module also searches the libraries that it is linked to.
 _LIBRARY = ctypes.CDLL(_jpegxl.__file__)
 for _name in ["DecoderCreate", "EncoderCreate", "EncoderFrameSettingsCreate"]:
@@ -116,7 +118,7 @@ def _convert(linear: np.ndarray, source: bytes, pixels: np.ndarray, target: byte
         colors = cms_transform(colors, source, target, colorspace=space, intent=_RELATIVE)
         rows[..., :bands] = np.atleast_3d(colors)
         if pixels.dtype.kind != "f":
-            rows = np.rint(rows.clip(0, 1) * np.iinfo(pixels.dtype).max)
+            rows = to_dtype(rows * np.iinfo(pixels.dtype).max, pixels.dtype)
         pixels[top : top + 256] = rows
 
 

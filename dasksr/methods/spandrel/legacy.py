@@ -46,8 +46,6 @@ class _Unpickler(pickle.Unpickler):
         raise pickle.UnpicklingError(f"GLOBAL {module}.{name}")  # As PyTorch words it.
 
     def persistent_load(self, record: Any) -> Any:
-        if record[0] == "module":  # A whole network's class.
-            return record[1]
         _, dtype, key, _, count, view = record
         if key not in self.storages:
             self._bytes_left -= count * dtype.itemsize
